@@ -1,0 +1,3 @@
+"""What the learner and the explorers both speak."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,30 @@
+"""The exceptions of the public API. Each one knows the command's exit status."""
+
+
+class Error(Exception):
+    """The base of everything that paramserver raises."""
+
+    exit_status = 1
+
+
+class InputError(Error, ValueError):
+    """A setting, a file or an argument is wrong. The message names the cause and the fix."""
+
+    exit_status = 2
+
+
+class RunError(Error):
+    """A job failed after it had started, for instance because an env raised."""
+
+
+class Stopped(Error, SystemExit):
+    """A signal stopped the job. A training run has a checkpoint, and `resume` continues it.
+
+    It is also a `SystemExit`, so a script that does not catch it exits with status 75.
+    """
+
+    exit_status = 75
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.code = self.exit_status

@@ -1,0 +1,101 @@
+"""Stored files: replaced atomically, named by format and version, and checksummed."""
+
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from paramserver.core import codec
+from paramserver.core.errors import InputError
+
+# Raise a number only together with a migration and a new sample in tests/stored.
+VERSIONS = {"policy": 1, "checkpoint": 1, "segment": 1, "config": 1, "metrics": 1, "summary": 1}
+MAX_FILE_BYTES = 2**31
+TEMPORARY = ".tmp"
+
+
+class DamagedFileError(InputError):
+    """A stored file is missing, cut off or changed."""
+
+
+def replace(path: Path, data: bytes, before_commit: Callable[[], None] = lambda: None) -> None:
+    """After a crash at any moment, `path` holds either its old content or all of `data`."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}{TEMPORARY}")
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        before_commit()
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        temporary.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def seal(kind: str, content: Any) -> bytes:
+    body = codec.encode(content)
+    header = {"format": f"paramserver-{kind}", "format_version": VERSIONS[kind]}
+    return codec.encode({**header, "crc32": zlib.crc32(body), "body": body})
+
+
+def unseal(kind: str, data: bytes, source: object) -> Any:
+    with reading(source, kind):
+        fields = codec.decode(data)
+        if fields["format"] != f"paramserver-{kind}":
+            raise ValueError("it holds something else")
+        version = fields["format_version"]
+        if zlib.crc32(fields["body"]) != fields["crc32"] or type(version) is not int or version < 1:
+            raise ValueError("its checksum does not match")
+    check_version(kind, version, source)
+    with reading(source, kind):
+        return codec.decode(fields["body"])
+
+
+def read(kind: str, path: Path) -> Any:
+    return unseal(kind, read_bytes(path, MAX_FILE_BYTES), path)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        if path.stat().st_size <= limit:
+            with path.open("rb") as file:
+                return file.read(limit)
+    except OSError as error:
+        raise DamagedFileError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    raise DamagedFileError(f"{path} is over the limit of {limit:,} bytes. Is it the right file?")
+
+
+def check_version(kind: str, version: object, source: object) -> None:
+    if type(version) is not int or version > VERSIONS[kind]:
+        raise InputError(
+            f"{source} has format version {version!r}, and this paramserver reads up to "
+            f"{VERSIONS[kind]}. Upgrade paramserver."
+        )
+
+
+@contextmanager
+def reading(source: object, kind: str) -> Iterator[None]:
+    """Whatever goes wrong while making sense of a file's content becomes one message."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as e:
+        raise DamagedFileError(
+            f"{source} is cut off, damaged or not a paramserver {kind} ({str(e)[:200]}). "
+            "Copy it again from where it came."
+        ) from None

@@ -1,0 +1,158 @@
+"""Parsers for settings. Each takes a flag's text, a TOML value or a Python value.
+
+A parser raises `ValueError` with what it expects, to finish the sentence "X must be ...".
+"""
+
+import ast
+import json
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+Parser = Callable[[Any], Any]
+
+
+def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Parser:
+    limits = [f"{'above' if above else 'at least'} {low:g}"] if low > -math.inf else []
+    limits += [f"at most {high:g}"] if high < math.inf else []
+    expected = ", ".join(["a number", *limits])
+
+    def parse(value: Any) -> float:
+        result = _float(value)
+        if not (math.isfinite(result) and low <= result <= high) or (above and result == low):
+            raise ValueError(expected)
+        return result
+
+    return parse
+
+
+def integer(low: int, high: int = 10**15) -> Parser:
+    def parse(value: Any) -> int:
+        result = _float(value)
+        if not (result.is_integer() and low <= result <= high):
+            raise ValueError(f"a whole number from {low} to {high:,}, such as 100 or 1e3")
+        return int(result)
+
+    return parse
+
+
+def _float(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        return math.nan
+    try:
+        return float(value)
+    except (ValueError, OverflowError):
+        return math.nan
+
+
+def boolean(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "false", "yes", "no", "on", "off", "1", "0"):
+        raise ValueError("true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def word(*choices: str) -> Parser:
+    """A name in any case. With no `choices`, any name."""
+
+    def parse(value: Any) -> str:
+        result = value.strip().lower().replace("_", "-") if isinstance(value, str) else ""
+        if not result or (choices and result not in choices):
+            raise ValueError(f"one of {', '.join(choices)}" if choices else "a name")
+        return result
+
+    return parse
+
+
+def auto(parser: Parser) -> Parser:
+    def parse(value: Any) -> Any:
+        if isinstance(value, str) and value.strip().lower() == "auto":
+            return "auto"
+        try:
+            return parser(value)
+        except ValueError as error:
+            raise ValueError(f"auto, or {error}") from None
+
+    return parse
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return re.findall(r"[^\s,\[\]()'\"]+", value)
+    if isinstance(value, Iterable) and not isinstance(value, Mapping):
+        return list(value)
+    return [value]
+
+
+def several(parser: Parser, example: str, most: int) -> Parser:
+    def parse(value: Any) -> tuple[Any, ...]:
+        items = _items(value)
+        try:
+            if not 1 <= len(items) <= most:
+                raise ValueError(f"present, and there are at most {most}")
+            return tuple(map(parser, items))
+        except ValueError as error:
+            raise ValueError(f"a list such as {example}, where each is {error}") from None
+
+    return parse
+
+
+def pair(parser: Parser, meaning: str, *, ordered: bool = False) -> Parser:
+    """One number or two. One stands for the same number twice."""
+
+    def parse(value: Any) -> tuple[float, float]:
+        if isinstance(value, str) and re.fullmatch(r"\s*0,\d+\s*", value):
+            raise ValueError(f"written with a decimal point, or as {meaning} with the brackets")
+        items = _items(value)
+        try:
+            parsed = [parser(item) for item in items[:2]]
+        except ValueError as error:
+            raise ValueError(f"{error}, or two as {meaning}") from None
+        if len(items) not in (1, 2) or (ordered and parsed[0] > parsed[-1]):
+            raise ValueError(f"one number, or two as {meaning}")
+        return parsed[0], parsed[-1]
+
+    return parse
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("text")
+    return value.strip()
+
+
+def path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("a path")
+    return os.path.expanduser(os.fspath(value))
+
+
+def code(value: Any) -> Any:
+    if not callable(value) and not (isinstance(value, str) and value.strip()):
+        raise ValueError("a name such as module:function, or in Python a callable")
+    return value.strip() if isinstance(value, str) else value
+
+
+def keywords(value: Any) -> dict[str, Any]:
+    """A dict, as such or written as JSON, as a Python literal, or as `key=value` words."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = _literal(value)
+    elif isinstance(value, str | list):
+        words = [value] if isinstance(value, str) else value
+        if all(isinstance(item, str) and re.match(r"\w+=", item) for item in words):
+            value = {key: _literal(rest) for key, rest in (item.split("=", 1) for item in words)}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise ValueError("""keyword arguments, such as size=5 or '{"size": 5}'""")
+    return dict(value)
+
+
+def _literal(source: str) -> Any:
+    for read in (json.loads, ast.literal_eval):
+        try:
+            return read(source.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return source
