@@ -1,0 +1,1 @@
+"""The explorer: environments, exploration, collecting and evaluation episodes. No JAX here."""

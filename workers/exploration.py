@@ -1,0 +1,106 @@
+"""Chooses the actions of a batch of envs: the policy's own, with noise that differs by env."""
+
+import numpy as np
+
+from paramserver.core import networks
+from paramserver.core.actor import Actor
+from paramserver.core.codec import Array
+from paramserver.core.errors import RunError
+from paramserver.core.networks import Params
+from paramserver.core.observations import Columns
+
+# Ornstein-Uhlenbeck noise forgets this share of itself at each step.
+_OU_PULL = 0.15
+# Epsilon falls from 1 to its final value over this share of the run.
+_EPSILON_DECAY = 0.1
+
+
+def spread(scale: tuple[float, ...], numbers: list[int], total: int) -> Array:
+    """The noise scale of the envs `numbers`, among `total` that cover the range evenly."""
+    low, high = scale
+    places = np.array(numbers) / (total - 1) if total > 1 else np.full(len(numbers), 0.5)
+    scales = low * (high / low) ** places if low > 0 else high * places
+    return np.asarray(scales, np.float32)
+
+
+class Exploration:
+    def __init__(self, actor: Actor, noise: str, scales: Array, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.progress = 0.0
+        self._actor, self._noise, self._scales = actor, noise, scales[:, None]
+        self._actions = actor.actions
+        self._shape = (len(scales), actor.actions.size)
+        self._weights: Params = None
+        self._drift: Array = np.zeros(self._shape, np.float32)
+        self._episode_seeds = [0] * len(scales)
+        self._directions: list[Params] = [None] * len(scales)
+        self._perturbed: Params = None
+
+    def use(self, weights: Params) -> None:
+        self._weights, self._perturbed = weights, None
+
+    def begin_episode(self, row: int, seed: int) -> None:
+        self._drift[row] = 0
+        self._episode_seeds[row] = seed
+        self._directions[row] = self._perturbed = None
+
+    def act(self, stack: Columns, mask: Array | None) -> Array:
+        noise = self._additive_noise()
+        if self._weights is None:
+            return self._uniform(mask)
+        outputs = self._outputs(stack)
+        if not np.isfinite(outputs).all():
+            raise RunError(
+                "training diverged: the policy's outputs are no longer finite. Lower "
+                "learning_rate, or scale the rewards down."
+            )
+        actions = self._actor.sample(self._weights, outputs, mask, self.rng)
+        if noise is not None:
+            return np.asarray(np.minimum(np.maximum(actions + noise, -1), 1))
+        if self._noise == "epsilon":
+            early = 0 if self._actions.continuous else 1 - self.progress / _EPSILON_DECAY
+            chance = self._scales + max(early, 0) * (1 - self._scales)
+            return np.where(self.rng.random(chance.shape) < chance, self._uniform(mask), actions)
+        return actions
+
+    def _additive_noise(self) -> Array | None:
+        """Drawn first at every step, so that replaying an episode restores the drift."""
+        if self._noise not in ("normal", "ornstein-uhlenbeck"):
+            return None
+        noise: Array = self._scales * self.rng.standard_normal(self._shape, np.float32)
+        if self._noise == "normal":
+            return noise
+        self._drift = (1 - _OU_PULL) * self._drift + noise
+        return self._drift
+
+    def _uniform(self, mask: Array | None) -> Array:
+        if self._actions.continuous:
+            return self.rng.random(self._shape, np.float32) * 2 - 1
+        return self._actions.best(self.rng.random((self._shape[0], self._actions.outputs)), mask)
+
+    def _outputs(self, stack: Columns) -> Array:
+        if self._noise != "parameter":
+            return self._actor.outputs(self._weights, stack)
+        if self._perturbed is None:
+            self._perturbed = self._perturb()
+        encoders = self._weights["network"]["encoders"]
+        features = networks.encode(np, encoders, self._actor.inputs(self._weights, stack))
+        activation = self._actor.blueprint.activation
+        outputs: Array = networks.mlp(np, self._perturbed, features[:, None], activation)[:, 0]
+        return outputs
+
+    def _perturb(self) -> Params:
+        """One set of layers for each env, moved in a direction that holds for its episode."""
+        layers = self._weights["network"]["layers"]
+        for row, seed in enumerate(self._episode_seeds):
+            if self._directions[row] is None:
+                self._directions[row] = networks.direction(layers, np.random.default_rng(seed))
+        sizes = self._scales[:, :, None] * np.float32(self._weights["noise_gain"])
+        return [
+            {
+                name: value
+                + sizes * np.stack([np.atleast_2d(d[i][name]) for d in self._directions])
+                for name, value in layer.items()
+            }
+            for i, layer in enumerate(layers)
+        ]

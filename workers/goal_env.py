@@ -1,0 +1,25 @@
+"""The env that rank 0 builds for hindsight. It is asked for rewards, and never stepped."""
+
+from typing import Any
+
+from paramserver.core import calls, slot
+from paramserver.core.messages import Call
+from workers.factory import Factory, attribute
+
+
+class GoalEnv:
+    def __init__(self, recipe: bytes, number: int) -> None:
+        with slot.building(slot.EnvSlot(number, False)):
+            self._env = Factory(recipe)()
+        self._env.reset(seed=0)
+        self.compute_reward: Any = attribute(self._env, "compute_reward")
+        self.compute_terminated: Any = attribute(self._env, "compute_terminated")
+
+    def call(self, call: Call) -> None:
+        """A curriculum may change what counts as reaching a goal."""
+        if callable(method := attribute(self._env, call.method)):
+            args, kwargs = calls.unpack(call.arguments)
+            method(*args, **kwargs)
+
+    def close(self) -> None:
+        getattr(self._env, "close", lambda: None)()
