@@ -1,0 +1,90 @@
+"""The frame that DDPG, TD3, SAC and TQC share: critics at every update, the actor at some."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from learner.algorithms import parts
+from learner.algorithms.base import Algorithm, Batch, Metrics, Shapes, State
+from learner.replay.memory import demo_share
+from paramserver.core.networks import Inputs, Params
+from paramserver.core.settings import Settings
+
+
+class ActorCritic(Algorithm):
+    critics: ClassVar[int] = 2
+    critic_outputs: ClassVar[int] = 1
+
+    def __init__(self, settings: Settings, shapes: Shapes) -> None:
+        super().__init__(settings, shapes)
+        self.optimizer = parts.Optimizer(settings)
+
+    @abstractmethod
+    def critic_loss(
+        self, params: Params, state: State, batch: Batch, key: Array
+    ) -> tuple[Array, Any]:
+        """The loss, and metrics that include `td_error`."""
+
+    @abstractmethod
+    def update_actor(self, state: State, batch: Batch, key: Array) -> State:
+        """Also moves the target networks, and sets `state["actor_loss"]`."""
+
+    def new_state(self, key: Array, actor_outputs: int, actor_target: bool) -> State:
+        settings, shapes = self.settings, self.shapes
+        key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
+        actor = parts.new_network(actor_key, shapes.obs, settings.net_arch, actor_outputs)
+        critics = [
+            parts.new_network(
+                critic_key,
+                shapes.critic_obs,
+                settings.net_arch,
+                self.critic_outputs,
+                action_size=self.actions.size,
+                layer_norm=settings.layer_norm,
+            )
+            for critic_key in critic_keys
+        ]
+        return {
+            "actor": self.optimizer.init(actor, actor_target),
+            "critic": self.optimizer.init(critics, target=True),
+            "actor_loss": jnp.zeros(()),
+            "key": key,
+            "step": jnp.zeros((), jnp.int32),
+        }
+
+    def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        key, critic_key, actor_key = jax.random.split(state["key"], 3)
+        critic, loss, metrics = self.optimizer.step(
+            state["critic"], lambda p: self.critic_loss(p, state, batch, critic_key), batch.progress
+        )
+        state = {**state, "critic": critic, "key": key, "step": state["step"] + 1}
+        state = jax.lax.cond(
+            state["step"] % self.settings.policy_delay == 0,
+            lambda: self.update_actor(state, batch, actor_key),
+            lambda: state,
+        )
+        return state, {**metrics, "critic_loss": loss, "actor_loss": state["actor_loss"]}
+
+    def policy(self, state: State) -> Params:
+        return state["actor"].params
+
+    def values(self, critics: Params, obs: Inputs, action: Array) -> Array:
+        """(critics, batch, critic_outputs)"""
+        return jnp.stack([parts.forward(self.settings, one, obs, action) for one in critics])
+
+    def cloning(self, critics: Params, batch: Batch, action: Array) -> Array | float:
+        """The pull towards the demonstrations at the end of the batch, on the values' scale."""
+        count = demo_share(self.settings)
+        if not count:
+            return 0.0
+        obs, shown, action = jax.tree.map(
+            lambda x: x[-count:], (batch.critic_obs, batch.action, action)
+        )
+        value, shown_value = (
+            jax.lax.stop_gradient(self.values(critics[:1], obs, a).mean(axis=(0, 2)))
+            for a in (action, shown)
+        )
+        return jnp.abs(value).mean() * parts.cloning_loss(action, shown, value, shown_value)

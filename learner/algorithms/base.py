@@ -1,0 +1,95 @@
+"""What the loop asks of an algorithm: pure functions over one state."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from jax import Array
+
+from paramserver.core.actions import Actions
+from paramserver.core.networks import Inputs, Params
+from paramserver.core.settings import Settings
+
+State = dict[str, Any]
+Metrics = dict[str, Array]
+
+# The settings that every algorithm with a replay reads. None is worked out for each run.
+OFF_POLICY: dict[str, Any] = {
+    "learning_rate": 1e-3,
+    "batch_size": 128,
+    "gamma": 0.99,
+    "tau": 0.02,
+    "net_arch": (128, 128),
+    "activation_fn": "relu",
+    "layer_norm": True,
+    "max_grad_norm": 0,
+    "buffer_size": None,
+    "learning_starts": None,
+    "updates_per_step": (0.25, 1),
+    "n_step": 3,
+    "action_noise": "none",
+    "noise_scale": None,
+    "prioritized": False,
+    "her": None,
+    "demos": None,
+    "replay_from": None,
+}
+
+
+class Batch(NamedTuple):
+    """Observations are already normalised. `discount` is 0 at termination, else gamma**n."""
+
+    obs: Inputs
+    next_obs: Inputs
+    critic_obs: Inputs
+    next_critic_obs: Inputs
+    action: Array
+    reward: Array
+    discount: Array
+    # How far the run has come, from 0 to 1.
+    progress: Array
+    # From a replay: each transition's importance weight.
+    weight: Any = None
+    # In a rollout: whether the next row belongs to the same episode.
+    continues: Any = None
+    mask: Any = None
+    next_mask: Any = None
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """An example of what the policy and the critic read, for a batch of one."""
+
+    obs: Inputs
+    critic_obs: Inputs
+    actions: Actions
+
+
+class Algorithm(ABC):
+    # The learning settings that it reads, with their defaults. Any other is refused.
+    defaults: ClassVar[dict[str, Any]]
+    # True: `update` gets each round's rollout whole, once. False: it gets batches of the replay.
+    on_policy: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings, shapes: Shapes) -> None:
+        self.settings, self.shapes, self.actions = settings, shapes, shapes.actions
+
+    @classmethod
+    @abstractmethod
+    def head(cls, actions: Actions) -> str | None:
+        """What its policy network outputs (a key of `actor.HEADS`), or None if it cannot act."""
+
+    @abstractmethod
+    def init(self, key: Array) -> State: ...
+
+    @abstractmethod
+    def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        """Metrics are scalars, but for `td_error`, which sets each transition's priority."""
+
+    @abstractmethod
+    def policy(self, state: State) -> Params:
+        """The network that explorers run."""
+
+    def updates_in(self, rows: int) -> int:
+        """How many gradient steps one call of `update` takes on this many rows."""
+        return 1

@@ -1,0 +1,8 @@
+"""DDPG (Lillicrap et al., 2016): TD3 with one critic and a plain target action."""
+
+from learner.algorithms.td3 import TD3
+
+
+class DDPG(TD3):
+    critics = 1
+    target_noise = 0.0

@@ -1,0 +1,85 @@
+"""DQN (Mnih et al., 2015), double (van Hasselt et al., 2016) and dueling (Wang et al., 2016)."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from learner.algorithms import parts
+from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Metrics, State
+from learner.replay.memory import demo_share
+from paramserver.core.actions import Actions
+from paramserver.core.networks import Inputs, Params
+
+# A demonstrated action must lead by this share of the values' size.
+_MARGIN = 0.1
+
+
+def dueling(outputs: Array) -> Array:
+    """Action values, out of one advantage for each action and then the state's value."""
+    advantages, value = outputs[..., :-1], outputs[..., -1:]
+    return value + advantages - advantages.mean(axis=-1, keepdims=True)
+
+
+def allowed(values: Array, mask: Array | None) -> Array:
+    return values if mask is None else jnp.where(mask, values, -jnp.inf)
+
+
+def pick(values: Array, action: Array) -> Array:
+    return (values * jax.nn.one_hot(action, values.shape[-1])).sum(axis=-1)
+
+
+def double_q(online: Array, target: Array, mask: Array | None) -> Array:
+    """The target network's value of the online network's choice."""
+    return pick(target, allowed(online, mask).argmax(axis=-1))
+
+
+def margin_loss(values: Array, shown: Array, margin: Array) -> Array:
+    """Cloning for values (Hester et al., 2018): 0 once the shown action leads by `margin`."""
+    rivals = values + margin * (1 - jax.nn.one_hot(shown, values.shape[-1]))
+    return (rivals.max(axis=-1) - pick(values, shown)).mean()
+
+
+class DQN(Algorithm):
+    defaults: ClassVar[dict[str, Any]] = {**OFF_POLICY, "tau": 0.01, "action_noise": "epsilon"}
+
+    @classmethod
+    def head(cls, actions: Actions) -> str | None:
+        return "greedy" if len(actions.counts) == 1 else None
+
+    def init(self, key: Array) -> State:
+        settings, outputs = self.settings, self.actions.outputs + 1
+        params = parts.new_network(
+            key, self.shapes.obs, settings.net_arch, outputs, layer_norm=settings.layer_norm
+        )
+        return {"q": parts.Optimizer(settings).init(params, target=True)}
+
+    def values(self, params: Params, obs: Inputs) -> Array:
+        return dueling(parts.forward(self.settings, params, obs))
+
+    def loss(self, params: Params, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        q, action = state["q"], batch.action[:, 0]
+        online, slow = (self.values(p, batch.next_obs) for p in (q.params, q.target))
+        next_value = double_q(online, slow, batch.next_mask)
+        values = self.values(params, batch.obs)
+        value = pick(values, action)
+        error = value - parts.td_target(batch.reward, batch.discount, next_value)
+        loss = (batch.weight * optax.squared_error(error)).mean()
+        if count := demo_share(self.settings):
+            margin = _MARGIN * jax.lax.stop_gradient(jnp.abs(value).mean())
+            loss += margin * margin_loss(values[-count:], action[-count:], margin)
+        return loss, {"value": value.mean(), "td_error": error}
+
+    def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        q, loss, metrics = parts.Optimizer(self.settings).step(
+            state["q"], lambda params: self.loss(params, state, batch), batch.progress
+        )
+        return {"q": q.follow(self.settings.tau)}, {**metrics, "critic_loss": loss}
+
+    def policy(self, state: State) -> Params:
+        """The advantages alone decide the action."""
+        params = state["q"].params
+        *hidden, last = params["layers"]
+        return {**params, "layers": [*hidden, {name: x[..., :-1] for name, x in last.items()}]}

@@ -1,0 +1,186 @@
+"""PPO with the clipped objective (Schulman et al., 2017) and GAE (Schulman et al., 2016)."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from learner.algorithms import parts
+from learner.algorithms.base import Algorithm, Batch, Metrics, State
+from paramserver.core.actions import Actions
+from paramserver.core.networks import Inputs, Params
+
+_REWARD_CLIP = 10.0
+_FORBIDDEN = -1e9
+
+
+def discounted_sums(terms: Array, decay: Array, reverse: bool) -> Array:
+    """Each term plus `decay` times the sum beside it."""
+
+    def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = row[0] + row[1] * total
+        return total, total
+
+    return jax.lax.scan(step, jnp.zeros(()), (terms, decay), reverse=reverse)[1]
+
+
+def gae(
+    reward: Array, discount: Array, continues: Array, value: Array, next_value: Array, lam: float
+) -> Array:
+    errors = parts.td_target(reward, discount, next_value) - value
+    return discounted_sums(errors, lam * discount * continues, reverse=True)
+
+
+def clipped_objective(log_ratio: Array, advantage: Array, clip: Array) -> Array:
+    ratio = jnp.exp(log_ratio)
+    return jnp.minimum(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage).mean()
+
+
+def gaussian(mean: Array, log_std: Array, action: Array) -> tuple[Array, Array]:
+    """The log density of each action, and the entropy."""
+    half_log = 0.5 * math.log(2 * math.pi)
+    log_prob = -0.5 * ((action - mean) * jnp.exp(-log_std)) ** 2 - log_std - half_log
+    return log_prob.sum(axis=-1), (log_std + 0.5 + half_log).sum()
+
+
+def categorical(logits: Array, spans: list[slice], action: Array, mask: Any) -> tuple[Array, Array]:
+    """The log probability of each action, and the mean entropy. Each span is one choice."""
+    logits = logits if mask is None else jnp.where(mask, logits, _FORBIDDEN)
+    logs = jnp.concatenate([jax.nn.log_softmax(logits[:, span]) for span in spans], axis=-1)
+    taken = [jax.nn.one_hot(action[:, i], s.stop - s.start) for i, s in enumerate(spans)]
+    log_prob = (logs * jnp.concatenate(taken, axis=-1)).sum(axis=-1)
+    return log_prob, -(jnp.exp(logs) * logs).sum(axis=-1).mean()
+
+
+class PPO(Algorithm):
+    on_policy = True
+    defaults: ClassVar[dict[str, Any]] = {
+        "learning_rate": (1e-3, 1e-4),
+        "batch_size": 128,
+        "gamma": 0.99,
+        "net_arch": (64, 64),
+        "activation_fn": "tanh",
+        "layer_norm": False,
+        "max_grad_norm": 0.5,
+        "ent_coef": 0.0,
+        "critic_observation_keys": None,
+        "rollout_steps": None,
+        "n_epochs": 10,
+        "gae_lambda": 0.95,
+        "clip_range": 0.2,
+        "vf_coef": 0.5,
+        "target_kl": None,
+        "log_std_init": -0.5,
+    }
+
+    @classmethod
+    def head(cls, actions: Actions) -> str | None:
+        return "gaussian" if actions.continuous else "categorical"
+
+    @property
+    def optimizer(self) -> parts.Optimizer:
+        return parts.Optimizer(self.settings, eps=1e-5)
+
+    def init(self, key: Array) -> State:
+        settings, shapes, hidden = self.settings, self.shapes, self.settings.net_arch
+        key, actor_key, critic_key = jax.random.split(key, 3)
+        actor = parts.new_network(
+            actor_key, shapes.obs, hidden, self.actions.outputs, last_gain=0.01
+        )
+        if self.actions.continuous:
+            actor["log_std"] = jnp.full(self.actions.size, settings.log_std_init, jnp.float32)
+        critic = parts.new_network(
+            critic_key, shapes.critic_obs, hidden, 1, layer_norm=settings.layer_norm
+        )
+        return {
+            "networks": self.optimizer.init({"actor": actor, "critic": critic}),
+            "returns": {"rounds": jnp.zeros(()), "square": jnp.zeros(())},
+            "key": key,
+        }
+
+    def policy(self, state: State) -> Params:
+        return state["networks"].params["actor"]
+
+    def updates_in(self, rows: int) -> int:
+        return self.settings.n_epochs * math.ceil(rows / self.settings.batch_size)
+
+    def likelihood(self, actor: Params, rows: dict[str, Any]) -> tuple[Array, Array]:
+        outputs = parts.forward(self.settings, actor, rows["obs"])
+        if self.actions.continuous:
+            return gaussian(outputs, actor["log_std"], rows["action"])
+        return categorical(outputs, self.actions.spans, rows["action"], rows["mask"])
+
+    def value(self, critic: Params, obs: Inputs) -> Array:
+        return parts.forward(self.settings, critic, obs)[:, 0]
+
+    def loss(self, params: Params, rows: dict[str, Any], clip: Array) -> tuple[Array, Metrics]:
+        log_prob, entropy = self.likelihood(params["actor"], rows)
+        log_ratio = log_prob - rows["log_prob"]
+        advantage = rows["advantage"] - rows["advantage"].mean()
+        actor_loss = -clipped_objective(log_ratio, advantage / (advantage.std() + 1e-8), clip)
+        error = self.value(params["critic"], rows["critic_obs"]) - rows["target"]
+        critic_loss = (error**2).mean()
+        settings = self.settings
+        loss = actor_loss + settings.vf_coef * critic_loss - float(settings.ent_coef) * entropy
+        kl = (jnp.expm1(log_ratio) - log_ratio).mean()
+        metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
+        return loss, {**metrics, "kl": kl}
+
+    def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        settings, count = self.settings, len(batch.reward)
+        returns, scale = _return_scale(state["returns"], batch)
+        rows = self.prepare(state["networks"].params, batch, scale)
+        clip = parts.scheduled(settings.clip_range, batch.progress)
+
+        def step(carry: tuple[Any, Array], picked: Array) -> tuple[tuple[Any, Array], Metrics]:
+            before, going = carry
+            some = jax.tree.map(lambda x: x[picked], rows)
+            after, _, metrics = self.optimizer.step(
+                before, lambda params: self.loss(params, some, clip), batch.progress
+            )
+            if settings.target_kl is not None:
+                going &= metrics["kl"] <= 1.5 * settings.target_kl
+                after = jax.tree.map(lambda a, b: jnp.where(going, a, b), after, before)
+            return (after, going), metrics
+
+        key, shuffle_key = jax.random.split(state["key"])
+        orders = jax.random.bits(shuffle_key, (settings.n_epochs, count)).argsort(axis=1)
+        minibatches = orders[:, self.groups(count)].reshape(self.updates_in(count), -1)
+        (model, _), metrics = jax.lax.scan(step, (state["networks"], jnp.array(True)), minibatches)
+        means = {name: values.mean() for name, values in metrics.items()}
+        means["value"] = (rows["target"] - rows["advantage"]).mean() * scale
+        return {"networks": model, "returns": returns, "key": key}, means
+
+    def groups(self, count: int) -> Array:
+        """Places in full minibatches. The last one is filled up from the start."""
+        size = min(self.settings.batch_size, count)
+        return (jnp.arange(math.ceil(count / size) * size) % count).reshape(-1, size)
+
+    def prepare(self, params: Params, batch: Batch, scale: Array) -> dict[str, Any]:
+        """The rollout with what the policy that collected it thought of each step."""
+        count = len(batch.reward)
+        rows = {"obs": batch.obs, "critic_obs": batch.critic_obs}
+        rows |= {"action": batch.action, "mask": batch.mask}  # type: ignore[dict-item]
+
+        def judge(picked: Array) -> tuple[Array, Array, Array]:
+            some, after = jax.tree.map(lambda x: x[picked], (rows, batch.next_critic_obs))
+            values = (self.value(params["critic"], obs) for obs in (some["critic_obs"], after))
+            return self.likelihood(params["actor"], some)[0], next(values), next(values)
+
+        # A minibatch at a time, since a whole rollout of images would not fit in memory.
+        judged = jax.lax.map(judge, self.groups(count))
+        log_prob, value, next_value = (column.ravel()[:count] for column in judged)
+        reward = (batch.reward / scale).clip(-_REWARD_CLIP, _REWARD_CLIP)
+        lam = self.settings.gae_lambda
+        advantage = gae(reward, batch.discount, batch.continues, value, next_value, lam)
+        return {**rows, "log_prob": log_prob, "advantage": advantage, "target": advantage + value}
+
+
+def _return_scale(returns: dict[str, Array], batch: Batch) -> tuple[dict[str, Array], Array]:
+    """The root mean square of the discounted returns so far, which rewards are divided by."""
+    sums = discounted_sums(batch.reward, batch.discount * batch.continues, reverse=True)
+    rounds = returns["rounds"] + 1
+    square = returns["square"] + ((sums**2).mean() - returns["square"]) / rounds
+    return {"rounds": rounds, "square": square}, jnp.sqrt(square) + 1e-8

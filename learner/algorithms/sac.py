@@ -1,0 +1,107 @@
+"""Soft actor-critic with a learnt temperature (Haarnoja et al., 2018)."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from learner.algorithms import parts
+from learner.algorithms.actor_critic import ActorCritic
+from learner.algorithms.base import OFF_POLICY, Batch, State
+from paramserver.core import networks
+from paramserver.core.actions import Actions
+from paramserver.core.networks import Inputs, Params
+
+_FIRST_TEMPERATURE = 0.1
+
+
+def squashed_sample(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:
+    """tanh(mean + std * noise), and its log density (the paper's appendix C)."""
+    raw = mean + jnp.exp(log_std) * noise
+    gaussian = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
+    log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
+    return jnp.tanh(raw), (gaussian - log_slope).sum(axis=-1)
+
+
+def temperature_loss(log_temperature: Array, entropy: Array, target: float) -> Array:
+    return log_temperature * (entropy - target)
+
+
+class SAC(ActorCritic):
+    defaults: ClassVar[dict[str, Any]] = {
+        **OFF_POLICY,
+        "policy_delay": 2,
+        "ent_coef": "auto",
+        "target_entropy": "auto",
+        "critic_observation_keys": None,
+    }
+
+    @classmethod
+    def head(cls, actions: Actions) -> str | None:
+        return "squashed" if actions.bounded else None
+
+    def init(self, key: Array) -> State:
+        state = self.new_state(key, 2 * self.actions.size, actor_target=False)
+        first = jnp.full((), math.log(_FIRST_TEMPERATURE), jnp.float32)
+        return {**state, "temperature": self.optimizer.init(first)}
+
+    def temperature(self, state: State) -> Array:
+        fixed = self.settings.ent_coef
+        return jnp.exp(state["temperature"].params) if fixed == "auto" else jnp.asarray(fixed)
+
+    def sample(self, params: Params, obs: Inputs, key: Array) -> tuple[Array, Array]:
+        mean, log_std = networks.mean_and_log_std(jnp, parts.forward(self.settings, params, obs))
+        return squashed_sample(mean, log_std, jax.random.normal(key, mean.shape))
+
+    def critic_loss(
+        self, params: Params, state: State, batch: Batch, key: Array
+    ) -> tuple[Array, Any]:
+        action, log_prob = self.sample(state["actor"].params, batch.next_obs, key)
+        next_values = self.values(state["critic"].target, batch.next_critic_obs, action)
+        values = self.values(params, batch.critic_obs, batch.action)
+        temperature = self.temperature(state)
+        loss, error = self.regression(values, next_values, -temperature * log_prob, batch)
+        metrics = {"value": values.mean(), "entropy": -log_prob.mean(), "ent_coef": temperature}
+        return loss, {**metrics, "td_error": error}
+
+    def regression(
+        self, values: Array, next_values: Array, bonus: Array, batch: Batch
+    ) -> tuple[Array, Array]:
+        """The critics' loss and each TD error. `bonus` is what the next action's entropy adds."""
+        values = values[..., 0]
+        target = parts.td_target(batch.reward, batch.discount, self.worth(next_values) + bonus)
+        return parts.squared_error(values, target, batch.weight), values[0] - target
+
+    def worth(self, values: Array) -> Array:
+        """One value for each action, out of all that the critics say."""
+        return values[..., 0].min(axis=0)
+
+    def actor_loss(
+        self, params: Params, state: State, batch: Batch, key: Array
+    ) -> tuple[Array, Any]:
+        critics = state["critic"].params
+        action, log_prob = self.sample(params, batch.obs, key)
+        value = self.worth(self.values(critics, batch.critic_obs, action))
+        loss = (self.temperature(state) * log_prob - value).mean()
+        return loss + self.cloning(critics, batch, action), -log_prob.mean()
+
+    def update_actor(self, state: State, batch: Batch, key: Array) -> State:
+        settings = self.settings
+        actor, loss, entropy = self.optimizer.step(
+            state["actor"],
+            lambda params: self.actor_loss(params, state, batch, key),
+            batch.progress,
+        )
+        critic = state["critic"].follow(settings.tau)
+        state = {**state, "actor": actor, "critic": critic, "actor_loss": loss}
+        if settings.ent_coef == "auto":
+            given = settings.target_entropy
+            target = -0.5 * self.actions.size if isinstance(given, str) else given
+            state["temperature"], _, _ = self.optimizer.step(
+                state["temperature"],
+                lambda log: (temperature_loss(log, entropy, target), None),
+                batch.progress,
+            )
+        return state

@@ -1,0 +1,65 @@
+"""TD3 (Fujimoto et al., 2018): twin critics, a smoothed target action and a delayed actor."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from learner.algorithms import parts
+from learner.algorithms.actor_critic import ActorCritic
+from learner.algorithms.base import OFF_POLICY, Batch, State
+from paramserver.core.actions import Actions
+from paramserver.core.networks import Params
+
+_TARGET_NOISE_CLIP = 0.5
+
+
+def saturation_penalty(outputs: Array) -> Array:
+    """0 until tanh is nearly flat. Past that the critic's gradient could never pull it back."""
+    return (jnp.maximum(jnp.abs(outputs) - 2.5, 0) ** 2).mean()
+
+
+class TD3(ActorCritic):
+    defaults: ClassVar[dict[str, Any]] = {
+        **OFF_POLICY,
+        "policy_delay": 2,
+        "action_noise": "normal",
+        "critic_observation_keys": None,
+    }
+    target_noise: ClassVar[float] = 0.2
+
+    @classmethod
+    def head(cls, actions: Actions) -> str | None:
+        return "tanh" if actions.bounded else None
+
+    def init(self, key: Array) -> State:
+        return self.new_state(key, self.actions.size, actor_target=True)
+
+    def critic_loss(
+        self, params: Params, state: State, batch: Batch, key: Array
+    ) -> tuple[Array, Any]:
+        action = jnp.tanh(parts.forward(self.settings, state["actor"].target, batch.next_obs))
+        if self.target_noise:
+            noise = self.target_noise * jax.random.normal(key, action.shape)
+            action = (action + noise.clip(-_TARGET_NOISE_CLIP, _TARGET_NOISE_CLIP)).clip(-1, 1)
+        next_values = self.values(state["critic"].target, batch.next_critic_obs, action)[..., 0]
+        target = parts.td_target(batch.reward, batch.discount, next_values.min(axis=0))
+        values = self.values(params, batch.critic_obs, batch.action)[..., 0]
+        metrics = {"value": values.mean(), "td_error": values[0] - target}
+        return parts.squared_error(values, target, batch.weight), metrics
+
+    def actor_loss(self, params: Params, state: State, batch: Batch) -> tuple[Array, None]:
+        critics = state["critic"].params
+        outputs = parts.forward(self.settings, params, batch.obs)
+        action = jnp.tanh(outputs)
+        value = self.values(critics[:1], batch.critic_obs, action).mean()
+        return -value + saturation_penalty(outputs) + self.cloning(critics, batch, action), None
+
+    def update_actor(self, state: State, batch: Batch, key: Array) -> State:
+        actor, loss, _ = self.optimizer.step(
+            state["actor"], lambda params: self.actor_loss(params, state, batch), batch.progress
+        )
+        tau = self.settings.tau
+        critic = state["critic"].follow(tau)
+        return {**state, "actor": actor.follow(tau), "critic": critic, "actor_loss": loss}

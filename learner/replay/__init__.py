@@ -1,0 +1,1 @@
+"""The central replay memory, and the ways to draw batches from it."""

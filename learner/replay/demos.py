@@ -1,0 +1,150 @@
+"""Reads demonstrations, from an `.npz` file or a Minari dataset, into rows of the replay."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from learner.replay.ring import Schema
+from paramserver.core import codec, resources
+from paramserver.core.actions import Actions
+from paramserver.core.errors import InputError
+from paramserver.core.observations import Columns, Layout
+
+_LAYOUT = (
+    "It needs observations, next_observations, actions, rewards, terminations and truncations, "
+    "with a row for each step, and observations/KEY for each part of a Dict."
+)
+
+
+def read(source: str, layout: Layout, actions: Actions, columns: Schema) -> Columns:
+    is_file = source.endswith(".npz") or Path(source).is_file()
+    tables = [_npz(source, layout)] if is_file else _minari(source)
+    try:
+        parts = [_rows(table, layout, actions) for table in tables]
+        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    except (ValueError, TypeError, IndexError) as error:
+        raise InputError(f"the demonstrations {source} do not fit this env: {error}.") from None
+    count = len(rows["reward"])
+    starts = np.append(True, (rows["terminated"] | rows["truncated"])[:-1])
+    rows["episode"] = starts.cumsum() - 1
+    rows["step"] = np.arange(count) - np.flatnonzero(starts)[rows["episode"]]
+    rows["env"] = np.zeros(count, np.int32)
+    return complete(rows, columns)
+
+
+def complete(rows: Columns, columns: Schema) -> Columns:
+    """Rows from elsewhere, with empty infos and masks that allow all where they have none."""
+    count = len(rows["reward"])
+    rows = dict(rows)
+    for name in columns.keys() - rows.keys():
+        if name == "info":
+            rows[name] = codec.blobs([codec.encode({})] * count)
+        elif name.endswith("mask"):
+            rows[name] = np.ones((count, *columns[name][0]), bool)
+    return {name: np.asarray(rows[name], kind) for name, (_, kind) in columns.items()}
+
+
+def _rows(table: dict[str, Any], layout: Layout, actions: Actions) -> Columns:
+    count = len(table["actions"])
+    if not count or np.size(table["actions"]) != count * actions.size:
+        raise ValueError(f"actions has shape {np.shape(table['actions'])}, not {actions.space}")
+    rows = {
+        "action": actions.from_env(np.asarray(table["actions"], np.float64)),
+        "reward": np.asarray(table["rewards"], np.float32).ravel(),
+        "terminated": np.asarray(table["terminations"], bool).ravel(),
+        "truncated": np.array(table["truncations"], bool).ravel(),
+    }
+    for prefix in ("", "next_"):
+        seen, _ = layout.convert(table[f"{prefix}observations"])
+        rows |= {prefix + name: column for name, column in seen.items()}
+    if {len(column) for column in rows.values()} != {count}:
+        raise ValueError(f"there are {count} actions, so every array needs {count} rows")
+    if not np.isfinite(rows["reward"]).all() or not np.isfinite(table["actions"]).all():
+        raise ValueError("an action or a reward is not finite")
+    if not actions.continuous and ((rows["action"] < 0) | (rows["action"] >= actions.counts)).any():
+        raise ValueError(f"an action is outside {actions.space}")
+
+    # Where the next row does not carry on from this one, an episode was cut, flagged or not.
+    rows["truncated"][-1] = True
+    for name in layout.columns:
+        jumps = rows[f"next_{name}"][:-1] != rows[name][1:]
+        rows["truncated"][:-1] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
+    infos = table.get("infos", {})
+    each = ({key: values[i] for key, values in infos.items()} for i in range(count))
+    rows["info"] = codec.blobs([codec.encode(info) for info in each])
+    return rows
+
+
+def _npz(path: str, layout: Layout) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size > resources.memory() // 4:
+            raise InputError(f"{path} unpacks to {size / 2**30:.1f} GiB, over a quarter of memory.")
+        with np.load(path, allow_pickle=False) as file:
+            if "acs" in file:
+                raise InputError(
+                    f"{path} has the layout of OpenAI baselines, which holds pickles. If you trust "
+                    "it, convert it with: paramserver convert-demos FILE NEW.npz --env ID"
+                )
+            return _table(file, layout)
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"in {path}, {error.args[0]}. {_LAYOUT}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not an .npz of plain arrays ({error}). {_LAYOUT}") from None
+
+
+def _table(file: Any, layout: Layout) -> dict[str, Any]:
+    table = {name: file[name] for name in ("actions", "rewards", "terminations", "truncations")}
+    table["infos"] = {key[6:]: file[key] for key in file if key.startswith("infos/")}
+    for name in ("observations", "next_observations"):
+        for leaf in layout.leaves:
+            *parents, key = path = (name, *leaf.path)
+            node = table
+            for parent in parents:
+                node = node.setdefault(parent, {})
+            node[key] = file["/".join(map(str, path))]
+    return table
+
+
+def _minari(name: str) -> Iterator[dict[str, Any]]:
+    try:
+        import minari
+
+        dataset = minari.load_dataset(name)
+    except ImportError:
+        raise InputError(
+            f"{name} is not a file, and a Minari id needs the extra minari. Check the path, or "
+            'run: pip install ".[minari]" (in your copy of paramserver)'
+        ) from None
+    except (OSError, ValueError, TypeError):
+        raise InputError(
+            f"{name} is neither a file nor a Minari dataset on this machine. Check the path, or "
+            f"run: minari download {name}"
+        ) from None
+    return map(_minari_table, dataset.iterate_episodes())
+
+
+def _minari_table(episode: Any) -> dict[str, Any]:
+    steps = len(episode.rewards)
+    infos = (episode.infos or {}).items()
+    return {
+        "observations": jax.tree.map(lambda x: x[:-1], episode.observations),
+        "next_observations": jax.tree.map(lambda x: x[1:], episode.observations),
+        "actions": episode.actions,
+        "rewards": episode.rewards,
+        "terminations": episode.terminations,
+        "truncations": episode.truncations,
+        "infos": {
+            k: v[-steps:] for k, v in infos if isinstance(v, np.ndarray) and v.dtype != object
+        },
+    }

@@ -1,0 +1,123 @@
+"""A goal env's reward and termination, for goals that it was never given."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from paramserver.core import codec
+from paramserver.core.codec import Array
+from paramserver.core.errors import InputError, RunError
+from paramserver.core.observations import Columns, Layout, Leaf
+
+Function = Callable[[Any, Any, Any], Any]
+
+
+class _InfoWanted(BaseException):
+    """Not an `Exception`, so that a user's `except` does not hide it."""
+
+
+class _NoInfo:
+    """Stands in for `info` until a function turns out to read it."""
+
+    def _wanted(self, *_: object) -> Any:
+        raise _InfoWanted
+
+    __getattr__ = __getitem__ = __iter__ = __len__ = __contains__ = __bool__ = _wanted
+    __class__ = property(_wanted)
+
+
+class Batched:
+    """Applies `function(achieved, desired, info)` to many rows, in one call if that is right."""
+
+    def __init__(self, function: Function, name: str) -> None:
+        self._function, self._name = function, name
+        self._reads_info = False
+        self._takes_batches: bool | None = None
+
+    def __call__(self, achieved: Array, desired: Array, infos: Array) -> Array:
+        try:
+            return self._apply(achieved, desired, infos)
+        except _InfoWanted:
+            self._reads_info, self._takes_batches = True, None
+            return self._apply(achieved, desired, infos)
+
+    def _apply(self, achieved: Array, desired: Array, infos: Array) -> Array:
+        if self._takes_batches is None:
+            # Goals both reached and missed, in a number that no goal's own shape can mimic.
+            count = max(37, *(size + 1 for size in achieved.shape[1:] or (0,)))
+            rows = np.arange(count) * 7919 % len(achieved)
+            goals = desired[rows]
+            goals[::3] = achieved[rows][::3]
+            trial = achieved[rows], goals, infos[rows]
+            together = self._together(*trial)
+            singly = self._singly(*trial)
+            self._takes_batches = together is not None and np.allclose(together, singly)
+        values = self._together(achieved, desired, infos) if self._takes_batches else None
+        return self._singly(achieved, desired, infos) if values is None else values
+
+    def _together(self, achieved: Array, desired: Array, infos: Array) -> Array | None:
+        info = np.fromiter(map(codec.decode, infos), object) if self._reads_info else _NoInfo()
+        try:
+            values = np.asarray(self._function(achieved, desired, info), np.float32)
+        except Exception:  # It was written for one pair of goals.
+            return None
+        return values.ravel() if values.size == len(achieved) else None
+
+    def _singly(self, achieved: Array, desired: Array, infos: Array) -> Array:
+        given = map(codec.decode, infos) if self._reads_info else [_NoInfo()] * len(infos)
+        values = list(map(self._function, achieved, desired, given))
+        if np.size(values) != len(achieved):
+            raise RunError(f"{self._name} must return one number for one pair of goals.")
+        return np.asarray(values, np.float32).ravel()
+
+
+def goal_leaves(layout: Layout) -> tuple[Leaf, Leaf]:
+    leaves = layout.under(["achieved_goal"]) + layout.under(["desired_goal"])
+    plain = [leaf for leaf in leaves if len(leaf.path) == 1 and leaf.column == "vector"]
+    if len(plain) != 2 or plain[0].shape != plain[1].shape:
+        raise InputError(
+            "hindsight needs achieved_goal and desired_goal to be arrays of one shape, and not "
+            "images. Flatten them, or turn her off."
+        )
+    return plain[0], plain[1]
+
+
+class Goals:
+    """Where an env has no `compute_terminated`, its own episodes show if success ends them."""
+
+    def __init__(self, layout: Layout, reward: Function, terminated: Function | None) -> None:
+        self.achieved, self.desired = goal_leaves(layout)
+        self._reward = Batched(reward, "compute_reward")
+        self._terminated = None if terminated is None else Batched(terminated, "compute_terminated")
+        self.seen = {"ended": False, "went_on": False}
+
+    def reward(self, achieved: Array, desired: Array, infos: Array) -> Array:
+        """The goals are (rows, width), as in the replay."""
+        rewards = self._reward(*self._shaped(achieved, desired), infos)
+        if not np.isfinite(rewards).all():
+            raise RunError("compute_reward returned a number that is not finite.")
+        return rewards
+
+    def ends(self, achieved: Array, desired: Array, infos: Array) -> Array:
+        """Whether these goals, on their own account, terminate the episode."""
+        if self._terminated is not None:
+            return np.asarray(self._terminated(*self._shaped(achieved, desired), infos) != 0)
+        if self.seen["ended"] and not self.seen["went_on"]:
+            return self._reached(achieved, desired, infos)
+        return np.zeros(len(achieved), bool)
+
+    def observe(self, rows: Columns) -> None:
+        if self._terminated is None and not self.seen["went_on"]:
+            achieved = rows["next_vector"][:, self.achieved.span]
+            reached = self._reached(achieved, rows["vector"][:, self.desired.span], rows["info"])
+            self.seen["ended"] |= bool((reached & rows["terminated"]).any())
+            self.seen["went_on"] |= bool((reached & ~rows["terminated"]).any())
+
+    def _reached(self, achieved: Array, desired: Array, infos: Array) -> Array:
+        return self.reward(achieved, desired, infos) >= self.reward(achieved, achieved, infos)
+
+    def _shaped(self, *goals: Array) -> tuple[Array, Array]:
+        leaf = self.achieved
+        achieved, desired = (g.reshape(-1, *leaf.shape).astype(leaf.space.dtype) for g in goals)
+        return achieved, desired
