@@ -1,0 +1,63 @@
+"""Reinforcement learning over MPI: many explorers, one learner, one replay memory."""
+
+import atexit
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from paramserver.core import VERSION as __version__
+from paramserver.core.errors import Error, InputError, RunError, Stopped
+from paramserver.core.slot import env_slot
+
+if TYPE_CHECKING:
+    from paramserver.api import LocalCluster, Result, evaluate, is_main, train
+    from paramserver.core.events import Episode, Evaluation, Event, Progress
+    from paramserver.core.policy import Policy, load
+    from paramserver.core.score import Score
+
+__all__ = [
+    "Episode",
+    "Error",
+    "Evaluation",
+    "Event",
+    "InputError",
+    "LocalCluster",
+    "Policy",
+    "Progress",
+    "Result",
+    "RunError",
+    "Score",
+    "Stopped",
+    "__version__",
+    "env_slot",
+    "evaluate",
+    "is_main",
+    "load",
+    "train",
+]
+
+# Imported on first use, so that `--help` is quick and a policy loads with NumPy and msgpack alone.
+_HOMES = {
+    **dict.fromkeys(("LocalCluster", "Result", "evaluate", "is_main", "train"), "api"),
+    **dict.fromkeys(("Episode", "Evaluation", "Event", "Progress"), "core.events"),
+    **dict.fromkeys(("Policy", "load"), "core.policy"),
+    "Score": "core.score",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'paramserver' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"paramserver.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+@atexit.register
+def _leave_mpi() -> None:
+    """A rank that ends without having joined says so, or rank 0 would wait for it."""
+    if "mpi4py.MPI" in sys.modules:
+        importlib.import_module("paramserver.launch.world").leave()

@@ -1,0 +1,144 @@
+"""The Python API."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from paramserver import requests
+from paramserver.audience import Audience
+from paramserver.core import resources, signals
+from paramserver.core.caller import Notice, Trained
+from paramserver.core.errors import Error, Stopped
+from paramserver.core.policy import Policy, load
+from paramserver.core.score import Score
+from paramserver.core.settings import Code, parse
+from paramserver.display import Display, closing_report
+from paramserver.launch import world
+from paramserver.launch.local import Ranks
+
+StrPath = str | os.PathLike[str]
+_MOST_DEFAULT_EXPLORERS = 32
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run that has ended: the content of its `summary.json`, its last policy and its folder."""
+
+    summary: dict[str, Any]
+    policy: Policy
+    out: Path
+
+
+class LocalCluster:
+    """Ranks on this machine that stay warm between jobs. Use it in a `with` block.
+
+    Under `mpiexec` or `srun`, the launcher's ranks are the cluster.
+    """
+
+    def __init__(self, explorers: int | None = None) -> None:
+        self._explorers: int | None = parse({"explorers": explorers}).get("explorers")
+        self._ranks: Ranks | None = None
+        self._display = Display()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends the ranks. A later job starts new ones."""
+        ranks, self._ranks = self._ranks, None
+        if ranks is not None:
+            ranks.close()
+
+    def train(
+        self, env: Code | None = None, *, config: StrPath | None = None, **settings: Any
+    ) -> Result:
+        """As `paramserver.train`, on this cluster."""
+        trained: Trained = self._run(lambda: requests.training({"env": env, **settings}, config), 1)
+        self._display.write(closing_report(trained))
+        return Result(trained.summary, load(trained.out), Path(trained.out))
+
+    def evaluate(
+        self,
+        policy: Policy | StrPath,
+        env: Code | None = None,
+        *,
+        episodes: int = 100,
+        explorers: int | None = None,
+        seed: int = 0,
+        best: bool = False,
+        env_kwargs: dict[str, Any] | None = None,
+        max_episode_steps: int | None = None,
+        isolate_envs: bool | None = None,
+        env_timeout: float | None = None,
+    ) -> Score:
+        """As `paramserver.evaluate`, on this cluster."""
+        given = {
+            "env": env,
+            "env_kwargs": env_kwargs,
+            "max_episode_steps": max_episode_steps,
+            "isolate_envs": isolate_envs,
+            "env_timeout": env_timeout,
+            "explorers": explorers,
+            "seed": seed,
+        }
+        score: Score = self._run(lambda: requests.scoring(policy, best, episodes, given), 0)
+        return score
+
+    def _run(self, place_order: Callable[[], requests.Order], learners: int) -> Any:
+        """`learners` is how many cores rank 0 keeps busy."""
+        ranks: world.World | Ranks | None = world.enter()
+        order = place_order()
+        wanted = order.explorers or self._explorers
+        if ranks is None:
+            if self._ranks is None:
+                spare = min(max(resources.cores() - learners, 1), _MOST_DEFAULT_EXPLORERS)
+                self._ranks = Ranks(
+                    self._explorers or wanted or order.usual or spare, self._display.write
+                )
+            ranks = self._ranks
+        if wanted not in (None, ranks.explorers):
+            text = f"explorers={wanted} is ignored, since this cluster has {ranks.explorers}."
+            self._display.tell(Notice(text))
+
+        audience = Audience(self._display, order.callback)
+        try:
+            with signals.catching():
+                return ranks.run(order.request, audience)
+        except Error as error:
+            self._display.end()
+            if isinstance(error, Stopped):  # Python prints nothing for a SystemExit.
+                self._display.write(str(error), sys.stderr)
+            raise error.with_traceback(None) from None
+        finally:
+            self._display.end()
+
+
+def train(env: Code | None = None, *, config: StrPath | None = None, **settings: Any) -> Result:
+    """Trains a policy on `env`: a Gymnasium id, `module:Id-v0`, `module:factory` or a callable.
+
+    `settings` are those of `paramserver train --help`, and override the TOML file `config`.
+    Under `mpiexec`, call it on every rank: it returns on rank 0 alone.
+    """
+    with LocalCluster() as cluster:
+        return cluster.train(env, config=config, **settings)
+
+
+def evaluate(policy: Policy | StrPath, env: Code | None = None, **options: Any) -> Score:
+    """Scores a policy, a policy file or a run folder, which also knows its env.
+
+    The options are those of `LocalCluster.evaluate`. The same `seed` gives the same returns on
+    any number of explorers.
+    """
+    with LocalCluster() as cluster:
+        return cluster.evaluate(policy, env, **options)
+
+
+def is_main() -> bool:
+    """False on the explorers' ranks of a script under `mpiexec`, and True anywhere else."""
+    return world.is_main()

@@ -1,0 +1,1 @@
+"""Starts ranks, and gives each its role."""

@@ -1,0 +1,218 @@
+"""This process as one rank of an MPI world: rank 0 runs jobs, and the others serve it."""
+
+import atexit
+import contextlib
+import faulthandler
+import os
+import socket
+import sys
+import threading
+from collections import deque
+from typing import TYPE_CHECKING, NoReturn
+
+from threadpoolctl import threadpool_limits
+
+from paramserver.core import imports, launcher, mpi, signals
+from paramserver.core import messages as m
+from paramserver.core.caller import Caller, ScoreRequest, Trained, TrainRequest
+from paramserver.core.errors import InputError, RunError
+from paramserver.core.score import Score
+from paramserver.core.transport import Channel, MemoryLink
+from paramserver.launch import packages
+
+if TYPE_CHECKING:
+    from learner.crew import Crew
+    from learner.run import GoalEnv
+
+_START_SECONDS = 45.0
+_START_SECONDS_PER_RANK = 0.5
+
+
+class World:
+    def __init__(self, launch: launcher.Launch) -> None:
+        self._pid = os.getpid()
+        self._link = _start_mpi(launch)
+        self._channel = Channel(self._link)
+        self.rank, self.explorers = self._link.rank, max(self._link.size - 1, 1)
+        # A rank that never answered Stop can only be ended by an abort.
+        self.stuck = False
+        self.status = 0
+        self._served = self._left = False
+
+    def serve(self) -> NoReturn:
+        """Explores until rank 0 exits, and then ends this process."""
+        faulthandler.enable()
+        os.environ.update({**launcher.ONE_THREAD, **os.environ})
+        self._served = True
+        with signals.catching(), _one_blas_thread():
+            try:
+                packages.load("workers")
+                from workers.explorer import serve
+            except InputError as error:
+                self._refuse_jobs(error)
+            else:
+                serve(self._channel)
+            # What follows in the user's script is rank 0's, its `finally` blocks included.
+            atexit._run_exitfuncs()
+            exit_now(0)
+
+    def _refuse_jobs(self, error: InputError) -> None:
+        while True:
+            for _, message in self._channel.receive():
+                if isinstance(message, m.Shutdown):
+                    return
+                if isinstance(message, m.Job | m.Stop):
+                    failure = m.Failure(str(error), bad_input=True)
+                    self._channel.send(0, failure if isinstance(message, m.Job) else m.Bye())
+            self._channel.rest()
+
+    def run(self, request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
+        if self.stuck and self._link.size > 1:
+            raise RunError("a rank is still stuck in the last job. Start the program again.")
+        imports.enter(request.job, 0)
+        packages.load("learner")
+        from learner.crew import Crew
+        from learner.failures import explained
+
+        channel = self._channel if self._link.size > 1 else _explorer_thread()
+        crew, self.status = Crew(channel, caller), 0
+        try:
+            crew.hire(request.job)
+            with _one_blas_thread():
+                return _work(crew, request, caller)
+        except Exception as error:
+            problem = explained(error)
+            self.status = problem.exit_status
+            raise problem from None
+        finally:
+            with contextlib.suppress(Exception):  # MPI itself may be what failed.
+                crew.see_off(patient=not self.status)
+            self.stuck = bool(crew.working)
+            if channel is not self._channel:
+                channel.send(1, m.Shutdown())
+
+    def leave(self) -> None:
+        if self._left or os.getpid() != self._pid:
+            return
+        self._left = True
+        if self.stuck and self._link.size > 1:
+            self._link.abort(self.status)
+        if self.rank == 0:
+            for rank in range(1, self._link.size):
+                self._channel.send(rank, m.Shutdown())
+        elif not self._served:
+            self._channel.send(0, m.Absent())
+        self._link.close()
+
+
+_world: World | None = None
+
+
+def join() -> World | None:
+    """The world that a launcher put this process in, if there is one."""
+    global _world
+    if _world is None and (launch := launcher.launch()) is not None:
+        _world = World(launch)
+    return _world
+
+
+def enter() -> World | None:
+    """As `join`, but it returns only on rank 0."""
+    world = join()
+    if world is not None and world.rank:
+        world.serve()
+    return world
+
+
+def is_main() -> bool:
+    launch = launcher.launch()
+    if launch is not None and launch.size > 1:
+        join()  # A rank that then skips `train` can tell rank 0 so when it exits.
+    return launch is None or launch.rank == 0
+
+
+def leave() -> None:
+    if mpi.started() and (world := join()) is not None:
+        world.leave()
+
+
+def exit_now(status: int) -> NoReturn:
+    """Ends this rank without waiting for the interpreter to take JAX or a simulator apart."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    if _world is not None:
+        _world.status = status
+        _world.leave()
+    os._exit(status)
+
+
+def _work(crew: "Crew", request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
+    if isinstance(request, ScoreRequest):
+        from learner.scoring import score
+
+        return score(crew, request)
+    # The explorers build their envs while JAX loads.
+    from learner.training import train
+
+    def build(number: int) -> "GoalEnv":
+        packages.load("workers")
+        from workers import goal_env
+
+        assert request.job.recipe is not None
+        return goal_env.GoalEnv(request.job.recipe, number)
+
+    return train(crew, request, caller, build)
+
+
+def _one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    limits: contextlib.AbstractContextManager[object] = threadpool_limits(1, "blas")
+    return limits
+
+
+def _explorer_thread() -> Channel:
+    packages.load("workers")
+    from workers.explorer import serve
+
+    boxes: list[deque[tuple[int, bytes | bytearray]]] = [deque(), deque()]
+    theirs = Channel(MemoryLink(1, boxes))
+    threading.Thread(target=serve, args=(theirs,), name="explorer", daemon=True).start()
+    return Channel(MemoryLink(0, boxes))
+
+
+def _start_mpi(launch: launcher.Launch) -> mpi.MpiLink:
+    seconds = _START_SECONDS + _START_SECONDS_PER_RANK * launch.size
+
+    def give_up() -> None:
+        print(
+            f"error: rank {launch.rank} on {socket.gethostname()} waited {seconds:.0f} s for the "
+            "other ranks to start MPI. Call paramserver.train(...) on every rank, and not under "
+            "`if rank == 0`. If you do, check that the hosts can reach each other.",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(InputError.exit_status)
+
+    # One message is enough, so the other ranks leave it to rank 0 if that is waiting too.
+    timer = threading.Timer(seconds + (5 if launch.rank else 0), give_up)
+    timer.daemon = True
+    timer.start()
+    try:
+        link = mpi.MpiLink()
+    finally:
+        timer.cancel()
+    if link.size != launch.size:
+        link.close()
+        if launch.rank:
+            os._exit(0)
+        fix = (
+            "Add --mpi=pmi2 to srun, or --mpi=pmix if your MPI is Open MPI."
+            if launch.variable.startswith("SLURM")
+            else "Use the mpiexec that belongs to the MPI library, or unset MPI4PY_MPIABI and "
+            "MPI4PY_LIBMPI."
+        )
+        raise InputError(
+            f"the launcher started {launch.size} ranks, but MPI sees {link.size}, so each would "
+            f"train alone. {fix}"
+        )
+    return link

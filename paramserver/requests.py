@@ -1,0 +1,163 @@
+"""Turns what a user asks for into a request that rank 0 can take."""
+
+import dataclasses
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from paramserver import presets
+from paramserver.core import VERSION, config, imports, policy, settings, values
+from paramserver.core.caller import ScoreRequest, TrainRequest
+from paramserver.core.errors import InputError
+from paramserver.core.messages import Job
+from paramserver.core.settings import UNSAVED, Settings
+
+_CONFIG = "config.toml"
+# What `evaluate` takes over from a run's config.toml, or from its caller.
+SCORING = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout")
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """`explorers` is what the user asked for, and `usual` what the run had before, if anything."""
+
+    request: TrainRequest | ScoreRequest
+    explorers: int | None
+    usual: int | None = None
+    callback: Callable[[Any], object] | None = None
+
+
+def training(keywords: Mapping[str, Any], file: Any = None) -> Order:
+    given = settings.parse(keywords)
+    if file is not None:
+        given = {**config.read(Path(_checked("config", values.path, file))), **given}
+    stored: dict[str, Any] = {}
+    if given.get("resume"):
+        if "out" not in given:
+            raise InputError("resume needs out, the folder of the run to start or to continue.")
+        if os.path.isfile(path := Path(given["out"], _CONFIG)):
+            stored = config.read(path)
+    both = {**stored, **given}
+    if "env" not in both:
+        missing = f"{given['out']} holds no run to resume, and " if given.get("resume") else ""
+        raise InputError(f"{missing}no env is given. Name one, as in --env Pendulum-v1.")
+    _require_code(both)
+
+    run = Settings(**both)
+    recipe = _recipe(run.env, run.env_kwargs, run.max_episode_steps)
+    eval_recipe = recipe
+    if run.eval_env is not None or run.eval_env_kwargs is not None:
+        eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps)
+    callback = _callback(run.callback)
+    request = TrainRequest(
+        job=_job(run, recipe, eval_recipe),
+        given=config.describe(given),
+        stored=config.describe(stored),
+        preset=presets.find(run.env),
+        listening=callback is not None,
+    )
+    return Order(request, given.get("explorers"), stored.get("explorers"), callback)
+
+
+def scoring(source: Any, best: bool, episodes: Any, keywords: Mapping[str, Any]) -> Order:
+    given = settings.parse(keywords)
+    stored: dict[str, Any] = {}
+    if not isinstance(source, policy.Policy):
+        path = Path(_checked("the policy", values.path, source))
+        source = policy.load(path, best)
+        if (path / _CONFIG).is_file():
+            run = Settings(**config.read(path / _CONFIG))
+            stored = {name: getattr(run, name) for name in SCORING}
+            stored["env"], stored["env_kwargs"] = _evaluation_env(run)
+            if given.get("env", stored["env"]) != stored["env"] != UNSAVED:
+                stored = {}  # Another env has no use for this one's arguments.
+            elif isinstance(stored["env_kwargs"], dict):
+                given["env_kwargs"] = {**stored["env_kwargs"], **given.get("env_kwargs", {})}
+    elif best:
+        raise InputError("best=True needs a run folder, not a policy that is already loaded.")
+    both = {**stored, **given}
+    if both.get("env") is None:
+        raise InputError("a policy alone does not name its env. Give one, as in --env Pendulum-v1.")
+    _require_code(both)
+    run = Settings(**both)
+    job = _job(run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps))
+    count = _checked("episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes)
+    return Order(ScoreRequest(job, policy.to_bytes(source), count), given.get("explorers"))
+
+
+def _checked(name: str, parse: values.Parser, value: Any) -> Any:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InputError(f"{name} must be {error}, not {value!r}.") from None
+
+
+def _require_code(given: Mapping[str, Any]) -> None:
+    for name, value in given.items():
+        if isinstance(value, str) and value == UNSAVED:
+            raise InputError(
+                f"this run's {name} was given in Python, in a form that {_CONFIG} cannot hold. "
+                f"Give {name} again."
+            )
+
+
+def _evaluation_env(run: Settings) -> tuple[Any, Any]:
+    """`eval_env_kwargs` change `env_kwargs`, unless they are for another env."""
+    if run.eval_env is not None:
+        return run.eval_env, run.eval_env_kwargs
+    parts: list[Any] = [run.env_kwargs or {}, run.eval_env_kwargs or {}]
+    return run.env, UNSAVED if UNSAVED in parts else {**parts[0], **parts[1]}
+
+
+def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes) -> Job:
+    folder = os.getcwd()
+    return Job(
+        version=VERSION,
+        folder=folder,
+        import_path=[*(os.path.abspath(entry) for entry in sys.path), folder],
+        recipe=recipe,
+        eval_recipe=eval_recipe,
+        seed=run.seed,
+        isolate=run.isolate_envs,
+        max_restarts=run.max_env_restarts,
+        env_timeout=run.env_timeout,
+    )
+
+
+def _recipe(env: Any, kwargs: dict[str, Any] | None, time_limit: int | None) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps((_registered(env), kwargs or {}, time_limit)))
+    except Exception as error:
+        raise InputError(
+            f"the env cannot be sent to the explorers: {error}. Make locks, open files and "
+            "connections inside the factory, or put it in a module and name it as module:factory."
+        ) from None
+
+
+def _registered(env: Any) -> Any:
+    """An id that this process has registered travels as its spec, since other ranks lack it."""
+    gymnasium = sys.modules.get("gymnasium")
+    spec = gymnasium.registry.get(env) if gymnasium and isinstance(env, str) else None
+    if spec is None:
+        return env
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        return dataclasses.replace(spec, entry_point=imports.function(spec.entry_point))
+    return spec
+
+
+def _callback(callback: Any) -> Callable[[Any], object] | None:
+    if isinstance(callback, str):
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        callback = imports.function(callback)
+    if inspect.isfunction(callback) or inspect.ismethod(callback):
+        try:
+            inspect.signature(callback).bind(None)
+        except TypeError:
+            raise InputError("callback must take one argument: def callback(event): ...") from None
+    return callback  # type: ignore[no-any-return]
