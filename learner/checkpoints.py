@@ -125,7 +125,7 @@ def find(run: Path, say: Callable[[str], None], need_rows: bool = True) -> Saved
     if problems:
         raise InputError(
             f"{' and '.join(problems)}, so the critics and the optimisers are lost. Restore the "
-            f"folder from a copy, or start anew in another out. {run}/policy.msgpack may still load."
+            f"folder from a copy, or start anew in another out. {run}/policy.msgpack may load."
         )
     return None
 

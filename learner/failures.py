@@ -14,8 +14,8 @@ def explained(error: BaseException) -> Error:
         return error
     if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
         return RunError(
-            f"cannot write {error.filename or 'to the run folder'}: {error.strerror}. The last whole "
-            "checkpoint is kept. Make room, then continue with --resume."
+            f"cannot write {error.filename or 'to the run folder'}: {error.strerror}. The last "
+            "whole checkpoint is kept. Make room, then continue with --resume."
         )
     trace = "".join(traceback.format_exception(error)).rstrip()
     return RunError(f"rank 0 on {socket.gethostname()}: {trace}")

@@ -137,7 +137,7 @@ class Loop:
             server.closed = True
 
     def _last_policy(self) -> bytes:
-        """Training went on while the target was being reached. The policy that reached it counts."""
+        """Training went on during the evaluation that hit the target. Its policy counts."""
         return self._winner.policy if self._winner else self._run.policy_file()
 
     def _checkpoint(self) -> None:

@@ -1,5 +1,6 @@
 """All that follows from a run's settings and its env's spaces."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -23,6 +24,7 @@ _BUFFER_SIZE = 1_000_000
 # What rank 0 needs beside the replay.
 _BASE_BYTES = 500 * 2**20
 _MOST_UPDATES_PER_CALL = 32
+_WORK_PER_PIXEL = 100
 _BYTES_PER_CALL = 8 * 2**20
 
 
@@ -76,6 +78,17 @@ class Plan:
                 steps = self.pace.call / self.pace.low if self.pace.low else 1000
                 self.quota = math.ceil(min(steps, 1000) / self.envs)
 
+    @property
+    def work(self) -> float:
+        """About how many multiplications a batch takes in the widest layer."""
+        settings = self.settings
+        widths = [self.layout.width * settings.frame_stack, *settings.net_arch]
+        pixels = sum(
+            math.prod(shape) for shape, kind in self.layout.columns.values() if kind is np.uint8
+        )
+        widest = max(a * b for a, b in itertools.pairwise(widths))
+        return settings.batch_size * max(widest, pixels * settings.frame_stack * _WORK_PER_PIXEL)
+
     def _replay_pace(self) -> Pace:
         settings = self.settings
         low, high = (Fraction(str(ratio)) for ratio in settings.updates_per_step)
@@ -101,8 +114,8 @@ class Plan:
     def _require_room(self, rows: int, name: str, rows_per_unit: int) -> None:
         if rows > self._rows_that_fit():
             raise InputError(
-                f"{rows:,} transitions need {rows * self._row_bytes / 2**30:,.1f} GiB, and this job "
-                f"may use {resources.memory() / 2**30:.1f} GiB. A {name} of "
+                f"{rows:,} transitions need {rows * self._row_bytes / 2**30:,.1f} GiB, and this "
+                f"job may use {resources.memory() / 2**30:.1f} GiB. A {name} of "
                 f"{_rounded_down(self._rows_that_fit() // rows_per_unit)} fits."
             )
 

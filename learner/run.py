@@ -57,8 +57,8 @@ class Run:
         if old and self.episodes.inexact:
             say(
                 "the open episodes cannot be replayed: the number of envs has changed, the run was "
-                f"not deterministic, or one is over {MAX_REPLAYED:,} steps long. They are closed as "
-                "truncated, and the run goes on."
+                f"not deterministic, or one is over {MAX_REPLAYED:,} steps long. They are closed "
+                "as truncated, and the run goes on."
             )
 
     def starts(self) -> list[Start]:

@@ -51,6 +51,7 @@ class _Training:
             return Trained(folder.name, summary, not plan.on_policy, untouched=True)
 
         compiler.keep_compilations()
+        compiler.use_threads(plan.work)
         run = Run(plan, saved, self._say)
         for explorer, start in enumerate(run.starts()):
             crew.send(explorer, start)

@@ -38,7 +38,7 @@ def convert_demos(old: str, new: str, env: str) -> str:
         raise
     except Exception as error:  # Unpickling can raise anything.
         raise InputError(
-            f"cannot read {old} ({error}). It needs acs, obs and info, with an entry for each episode."
+            f"cannot read {old} ({error}). It needs acs, obs and info, for each episode."
         ) from None
     finally:
         goal_env.close()

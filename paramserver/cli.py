@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     convert = commands.add_parser(
         "convert-demos",
         help="convert a demo_file of OpenAI baselines",
-        description="The old file holds pickles, which can run any code. Convert only what you trust.",
+        description="The old file holds pickles, which can run code. Convert only what you trust.",
     )
     convert.add_argument("old", metavar="OLD.npz")
     convert.add_argument("new", metavar="NEW.npz")

@@ -1,5 +1,6 @@
 """What the user sees: a live bar on a terminal or in a notebook, and plain lines anywhere else."""
 
+import os
 import sys
 import threading
 from contextlib import suppress
@@ -48,7 +49,10 @@ class Display:
                 file=sys.stdout,
                 unit=" steps",
                 unit_scale=True,
-                dynamic_ncols=sys.stdout.isatty(),
+                dynamic_ncols=sys.stdout.isatty()
+                and os.get_terminal_size(sys.stdout.fileno()).columns > 0,
+                ncols=110,
+                nrows=24,
                 bar_format=_BAR if news.steps else None,
             )
 

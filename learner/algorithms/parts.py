@@ -1,5 +1,6 @@
 """Pieces that several algorithms share: new networks, the optimiser and common losses."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -34,7 +35,7 @@ def new_network(
     encoders = [_encoder_shapes(*image.shape[1:]) for image in inputs.images]
     width = inputs.features.shape[-1] + action_size + sum(size for _, size in encoders)
     sizes = [width, *hidden, outputs]
-    dense = list(zip(sizes, sizes[1:], strict=False))
+    dense = list(itertools.pairwise(sizes))
     # One draw for the whole network compiles far sooner than one for each layer.
     shapes = [shape for layers, _ in encoders for shape in layers] + dense
     noise = jax.random.uniform(key, (sum(map(math.prod, shapes)),), jnp.float32, -1, 1)

@@ -1,7 +1,7 @@
 """Truncated quantile critics (Kuznetsov et al., 2020): SAC whose critics learn distributions."""
 
+import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from learner.algorithms import parts
@@ -14,21 +14,28 @@ _DROPPED_PER_CRITIC = 2
 def truncated(quantiles: Array, dropped: int) -> Array:
     """Pools (critics, batch, quantiles) into (batch, atoms), without the highest `dropped`."""
     pooled = jnp.concatenate(list(quantiles), axis=-1)
-    # Counting the higher atoms is several times quicker than XLA's sort on a CPU.
-    places = jnp.arange(pooled.shape[-1])
-    a, b = pooled[:, :, None], pooled[:, None, :]
-    rank = ((b < a) | ((b == a) & (places < places[:, None]))).sum(axis=-1)
-    wanted = places[: len(places) - dropped]
-    return jnp.where(rank[:, None, :] == wanted[:, None], pooled[:, None, :], 0).sum(axis=-1)
+    return -jax.lax.top_k(-pooled, pooled.shape[-1] - dropped)[0]
 
 
 def quantile_huber_loss(quantiles: Array, atoms: Array, weight: Array) -> Array:
-    """`quantiles` is (critics, batch, count), at the midpoints of `count` equal shares."""
+    """`quantiles` is (critics, batch, count), at the midpoints of `count` equal shares.
+
+    The loss and its slope are summed atom by atom. Differentiating the table of all pairs
+    instead takes as long as the rest of the update.
+    """
     count = quantiles.shape[-1]
-    levels = (jnp.arange(count) + 0.5) / count
-    errors = atoms[:, :, None] - quantiles[:, :, None, :]
-    losses: Array = jnp.abs(levels - (errors < 0)) * optax.huber_loss(errors)
-    return (weight * losses.mean(axis=(0, 2, 3))).mean()
+    levels = ((jnp.arange(count) + 0.5) / count)[:, None]
+    quantiles = quantiles.swapaxes(1, 2)
+    fixed = jax.lax.stop_gradient(quantiles)
+
+    def add(sums: tuple[Array, Array], atom: Array) -> tuple[tuple[Array, Array], None]:
+        error = atom - fixed
+        clipped = error.clip(-1, 1)
+        pull = jnp.where(error < 0, 1 - levels, levels) * clipped
+        return (sums[0] + pull * (error - clipped / 2), sums[1] - pull), None
+
+    (loss, slope), _ = jax.lax.scan(add, (jnp.zeros_like(fixed),) * 2, atoms.T)
+    return (weight * (loss + slope * (quantiles - fixed))).mean() / atoms.shape[-1]
 
 
 class TQC(SAC):

@@ -13,6 +13,7 @@ from paramserver.core.errors import InputError
 # Raise a number only together with a migration and a new sample in tests/stored.
 VERSIONS = {"policy": 1, "checkpoint": 1, "segment": 1, "config": 1, "metrics": 1, "summary": 1}
 MAX_FILE_BYTES = 2**31
+_MAX_PIPED_BYTES = 2**26
 TEMPORARY = ".tmp"
 
 
@@ -66,9 +67,11 @@ def read(kind: str, path: Path) -> Any:
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
-        if path.stat().st_size <= limit:
+        # A pipe or a device has no size, and may have no end.
+        size = path.stat().st_size if path.is_file() else min(limit, _MAX_PIPED_BYTES)
+        if size <= limit:
             with path.open("rb") as file:
-                return file.read(limit)
+                return file.read(size)
     except OSError as error:
         raise DamagedFileError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     raise DamagedFileError(f"{path} is over the limit of {limit:,} bytes. Is it the right file?")

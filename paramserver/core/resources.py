@@ -6,6 +6,7 @@ import resource
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cores() -> int:
@@ -35,9 +36,8 @@ def _variable(name: str) -> int:
 
 def _cgroup(*names: str) -> list[list[str]]:
     """The words of the files `names`, for each control group that holds this process."""
-    membership = Path("/proc/self/cgroup")
     found = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, group = line.split(":", 2)
         for level in (Path(group), *Path(group).parents):
             paths = [_CGROUPS / controllers / level.relative_to("/") / name for name in names]

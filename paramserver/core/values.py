@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 Parser = Callable[[Any], Any]
+_LARGEST = 10**15
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Parser:
@@ -29,11 +30,12 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
     return parse
 
 
-def integer(low: int, high: int = 10**15) -> Parser:
+def integer(low: int, high: int = _LARGEST) -> Parser:
     def parse(value: Any) -> int:
         result = _float(value)
         if not (result.is_integer() and low <= result <= high):
-            raise ValueError(f"a whole number from {low} to {high:,}, such as 100 or 1e3")
+            top = f" and at most {high:,}" if high < _LARGEST or result > high else ""
+            raise ValueError(f"a whole number of at least {low}{top}")
         return int(result)
 
     return parse

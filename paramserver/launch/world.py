@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import faulthandler
 import os
 import socket
@@ -144,7 +145,10 @@ def exit_now(status: int) -> NoReturn:
     if _world is not None:
         _world.status = status
         _world.leave()
-    os._exit(status)
+    # Not os._exit: MPICH signs off with its launcher in a C exit handler, and without that the
+    # launcher kills the other ranks and loses this status.
+    ctypes.CDLL(None).exit(status)
+    raise SystemExit(status)
 
 
 def _work(crew: "Crew", request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
@@ -204,7 +208,7 @@ def _start_mpi(launch: launcher.Launch) -> mpi.MpiLink:
     if link.size != launch.size:
         link.close()
         if launch.rank:
-            os._exit(0)
+            exit_now(0)
         fix = (
             "Add --mpi=pmi2 to srun, or --mpi=pmix if your MPI is Open MPI."
             if launch.variable.startswith("SLURM")
