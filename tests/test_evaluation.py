@@ -1,0 +1,216 @@
+"""One honest score, the ways to stop, and callbacks."""
+
+import json
+import os
+import random
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toys
+from helpers import COLLECT, COMMAND, SHORT, contents, latest, records, replay, run, script
+
+import paramserver
+from learner.evaluation import episode_seeds
+
+
+@pytest.fixture(scope="module")
+def trained(cluster, tmp_path_factory):
+    return cluster.train(toys.Walk, out=tmp_path_factory.mktemp("trained"), **SHORT)
+
+
+def play(policy, env, seed):
+    np.random.seed(seed)
+    random.seed(seed)
+    (seen, _), total, over = env.reset(seed=seed), 0.0, False
+    while not over:
+        seen, reward, terminated, truncated, _ = env.step(policy.act(seen))
+        total, over = total + reward, terminated or truncated
+    return total
+
+
+@pytest.mark.parametrize("episodes", [2, 10])
+def test_returns_equal_those_of_serial_play_on_any_number_of_explorers(
+    cluster, solo, trained, episodes
+):
+    three, one = (
+        c.evaluate(trained.policy, toys.Uneven, episodes=episodes) for c in (cluster, solo)
+    )
+    assert three == one and len(three.returns) == episodes
+    assert three.returns == [play(trained.policy, toys.Uneven(), seed) for seed in three.seeds]
+    assert episodes == 2 or set(three.lengths) == {5, 500}
+
+
+def test_the_interval_is_students_and_other_seeds_give_other_episodes(cluster, trained):
+    score = cluster.evaluate(trained.out, episodes=10)
+    radius = 2.262157 * statistics.stdev(score.returns) / 10**0.5  # From a table of t.
+    assert score.confidence_interval == pytest.approx(
+        (score.mean_return - radius, score.mean_return + radius)
+    )
+    assert score.success_rate is None
+    assert not set(score.seeds) & set(cluster.evaluate(trained.out, episodes=10, seed=1).seeds)
+
+
+def test_the_command_scores_a_run_and_changes_nothing(cluster, trained):
+    before = contents(trained.out)
+    options = ["--episodes", "2", "--explorers", "5", "--json", "--env", "toys:Uneven"]
+    printed = json.loads(run([*COMMAND, "eval", trained.out, *options]).out)
+    assert printed["returns"] == cluster.evaluate(trained.out, toys.Uneven, episodes=2).returns
+    assert contents(trained.out) == before
+
+
+def test_a_policy_is_refused_on_an_env_of_another_shape(cluster, trained):
+    with pytest.raises(paramserver.InputError, match=r"observation is .*\(27,\).* not .*\(3,\)"):
+        cluster.evaluate(trained.policy, lambda: toys.Spaced(toys.box(27), toys.box(1)))
+
+
+def test_the_best_policy_is_the_frozen_one_and_the_closing_score_is_fresh(cluster):
+    def env():
+        return toys.Walk(sleep=0.003 if paramserver.env_slot().evaluation else 0)
+
+    settings = {**SHORT, "steps": 1200, "eval_every": 200, "eval_episodes": 7, "save_every": 400}
+    result = cluster.train(env, out="run", **settings)
+    evaluations = records("run", "eval")
+    assert [record["env_steps"] // 200 for record in evaluations] == [1, 2, 3, 4, 5, 6]
+    best = max(evaluations, key=lambda record: record["mean_return"])
+    assert result.summary["best_eval"]["mean_return"] == best["mean_return"]
+
+    periodic, closing = (episode_seeds(0, purpose, 7) for purpose in ("check", "closing"))
+    assert not set(periodic) & set(closing)
+    assert evaluations[-1]["returns"] == [play(result.policy, toys.Walk(), s) for s in closing]
+    seeds = closing if best is evaluations[-1] else periodic
+    policy = paramserver.load("run", best=True)
+    assert best["returns"] == [play(policy, toys.Walk(), seed) for seed in seeds]
+    assert {path.name for path in Path("run/policies").iterdir()} == {
+        f"{steps}.msgpack" for steps in (400, 800, 1200)
+    }
+
+
+def test_evaluation_can_use_another_variant(cluster):
+    kwargs = {"env_kwargs": {"reward": 2.0}, "eval_env_kwargs": {"ending": "never"}}
+    result = cluster.train(toys.Forever, out="a", max_episode_steps=8, **kwargs, **SHORT)
+    assert (latest("a", "episode_return"), result.summary["eval"]["mean_return"]) == (10, 16)
+    assert cluster.evaluate("a", episodes=1).returns == [16]
+    result = cluster.train(toys.Walk, eval_env=toys.Forever, **SHORT)
+    assert result.summary["eval"]["mean_return"] == 5
+
+
+def test_eval_every_0_turns_all_evaluation_off(cluster):
+    result = cluster.train(toys.Counted, out="run", **COLLECT)
+    assert result.summary["eval"] is None and not records("run", "eval")
+    assert not any(env["evaluation"] for env in toys.counted())
+    assert Path("run/best.msgpack").read_bytes() == Path("run/policy.msgpack").read_bytes()
+
+
+@pytest.mark.parametrize("key", ["is_success", "success"])
+def test_a_run_stops_at_its_success_rate(cluster, key):
+    settings = {**COLLECT, "steps": 1e9, "eval_every": 100, "her": False}
+    result = cluster.train(lambda: toys.Reach(radius=9, key=key), stop_at_success=1, **settings)
+    assert (result.summary["status"], result.summary["eval"]["success_rate"]) == (
+        "target_reached",
+        1,
+    )
+
+
+def test_a_run_stops_at_its_return_with_the_policy_that_reached_it(cluster):
+    settings = {**SHORT, "steps": 1e6, "eval_every": 500}
+    result = cluster.train(toys.Walk, out="run", stop_at_return=-100, **settings)
+    assert result.summary["status"] == "target_reached"
+    seeds = episode_seeds(0, "check", 2)
+    assert records("run", "eval")[0]["returns"] == [
+        play(result.policy, toys.Walk(), s) for s in seeds
+    ]
+
+
+def test_max_seconds_alone_lifts_the_limit_on_steps(cluster):
+    result = cluster.train(toys.Counted, out="run", max_seconds=2, **{**COLLECT, "steps": None})
+    assert result.summary["status"] == "finished" and result.summary["seconds"] >= 2
+    assert result.summary["env_steps"] == sum(env["steps"] for env in toys.counted())
+    assert "\nsteps" not in Path("run/config.toml").read_text()
+
+
+def test_a_callback_sees_every_event_once_and_can_steer_the_run(cluster):
+    events = []
+
+    def callback(event):
+        events.append(event)
+        if event.kind == "evaluation" and event.env_steps < 400:
+            event.run.log(difficulty=np.float32(3))
+            event.run.call_envs("set_level", level=7)
+            event.run.policy().save("seen.msgpack")
+        elif event.env_steps > 1500:
+            event.run.stop()
+
+    settings = {**COLLECT, "steps": 1e9, "eval_every": 200}
+    result = cluster.train(toys.Walk, out="run", callback=callback, **settings)
+    assert result.summary["status"] == "stopped"
+    episodes = [event for event in events if isinstance(event, paramserver.Episode)]
+    assert len(episodes) == result.summary["episodes"] and {e.length for e in episodes} == {10}
+    assert sum(event.kind == "evaluation" for event in events) == len(records("run", "eval"))
+    assert latest("run", "user/difficulty") == 3
+    rows = replay("run")
+    assert set(rows["next_vector"][rows["next_vector"][:, 2] == 7][:, 2]) == {7}
+    assert rows["next_vector"][[0, -1], 2].tolist() == [0, 7]
+    assert paramserver.load("seen.msgpack").act(np.zeros(3)).shape == (1,)
+    with pytest.raises(paramserver.InputError, match="only inside the callback"):
+        events[0].run.stop()
+
+
+def test_a_policy_can_be_handed_to_the_envs_for_self_play(cluster):
+    class Duel(toys.Walk):
+        def face(self, opponent, options):
+            assert options == {1: (2, [3.0])}
+            self.level = 5 + len(opponent.act(np.zeros(3)))
+
+    def callback(event):
+        if event.env_steps == 0:
+            event.run.call_envs("face", event.run.policy(), {1: (2, [3.0])})
+
+    cluster.train(Duel, out="run", callback=callback, **COLLECT)
+    assert set(replay("run")["next_vector"][:, 2]) == {6}
+
+
+def test_a_named_callback_runs_in_the_callers_process(cluster):
+    result = cluster.train(toys.Walk, callback="toys:stop_at_once", **{**COLLECT, "steps": 1e9})
+    assert result.summary["status"] == "stopped"
+    assert set(Path("callback-pids").read_text().split()) == {str(os.getpid())}
+
+
+def test_calling_a_method_that_envs_lack_names_it(cluster):
+    with pytest.raises(paramserver.RunError, match="has no method set_levle"):
+        cluster.train(toys.Walk, callback=lambda event: event.run.call_envs("set_levle"), **COLLECT)
+
+
+def test_a_policy_acts_alike_in_a_process_with_only_numpy_and_msgpack(cluster):
+    policy = cluster.train(toys.Scaled, out="run", **SHORT).policy
+    Path("run").rename("moved")
+    command = script("""
+        import sys
+
+        class Only:
+            def find_spec(self, name, path=None, target=None):
+                allowed = {"numpy", "msgpack", "paramserver", *sys.stdlib_module_names}
+                if name.partition(".")[0] not in allowed:
+                    raise ModuleNotFoundError(name)
+
+        sys.meta_path.insert(0, Only())
+        import paramserver
+        print(paramserver.load("moved").act([5003.0, 4000.0]).tolist())
+    """)
+    assert json.loads(run(command).out) == policy.act([5003.0, 4000.0]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        (toys.Walk().reset(), "observation, info = env.reset"),
+        (np.zeros(4), r"has shape \(4,\), but its space has shape \(3,\)"),
+        (np.zeros((2, 2, 3)), "one more axis in front"),
+        (np.full(3, np.nan), "holds nan"),
+        (None, "is None"),
+    ],
+)
+def test_a_wrong_observation_gets_the_right_form(trained, observation, message):
+    with pytest.raises(paramserver.InputError, match=message):
+        trained.policy.predict(observation)

@@ -1,0 +1,214 @@
+"""The ways to start a job, as whole commands."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import toys
+from helpers import (
+    COLLECT,
+    COMMAND,
+    ROOT,
+    SHORT,
+    Job,
+    flags,
+    mpiexec,
+    records,
+    run,
+    script,
+    summary,
+    train_command,
+    until,
+)
+
+
+def test_the_command_sizes_its_cluster_to_the_cores_it_may_use():
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    job = run(train_command("toys:Walk", one_core, **{**COLLECT, "eval_every": 1000}))
+    assert len(summary("run")["explorers"]) == 1
+    assert "Score" in job.out and "Folder  run" in job.out
+    assert "\r" not in job.out and job.err == ""
+
+
+def test_under_mpiexec_there_is_one_run_and_no_jax_in_the_explorers():
+    job = run(train_command("toys:Counted", mpiexec(4), explorers=7, **SHORT))
+    assert [explorer["rank"] for explorer in summary("run")["explorers"]] == [1, 2, 3]
+    assert job.out.count("Finished") == job.err.count("explorers=7 is ignored") == 1
+    assert {(env["jax"], env["blas"]) for env in toys.counted()} == {(False, 1)}
+    scored = run([*mpiexec(3), *COMMAND, "eval", "run", "--episodes", "3", "--json"])
+    assert len(json.loads(scored.out)["returns"]) == 3
+
+
+def test_a_world_of_one_rank_explores_in_process():
+    run(train_command("toys:Walk", mpiexec(1), **SHORT))
+    assert summary("run")["replay_size"] >= 300
+
+
+def test_a_script_under_mpiexec_runs_what_follows_once():
+    command = script(f"""
+        import gymnasium, paramserver, toys
+
+        class Mine(toys.Walk): ...
+        gymnasium.register("Mine-v0", "__main__:Mine")
+        print("before", "main" if paramserver.is_main() else "other", flush=True)
+        try:
+            first = paramserver.train("Mine-v0", **{COLLECT})
+            paramserver.train(Mine, **{COLLECT})
+            print("after", len(paramserver.evaluate(first.policy, Mine, episodes=4).returns))
+        finally:
+            print("finally")
+    """)
+    out = run([*mpiexec(3), *command]).out
+    assert [out.count(word) for word in ("main", "other", "after 4", "finally")] == [1, 2, 1, 1]
+
+
+def test_train_works_twice_after_the_caller_has_imported_mpi_and_jax():
+    command = script(f"""
+        from mpi4py import MPI
+        import gymnasium, jax, paramserver, toys
+
+        class Mine(toys.Walk): ...
+        gymnasium.register("Mine-v0", Mine)
+        jax.numpy.ones(2)
+        for _ in range(2):
+            paramserver.train("Mine-v0", explorers=1, **{COLLECT})
+    """)
+    assert run(command).out.count("Finished") == 2
+
+
+@pytest.mark.parametrize("guard", ["paramserver.is_main()", "mpi_rank() == 0"])
+def test_ranks_that_never_join_get_the_right_form(guard):
+    command = script(f"""
+        import paramserver
+
+        def mpi_rank():
+            from mpi4py import MPI
+            return MPI.COMM_WORLD.rank
+
+        if {guard}:
+            paramserver.train("Pendulum-v1", out="run")
+    """)
+    job = run([*mpiexec(3), *command], None)
+    assert job.status != 0 and job.err.count("on every rank") == 1
+    assert not Path("run").exists()
+
+
+def test_separate_worlds_of_one_are_refused():
+    # This is what srun leaves behind when it is not told which PMI to speak.
+    alone = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"}
+    job = run(train_command("Pendulum-v1"), 2, env=alone)
+    assert "--mpi=pmi2" in job.err and not Path("run").exists()
+
+
+def test_a_users_own_learner_and_workers_do_not_break_the_command():
+    for name in ("learner.py", "workers.py"):
+        Path(name).write_text("from toys import Walk")
+    Path("my_env.py").write_text("from toys import Walk as make")
+    module = [sys.executable, "-m", "paramserver", "train", *flags(COLLECT), "--env"]
+    run([*mpiexec(2), *module, "my_env:make"])
+    run([*module, "learner:Walk"])
+    assert "workers.py clashes" in run([*module, "workers:Walk"], 2).err
+
+
+def test_a_script_that_really_clashes_is_told_so():
+    Path("workers.py").write_text("")
+    command = script("import workers, paramserver; paramserver.train('Pendulum-v1')")
+    assert run([*mpiexec(3), *command], None).err.count("workers.py clashes") == 1
+
+
+def test_it_trains_without_a_home_on_an_ascii_terminal():
+    bare = {"HOME": "/proc/none", "XDG_CACHE_HOME": "", "PYTHONIOENCODING": "ascii", "LC_ALL": "C"}
+    run(train_command("toys:Walk", out="día 1", env_kwargs="note=ñ ü", **COLLECT), env=bare)
+    assert 'note = "ñ ü"' in Path("día 1/config.toml").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--env", "Pendulm-v1"], "Did you mean Pendulum-v1?"),
+        (["--env", "Pendulum-v1", "--batch-sise", "3"], "Did you mean batch_size?"),
+        (["--env", "Pendulum-v1", "--steps", "2.5"], "steps must be a whole number"),
+    ],
+)
+@pytest.mark.parametrize("launcher", [[], mpiexec(3)], ids=["alone", "mpiexec"])
+def test_bad_input_gets_one_message_and_exit_2(launcher, words, message):
+    job = run([*launcher, *COMMAND, "train", "--out", "run", *words], 2)
+    assert message in job.err and len(job.err.splitlines()) == 1
+    assert job.out == "" and not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("launcher", "stop"),
+    [
+        ([], signal.SIGINT),
+        ([], signal.SIGTERM),
+        (mpiexec(3), signal.SIGUSR1),
+        (mpiexec(3), signal.SIGINT),
+    ],
+)
+def test_a_signal_writes_a_checkpoint_and_exits_75(launcher, stop):
+    settings = {**COLLECT, "steps": 1e9, "env_kwargs": {"sleep": 0.001}}
+    with Job(train_command("toys:Walk", launcher, **settings)) as job:
+        until(lambda: len(records("run")) > 1)
+        os.killpg(job.process.pid, stop)
+        job.end(75)
+    assert summary("run")["status"] == "stopped"
+    assert f"at step {summary('run')['env_steps']:,}, with a checkpoint" in job.err
+
+
+def test_a_stopped_script_can_go_on_and_exits_75_if_it_does_not():
+    command = script(f"""
+        import os, signal, paramserver
+
+        def interrupt(event):
+            if event.kind == "progress" and event.metrics["episodes"] > seen:
+                os.kill(os.getpid(), signal.SIGINT)
+
+        seen, settings = 0, dict({COLLECT}, out="run", steps=1e9, callback=interrupt)
+        with paramserver.LocalCluster(1) as cluster:
+            try:
+                cluster.train("toys:Walk", **settings)
+            except paramserver.Stopped:
+                print("caught", signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+            cluster.train(resume=True, **settings)
+        print("never")
+    """)
+    out = run(command, 75).out
+    assert "caught True" in out and "Resuming" in out and "never" not in out
+
+
+def test_the_job_checkpoints_and_ends_when_its_caller_is_killed():
+    settings = {**COLLECT, "steps": 1e9, "env_kwargs": {"sleep": 0.001}}
+    with Job(train_command("toys:Walk", **settings)) as job:
+        until(lambda: len(records("run")) > 1)
+        job.process.kill()
+        job.end()
+    assert summary("run")["status"] == "stopped"
+
+
+def test_a_terminal_gets_a_live_bar_with_the_envs_lines_above_it():
+    Path("chatty.py").write_text("import toys\ndef make():\n  print('hello')\n  return toys.Walk()")
+    command = train_command("chatty:make", explorers=1, **COLLECT)
+    out = run(
+        [sys.executable, "-c", f"import pty; pty.spawn({command})"], env={"COLUMNS": "99"}
+    ).out
+    assert "hello" in out.splitlines() and "100%|" in out and "Finished" in out
+
+
+def test_importing_the_package_loads_neither_jax_nor_mpi():
+    command = script("""
+        import sys, paramserver
+        paramserver.train, paramserver.load
+        print({"jax", "mpi4py", "gymnasium"} & sys.modules.keys())
+    """)
+    assert run(command).out == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"), [("curriculum.py", "reached the goal"), ("demos.py", "Return after")]
+)
+def test_the_examples_run(example, expected):
+    assert expected in run([sys.executable, ROOT / "examples" / example]).out

@@ -1,0 +1,235 @@
+"""Each loss against values worked out by hand, with SciPy, or in plain loops."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import signal, stats
+
+from learner import normalizer, parameter_noise
+from learner.algorithms import ALGORITHMS, dqn, parts, ppo, sac, tqc
+from learner.algorithms.base import Batch, Shapes
+from paramserver.core import networks, settings
+from paramserver.core.actions import Actions
+from paramserver.core.actor import Actor, Blueprint
+from paramserver.core.networks import Inputs
+from paramserver.core.spaces import Space
+
+A = jnp.array
+KEY = jax.random.PRNGKey(0)
+BOX = Space("Box", np.full(1, -1.0), np.full(1, 1.0))
+THREE = Space("Discrete", np.array(0), np.array(2))
+
+
+def close(value, expected, tolerance=1e-5):
+    np.testing.assert_allclose(value, expected, rtol=tolerance, atol=tolerance)
+
+
+def algorithm(name, space=BOX, **changes):
+    cls = ALGORITHMS[name]
+    values = settings.parse({**cls.defaults, "net_arch": [4], "batch_size": 2, **changes})
+    example = Inputs(np.zeros((1, 1), np.float32), ())
+    return cls(settings.Settings(**values), Shapes(example, example, Actions(space)))
+
+
+def linear(w, b):
+    return {"encoders": [], "layers": [{"w": A(w, float), "b": A(b, float)}]}
+
+
+def model(params, target=None):
+    return parts.Model(params, None, target)
+
+
+def batch(action, **more):
+    obs, after = Inputs(A([[1.0], [2.0]]), ()), Inputs(A([[3.0], [0.0]]), ())
+    fields = {"reward": A([1.0, -1.0]), "discount": A([0.5, 0.0]), "weight": A([1.0, 3.0])}
+    return Batch(obs, after, obs, after, A(action), progress=A(0.0), **fields, **more)
+
+
+def test_ddpg_losses():
+    # Q(s, a) = s + 2a, the target Q is s - a, and the target actor is tanh(0.1 s).
+    state = {
+        "actor": model(linear([[0.2]], [0]), linear([[0.1]], [0])),
+        "critic": model([linear([[1], [2]], [0])], [linear([[1], [-1]], [0])]),
+    }
+    ddpg, rows = algorithm("ddpg"), batch([[0.5], [-0.5]])
+    loss, metrics = ddpg.critic_loss(state["critic"].params, state, rows, KEY)
+    errors = np.array([2 - (1 + 0.5 * (3 - np.tanh(0.3))), 1 - -1])
+    close(metrics["td_error"], errors)
+    close(loss, (errors[0] ** 2 + 3 * errors[1] ** 2) / 2)
+    value = np.mean([1 + 2 * np.tanh(0.2), 2 + 2 * np.tanh(0.4)])
+    close(ddpg.actor_loss(state["actor"].params, state, rows)[0], -value)
+
+
+def test_td3_takes_the_lower_critic_at_a_smoothed_action():
+    targets = [linear([[1], [1]], [9]), linear([[1], [1]], [0])]
+    critics = [linear([[1], [0]], [0]), linear([[0], [0]], [0])]
+    state = {"actor": model(None, linear([[0]], [0])), "critic": model(critics, targets)}
+    loss, _ = algorithm("td3").critic_loss(critics, state, batch([[0.0], [0.0]]), KEY)
+    noise = np.clip(0.2 * jax.random.normal(KEY, (2, 1))[0, 0], -0.5, 0.5)
+    y = 1 + 0.5 * (3 + noise)
+    close(loss, ((1 - y) ** 2 + 3 * (2 + 1) ** 2) / 2 + (y**2 + 3 * 1) / 2)
+
+
+def squashed_density(action, mean, std):
+    return stats.norm.logpdf(np.arctanh(action), mean, std) - np.log(1 - action**2)
+
+
+def test_the_squashed_gaussian_has_the_density_of_a_change_of_variables():
+    action, log_prob = sac.squashed_sample(A([[0.3, -1]]), jnp.log(A([[0.5, 2]])), A([[1, 0.25]]))
+    close(action, np.tanh([[0.8, -0.5]]))
+    close(log_prob, squashed_density(np.tanh([0.8, -0.5]), [0.3, -1], [0.5, 2]).sum())
+
+
+def test_sac_losses():
+    # The actor's mean is 0.1 s. An output of 0 is the middle of the log spread's range, -1.5.
+    critics = [linear([[1], [2]], [0]), linear([[1], [2]], [-1])]
+    state = {"actor": model(linear([[0.1, 0]], [0, 0])), "critic": model(critics, critics)}
+    agent, rows = algorithm("sac", ent_coef=0.3), batch([[0.5], [-0.5]])
+    noise, std = np.array(jax.random.normal(KEY, (2, 1)))[:, 0], np.exp(-1.5)
+
+    def soft_value(s):
+        action = np.tanh(0.1 * s + std * noise)
+        return s + 2 * action - 1 - 0.3 * squashed_density(action, 0.1 * s, std)
+
+    y = np.array([1, -1]) + np.array([0.5, 0]) * soft_value(np.array([3, 0]))
+    expected = sum(np.mean([1, 3] * (q - y) ** 2) for q in (np.array([2, 1]), np.array([1, 0])))
+    close(agent.critic_loss(critics, state, rows, KEY)[0], expected)
+    actor_loss, _ = agent.actor_loss(state["actor"].params, state, rows, KEY)
+    close(actor_loss, -soft_value(np.array([1, 2])).mean())
+    # Too little entropy must raise the temperature.
+    assert jax.grad(sac.temperature_loss)(A(0.0), A(-3.0), -1.0) == -2
+
+
+def test_tqc_drops_the_highest_atoms_of_the_pool():
+    quantiles = A([[[1.0, 9, 3]], [[8.0, 2, 3]]])
+    assert sorted(tqc.truncated(quantiles, 2)[0].tolist()) == [1, 2, 3, 3]
+
+
+def test_the_quantile_huber_loss_and_its_gradient():
+    rng = np.random.default_rng(0)
+    quantiles, atoms, weight = rng.normal(size=(2, 3, 4)), 2 * rng.normal(size=(3, 5)), [1, 2, 0.5]
+
+    def by_loops(q):
+        terms = []
+        for critic, row, i, j in np.ndindex(2, 3, 4, 5):
+            u = atoms[row, j] - q[critic, row, i]
+            huber = u * u / 2 if abs(u) <= 1 else abs(u) - 0.5
+            terms.append(weight[row] * abs((2 * i + 1) / 8 - (u < 0)) * huber)
+        return np.mean(terms)
+
+    loss, slope = jax.value_and_grad(tqc.quantile_huber_loss)(A(quantiles), A(atoms), A(weight))
+    close(loss, by_loops(quantiles))
+    nudges = 1e-6 * np.eye(24).reshape(24, 2, 3, 4)
+    close(
+        slope.ravel(), [(by_loops(quantiles + d) - by_loops(quantiles - d)) / 2e-6 for d in nudges]
+    )
+
+
+def test_dqn_is_double_dueling_and_masked():
+    # Online: advantages s * (1, 2, 3) and value 0. Target: advantages (6, 3, 0) and value 10.
+    online, target = linear([[1, 2, 3, 0]], [0] * 4), linear([[0] * 4], [6, 3, 0, 10])
+    state, agent = {"q": model(online, target)}, algorithm("dqn", THREE)
+    for mask, next_value in ((None, 7), (A([[True, True, False]] * 2), 10)):
+        loss, metrics = agent.loss(online, state, batch([[0], [2]], next_mask=mask))
+        errors = [-1 - (1 + 0.5 * next_value), 2 - -1]
+        close(metrics["td_error"], errors)
+        close(loss, (errors[0] ** 2 + 3 * errors[1] ** 2) / 2)
+    close(agent.policy(state)["layers"][0]["w"], [[1, 2, 3]])
+
+
+def test_cloning_copies_only_what_the_critic_prefers():
+    action, shown = A([[0.0, 0], [0, 0]]), A([[1.0, 2], [3, 3]])
+    close(parts.cloning_loss(action, shown, A([0.0, 1]), A([0.5, 0.5])), 5 / 2)
+    close(dqn.margin_loss(A([[1.0, 5], [3, 2.8]]), A([1, 0]), A(0.5)), (0 + 0.3) / 2)
+
+
+def test_gae_stops_at_the_end_of_each_episode():
+    # Row 1 is truncated, so it bootstraps. Row 3 is terminated. Errors are 2, 3, 1 and -3.
+    advantage = ppo.gae(
+        reward=A([1.0, 1, 1, 1]),
+        discount=A([0.5, 0.5, 0.5, 0]),
+        continues=A([True, False, True, False]),
+        value=A([0.0, 2, 2, 4]),
+        next_value=A([2.0, 8, 4, 100]),
+        lam=0.8,
+    )
+    close(advantage, [2 + 0.4 * 3, 3, 1 + 0.4 * -3, -3])
+
+
+def test_ppo_loss():
+    close(
+        ppo.clipped_objective(jnp.log(A([2, 2, 0.5, 0.5])), A([1.0, -1, 1, -1]), A(0.2)), -1.1 / 4
+    )
+    actor = {**linear([[1]], [0]), "log_std": jnp.log(A([2.0]))}
+    obs = Inputs(A([[1.0], [2.0]]), ())
+    density = stats.norm.logpdf([0, 5], [1, 2], 2)
+    rows = {"obs": obs, "critic_obs": obs, "action": A([[0.0], [5]]), "mask": None}
+    rows |= {
+        "log_prob": A(density - np.log([2, 1.1])),
+        "advantage": A([7.0, 3]),
+        "target": A([0.0, 0]),
+    }
+    params = {"actor": actor, "critic": linear([[2]], [0])}
+    loss, _ = algorithm("ppo", ent_coef=0.1).loss(params, rows, A(0.2))
+    # The advantages normalise to 1 and -1.
+    close(loss, -(1.2 - 1.1) / 2 + 0.5 * (4 + 16) / 2 - 0.1 * stats.norm.entropy(scale=2))
+
+
+def test_masked_choices_have_no_probability_and_no_entropy():
+    logits, mask = jnp.log(A([[1.0, 3, 50, 1, 1]])), A([[True, True, False, True, True]])
+    log_prob, entropy = ppo.categorical(logits, [slice(0, 3), slice(3, 5)], A([[1, 0]]), mask)
+    close(log_prob, np.log(0.75 * 0.5))
+    close(entropy, stats.entropy([1, 3]) + np.log(2))
+
+
+def test_adam_clips_and_follows_its_schedule():
+    optimizer = parts.Optimizer(settings.Settings(learning_rate=(1.0, 0.0), max_grad_norm=1.0))
+    start = optimizer.init(A([0.0, 0.0]))
+    moved, _, _ = optimizer.step(start, lambda x: ((x * A([30, -40])).sum(), None), A(0.75))
+    close(moved.params, [-0.25, 0.25])
+    close(moved.optimizer.mu, [0.1 * 0.6, 0.1 * -0.8])
+
+
+def test_two_updates_in_a_row_draw_different_numbers():
+    agent = algorithm("sac", learning_rate=0, policy_delay=100)
+    update, rows = jax.jit(agent.update), batch([[0.5], [-0.5]])
+    state, first = update(jax.jit(agent.init)(KEY), rows)
+    assert update(state, rows)[1]["entropy"] != first["entropy"]
+
+
+def test_the_normalizer_keeps_its_precision_far_from_0():
+    values = (5000 + np.random.default_rng(0).normal(size=(900, 2)) * [0.1, 50]).astype(np.float32)
+    statistics = normalizer.init(2)
+    for part in np.split(values, [100, 700]):
+        statistics = normalizer.update(statistics, A(part))
+    close(statistics["mean"], values.mean(axis=0, dtype=float), 1e-6)
+    close(statistics["variance"] / values.var(axis=0, dtype=float), 1, 1e-3)
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_convolution_and_layer_norm(xp):
+    rng = np.random.default_rng(0)
+    image, kernel = rng.normal(size=(11, 9)), rng.normal(size=(4, 4))
+    w = kernel.reshape(2, 2, 2, 2).swapaxes(1, 2)[..., None, None]
+    result = networks.convolve(xp, xp.asarray(image[None, ..., None]), xp.asarray(w))
+    close(result[0, ..., 0], signal.correlate2d(image, kernel, "valid")[::2, ::2], 1e-4)
+
+    x, eye = rng.normal(size=(2, 5)), xp.eye(5)
+    layers = [{"w": eye, "b": xp.ones(5), "gain": xp.full(5, 2.0)}, {"w": eye, "b": xp.zeros(5)}]
+    expected = np.tanh(2 * stats.zscore(x, axis=1) + 1)
+    close(networks.mlp(xp, layers, xp.asarray(x), "tanh"), expected, 1e-3)
+
+
+def test_parameter_noise_settles_at_the_distance_that_it_was_given():
+    # With an input of 0, only the bias of the one layer moves the action: tanh(gain * scale * n).
+    actor, rng = (
+        Actor(Blueprint(BOX, Space("Box", -np.ones(400), np.ones(400)), "tanh", "relu")),
+        np.random.default_rng(0),
+    )
+    network = {"encoders": [], "layers": [{"w": np.zeros((1, 400)), "b": np.zeros(400)}]}
+    weights, stack = {"network": network, "normalizer": None}, {"vector": np.zeros((1, 1, 1))}
+    gain = 30.0
+    for _ in range(200):
+        gain = parameter_noise.adapt(gain, 0.05, actor, weights, stack, rng)
+    assert gain == pytest.approx(1, abs=0.12)

@@ -1,0 +1,160 @@
+"""The rules of credit and evaluation, through thousands of seeded message orders, without MPI."""
+
+import random
+from collections import deque
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from learner.credit import Rounds, Stream
+from learner.evaluation import Match, Schedule
+from learner.pace import Pace
+from learner.server import ParameterServer
+from paramserver.core.messages import Call, Chunk, Played
+
+
+class Explorer:
+    """Follows the explorer's rules. Its rows carry its own count, so that each can be traced."""
+
+    def __init__(self, number, width, rng):
+        self.number, self.width, self.speed = number, width, 10 ** rng.uniform(-2, 0)
+        self.inbox, self.wire, self.rows, self.calls = deque(), deque(), [], []
+        self.limit = self.taken = 0
+        self.version = -1
+
+    def read(self):
+        grant = self.inbox.popleft()
+        assert grant.limit > self.limit
+        self.limit = grant.limit
+        self.calls += grant.calls
+        self.version = grant.version if grant.weights else self.version
+
+    def step(self, flush):
+        self.rows += [(self.number, self.taken + i, self.version) for i in range(self.width)]
+        self.taken += self.width
+        if flush or self.taken == self.limit:
+            env, reward, version = np.array(self.rows).T
+            rows, seconds = (
+                {"env": env, "reward": reward, "used": version},
+                len(env) * 0.005 / self.speed,
+            )
+            self.wire.append(Chunk(rows, {}, self.version, self.version, seconds))
+            self.rows = []
+
+
+def simulate(seed):
+    rng = random.Random(seed)
+    count, width, budget = rng.randint(1, 5), rng.randint(1, 3), rng.randint(1, 150)
+    low = Fraction(rng.choice([0, 1, 2, 8]), 4)
+    quota = rng.choice([None, None, 1, 5])
+    high = low if quota else low + rng.choice([0, 1])
+    starts = rng.choice([0, 20, 500])
+    pace = Pace(low, high, rng.choice([1, 4, 16]), starts)
+    rule = Rounds(count, width, quota) if quota else Stream(count, width, rng.choice([4, 1e9]))
+    server = ParameterServer(rule, pace, {}, budget, random_until=starts)
+    explorers, stored = [Explorer(n, width, rng) for n in range(count)], []
+    stop_at, learner_speed = rng.choice([None, None, rng.randint(0, 150)]), 10 ** rng.uniform(-2, 0)
+
+    def deliver(explorer):
+        if (ready := server.accept(explorer.number, explorer.wire.popleft())) is not None:
+            stored.extend(
+                zip(ready.rows["env"].tolist(), ready.rows["reward"].tolist(), strict=True)
+            )
+            if quota:
+                assert len(ready) == quota * width * count and len(set(ready.rows["used"])) == 1
+                assert (np.diff(ready.rows["env"]) >= 0).all()
+                assert ready.rows["used"][0] in (-1, server.updates) and not server.running
+
+    while not (server.collected and server.idle):
+        server.closed |= stop_at is not None and server.steps >= stop_at
+        if rng.random() < 0.02:
+            server.calls.append(Call(str(len(server.calls)), b""))
+        for number, grant in server.grants(0.0):
+            explorers[number].inbox.append(grant)
+            assert sum(bool(g.weights) for g in explorers[number].inbox) <= 1
+        while server.update_is_due:
+            server.start_update()
+        assert server.started <= max(high * (server.steps - starts), 0)
+        if low and not quota:  # However slow the learner is, the explorers stay near it.
+            ahead = rule.granted - starts - server.started / low
+            assert ahead <= (count + 3) * (pace.call / low + 3 * width) + held_by_slow(rule)
+
+        moves = [(learner_speed, lambda: server.finish_update({}))] if server.running else []
+        for e in explorers:
+            moves += [(0.3, e.read)] if e.inbox else []
+            moves += [(0.3, lambda e=e: deliver(e))] if e.wire else []
+            moves += (
+                [(e.speed, lambda e=e: e.step(rng.random() < 0.3))] if e.taken < e.limit else []
+            )
+        assert moves or (server.collected and server.idle), "deadlock"
+        if moves:
+            rng.choices([move for _, move in moves], [weight for weight, _ in moves])[0]()
+
+    assert sorted(stored) == [(e.number, i) for e in explorers for i in range(e.taken)]
+    assert server.steps == len(stored) < budget + (quota * width * count if quota else width)
+    assert all(e.calls == server.calls[: len(e.calls)] for e in explorers)
+    if not server.closed:
+        assert server.steps >= budget
+        assert server.updates > low * (server.steps - starts) - pace.call
+
+
+def held_by_slow(rule):
+    return sum(account.held for account in rule.accounts)
+
+
+@pytest.mark.parametrize("first", range(0, 3000, 1000))
+def test_no_deadlock_no_lost_or_doubled_row_and_no_overspent_budget(first):
+    for seed in range(first, first + 1000):
+        simulate(seed)
+
+
+def test_a_stuck_explorer_that_holds_all_the_room_does_not_starve_the_others():
+    rule = Stream(2, 1)
+    server = ParameterServer(rule, Pace(Fraction(1), Fraction(1), 4), {}, budget=1000)
+
+    def report(explorer, steps):
+        server.accept(explorer, Chunk({"reward": np.zeros(steps)}, {}, -1, -1, 1e-6))
+
+    server.grants(0)
+    report(0, 2)
+    server.grants(0)
+    stuck = rule.accounts[0].held
+    assert stuck >= 8
+    while rule.accounts[1].held:
+        report(1, rule.accounts[1].held)
+        while server.update_is_due:
+            server.start_update()
+            server.finish_update({})
+        server.grants(0)
+    assert server.steps == 1000 - stuck
+
+
+def test_each_episode_is_played_once_in_any_order():
+    for seed in range(1000):
+        rng = random.Random(seed)
+        episodes, playing, policies = rng.randint(1, 12), [], []
+        match = Match(7, b"policy", list(range(100, 100 + episodes)), range(rng.randint(1, 6)))
+        match.record(0, Played(6, 0, -1.0, 1, None, False, 0))  # Of an earlier evaluation.
+        while not match.done:
+            for explorer, order in match.hand_out():
+                assert (order.policy is None) == (explorer in policies)
+                policies.append(explorer)
+                playing.append((explorer, order))
+            explorer, order = playing.pop(rng.randrange(len(playing)))
+            match.record(
+                explorer, Played(7, order.index, order.seed, 1, order.index == 0, False, 0)
+            )
+        assert match.score().returns == list(range(100, 100 + episodes)) and not playing
+        assert match.score().success_rate == 1 / episodes
+
+
+def test_automatic_evaluation_keeps_to_a_tenth_and_a_stated_one_skips_nothing():
+    for eval_every, expected in (("auto", 20), (2000, 50)):
+        schedule, count = Schedule.of(eval_every, 100_000), 0
+        for steps in range(0, 100_001, 100):
+            if schedule.is_due(steps, cost=500, total=steps):
+                assert steps % 2000 == 0
+                schedule.finish(steps, 500)
+                count += 1
+        assert count == expected

@@ -1,0 +1,194 @@
+"""The replay against a plain list of episodes."""
+
+import gymnasium
+import numpy as np
+import pytest
+import toys
+from hypothesis import given
+from hypothesis import strategies as st
+
+from learner.replay import ring
+from learner.replay.goals import Batched, Goals
+from learner.replay.memory import Memory
+from learner.replay.prioritized import Priorities
+from learner.replay.transitions import recorded, transitions
+from paramserver.core import codec
+from paramserver.core.actions import Actions
+from paramserver.core.observations import Layout
+from paramserver.core.settings import Settings
+from paramserver.core.spaces import Space
+from workers.describe import describe
+from workers.factory import attribute
+
+NUMBER = Space("Box", np.zeros(1), np.ones(1))
+IMAGE = Space("Box", np.zeros((8, 8), np.uint8), np.full((8, 8), 255, np.uint8))
+LAYOUT = Layout(Space("Dict", keys=("a", "b"), parts=(NUMBER, IMAGE)))
+SCHEMA = ring.schema(LAYOUT, Actions(NUMBER), False, False)
+
+# Each step is an env, and how its episode ends there. "cut" is a restart, which sets no flag.
+STEPS = st.lists(
+    st.tuples(st.integers(0, 2), st.sampled_from([*"......", "terminated", "truncated", "cut"])),
+    min_size=1,
+    max_size=60,
+)
+
+
+def history(steps):
+    """Rows in which every observation is a number that no other has."""
+    fresh, rows = iter(range(1, 256)), []
+    envs = {env: (0, 0, next(fresh)) for env in range(3)}
+    for env, ending in steps:
+        episode, step, seen = envs[env]
+        after = next(fresh)
+        row = {"env": env, "episode": episode, "step": step, "action": 0, "reward": after}
+        row |= {"vector": seen, "image0": seen, "next_vector": after, "next_image0": after}
+        rows.append(
+            {**row, "terminated": ending == "terminated", "truncated": ending == "truncated"}
+        )
+        envs[env] = (episode, step + 1, after) if ending == "." else (episode + 1, 0, next(fresh))
+    return rows
+
+
+def columns(rows, schema=SCHEMA):
+    return {
+        name: np.array([np.full(shape, row[name]) for row in rows], dtype)
+        for name, (shape, dtype) in schema.items()
+    }
+
+
+def filled(rows, capacity, chunk):
+    memory = Memory(Settings(), SCHEMA, capacity)
+    for first in range(0, len(rows), chunk):
+        memory.add(columns(rows[first : first + chunk]))
+    return memory.ring
+
+
+def sample_all(held, n_step, frames):
+    return transitions(held, held.slots(held.start, held.end), recorded(held), 0.5, n_step, frames)
+
+
+@given(STEPS, st.integers(1, 40), st.integers(1, 50), st.integers(1, 4), st.integers(1, 4))
+def test_returns_and_stacks_never_leave_their_episode(steps, capacity, chunk, n_step, frames):
+    rows = history(steps)
+    kept, sample = rows[-capacity:], sample_all(filled(rows, capacity, chunk), n_step, frames)
+    assert len(sample["reward"]) == len(kept)
+    for i, row in enumerate(kept):
+        episode = [r for r in kept if (r["env"], r["episode"]) == (row["env"], row["episode"])]
+        at = episode.index(row)
+        used = episode[at : at + n_step]
+        assert sample["reward"][i] == sum(0.5**k * r["reward"] for k, r in enumerate(used))
+        assert sample["discount"][i] == (0 if used[-1]["terminated"] else 0.5 ** len(used))
+        seen = [episode[0]["vector"]] * frames + [r["next_vector"] for r in episode]
+        for name, end in (("obs", at), ("next_obs", at + len(used))):
+            assert sample[name]["vector"][i, :, 0].tolist() == seen[end : end + frames]
+            assert sample[name]["image0"][i, :, 3, 3, 0].tolist() == seen[end : end + frames]
+
+
+@given(STEPS, st.integers(1, 40), st.integers(1, 20))
+def test_a_ring_comes_back_whole_from_its_segments(steps, capacity, size):
+    held = filled(history(steps), capacity, 7)
+    again = ring.Ring(SCHEMA, capacity)
+    again.start = again.end = held.start
+    for start in range(held.start, held.end, size):
+        segment = codec.encode(held.export(start, min(start + size, held.end)))
+        again.add(ring.expand(codec.decode(segment)))
+    np.testing.assert_equal(sample_all(again, 3, 3), sample_all(held, 3, 3))
+
+
+def test_each_frame_is_stored_once_as_bytes():
+    held = filled(history([(0, ".")] * 50), 50, 8)
+    assert [name for name in held.columns if "image" in name] == ["image0"]
+    exported = held.export(0, 50)
+    assert exported["image0"].dtype == np.uint8 and len(exported["next_image0"]) == 1
+    assert ring.row_bytes(SCHEMA) < 2 * 64
+
+
+def test_priorities_set_how_often_a_row_is_drawn_and_what_it_weighs():
+    priorities = Priorities(5)
+    priorities.learn(np.array([0, 2, 4]), np.array([1, -(2 ** (1 / 0.6)), 5 ** (1 / 0.6)]))
+    slots, weights = priorities.draw(np.random.default_rng(0), (1, 80_000), progress=1.0)
+    np.testing.assert_allclose(np.bincount(slots[0]) / 10_000, [1, 0, 2, 0, 5], atol=0.05)
+    # At the end of a run, the weights undo the bias fully.
+    np.testing.assert_allclose(np.bincount(slots[0], weights[0])[::2] / 80_000, 1 / 3, atol=0.01)
+    assert priorities.highest == pytest.approx(5)
+
+
+def goal_sample(env, n_step=1):
+    """Batches from 30 random episodes, as (achieved next, desired, reward, discount)."""
+    facts = describe(env, None)
+    layout, actions = Layout(facts.observation_space), Actions(facts.action_space)
+    goals = Goals(layout, attribute(env, "compute_reward"), attribute(env, "compute_terminated"))
+    settings = Settings(batch_size=4000, gamma=0.5, n_step=n_step)
+    schema = ring.schema(layout, actions, False, True)
+    memory, rng, visited = Memory(settings, schema, 1000, goals), np.random.default_rng(0), {}
+    for episode in range(30):
+        seen, _ = env.reset(seed=episode)
+        for step in range(20):
+            action = rng.uniform(-1, 1, 1).astype(np.float32)
+            after, reward, terminated, truncated, info = env.step(action)
+            row = {"env": 0, "episode": episode, "step": step, "action": action, "reward": reward}
+            row |= {"vector": layout.convert(seen)[0]["vector"][0], "info": None}
+            row |= {"next_vector": layout.convert(after)[0]["vector"][0]}
+            rows = columns([{**row, "terminated": terminated, "truncated": truncated}], schema)
+            memory.add({**rows, "info": codec.blobs([codec.encode(info)])})
+            visited.setdefault(float(after["achieved_goal"][0]), []).append((episode, step))
+            seen = after
+            if terminated:
+                break
+    sample, slots = memory.sample(1, 0)
+    achieved, desired = sample["next_obs"]["vector"][0, :, 0, :2].T
+    assert np.array_equal(desired, sample["obs"]["vector"][0, :, 0, 1])
+    places = (memory.ring.take(name, slots[0]) for name in ("episode", "step"))
+    relabelled = [
+        (visited[g], p) for g, *p in zip(desired.tolist(), *places, strict=True) if g in visited
+    ]
+    assert len(relabelled) / 4000 == pytest.approx(0.8, abs=0.03)
+    assert all(any(e == row[0] and s >= row[1] for e, s in seen) for seen, row in relabelled)
+    return abs(achieved - desired) < 0.1, sample["reward"][0], sample["discount"][0]
+
+
+class OnePair(toys.Reach):
+    def compute_reward(self, achieved, desired, info):
+        return float(np.linalg.norm(achieved - desired) < self.radius) - 1
+
+
+class ReadsInfo(toys.Reach):
+    def more_info(self):
+        return {"bonus": 10}
+
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) + info.get("bonus", 0)
+
+
+class SaysTerminated(toys.Reach):
+    def compute_terminated(self, achieved, desired, info):
+        return bool(np.linalg.norm(achieved - desired) < self.radius)
+
+
+@pytest.mark.parametrize(
+    ("env", "miss", "ends"),
+    [
+        (toys.Reach(1), -1, False),
+        (OnePair(1), -1, False),
+        (gymnasium.wrappers.RecordEpisodeStatistics(ReadsInfo(1)), 9, False),
+        (toys.Reach(1, win=1, ends=True), 0, True),
+        (SaysTerminated(1, ends=True), -1, True),
+    ],
+)
+def test_hindsight_relabels_reward_and_termination(env, miss, ends):
+    reached, reward, discount = goal_sample(env)
+    assert np.array_equal(reward, miss + reached) and 0.1 < reached.mean() < 0.9
+    assert np.array_equal(discount, np.where(reached & ends, 0, 0.5))
+
+
+def test_a_relabelled_n_step_return_ends_where_the_new_goal_is_reached():
+    reached, reward, discount = goal_sample(toys.Reach(1, win=1, ends=True), n_step=3)
+    assert set(reward[reached]) == {1, 0.5, 0.25} and not discount[reached].any()
+    assert not reward[~reached].any() and discount[~reached].all()
+
+
+def test_a_function_that_mixes_up_a_batch_is_applied_row_by_row():
+    achieved, desired = np.random.default_rng(0).normal(size=(2, 3, 3))
+    first_entry = Batched(lambda a, d, info: a[0] - d[0], "compute_reward")
+    values = first_entry(achieved, desired, codec.blobs([b""] * 3))
+    np.testing.assert_allclose(values, achieved[:, 0] - desired[:, 0], rtol=1e-6)

@@ -1,0 +1,147 @@
+"""Settings as people really type and save them."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toys
+from helpers import COLLECT, COMMAND, ROOT, run
+
+import paramserver
+from learner.algorithms import ALGORITHMS
+from paramserver import cli, presets, requests
+from paramserver.core import config, resources, settings
+
+CLEAN = 'env = "Pendulum-v1"\nalgo = "td3"\nsteps = 1000000\nbatch_size = 64\nnet_arch = [8, 8]\n'
+PARSED = {"env": "Pendulum-v1", "algo": "td3", "steps": 10**6, "batch_size": 64, "net_arch": (8, 8)}
+
+
+def read(data):
+    Path("run.toml").write_bytes(data)
+    return config.read(Path("run.toml"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("1000000", "1e6"),
+        CLEAN.replace("1000000", '"1e6"'),
+        CLEAN.replace("batch_size", "batch-size"),
+        CLEAN.replace("td3", "TD3").replace("steps", "Steps"),
+        CLEAN.replace("[8, 8]", '"8, 8"').replace("v1", "v1 "),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
+    assert read(text.encode()) == PARSED
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
+        (b"env = Pendulum-v1", "line 1.*quotes"),
+        (b"steps = 2.5", "steps in run.toml must be a whole number"),
+        (b"steps = true", "steps in run.toml must be"),
+        (b"gama = 0.9", "Did you mean gamma"),
+        (b"batch_size = 1\nbatch-size = 2", "given twice"),
+        (b"[train]\nsteps = 5", "settings are flat"),
+        (b"n_steps = 5", "n_step for n-step returns, or rollout_steps"),
+        (b'learning_rate = "0,001"', "decimal point"),
+        (b"updates_per_step = [2, 1]", r"\[low, high\]"),
+        (b"gamma = nan", "gamma in run.toml must be a number"),
+        (b"format_version = 2", "Upgrade"),
+        (b"#" * (config.MAX_BYTES + 1), "over the limit"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_file_gets_its_cause(data, message):
+    with pytest.raises(paramserver.InputError, match=message):
+        read(data)
+
+
+def from_flags(*words):
+    options = cli._parse(["train", *words])
+    return settings.parse({name: options[name] for name in settings.FIELDS})
+
+
+def test_flags_and_keywords_mean_the_same():
+    words = shlex.split("--env Pendulum-v1 --algo TD3 --steps 1e6 --batch_size=64 --net-arch 8 8")
+    assert from_flags(*words) == PARSED
+    assert (
+        settings.parse({**PARSED, "steps": np.int64(1e6), "net_arch": np.array([8, 8])}) == PARSED
+    )
+    assert from_flags(
+        "--stop-at-return", "-1e3", "--her", "--no-layer-norm", "--resume", "false"
+    ) == {
+        "stop_at_return": -1000,
+        "her": True,
+        "layer_norm": False,
+        "resume": False,
+    }
+    kwargs = {"env_kwargs": {"size": 5, "name": "a b", "on": True}}
+    assert from_flags("--env-kwargs", "size=5", "name=a b", "on=True") == kwargs
+    assert from_flags("--env-kwargs", '{"size": 5, "name": "a b", "on": true}') == kwargs
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"algo": "sac", "n_epochs": 3}, "sac would ignore n_epochs.*ppo"),
+        ({"algo": "ppo", "buffer_size": 9}, "ppo would ignore buffer_size"),
+        ({"algo": "a2c"}, "unknown algo a2c. Choose one of: ddpg"),
+        ({"noise_scale": 0.1, "algo": "sac"}, "action_noise is none"),
+        ({"stop_at_return": 1, "eval_every": 0}, "eval_every is 0"),
+        ({"her": True}, "needs a goal env"),
+        ({"deterministic": True, "max_seconds": 9}, "cannot stop by the clock"),
+        ({"buffer_size": 1e12}, r"need [\d,.]+ GiB.*A buffer_size of \d+ fits"),
+        ({"out": "/proc/none/run"}, "cannot write to /proc/none/run"),
+        ({"callback": lambda event, run: None}, "one argument"),
+        ({"resume": True}, "resume needs out"),
+        ({"init_from": "nowhere"}, "nowhere has none"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(cluster, given, message):
+    with pytest.raises(paramserver.InputError, match=message):
+        cluster.train(toys.Walk, **given)
+    assert not Path("runs").exists()
+
+
+def test_the_algorithm_follows_from_the_spaces_and_the_settings(cluster):
+    assert cluster.train(toys.Masked, **COLLECT).summary["algo"] == "dqn"
+
+
+def test_limits_follow_the_allocation(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "2048")
+    assert (resources.cores(), resources.memory()) == (1, 2 * 2**30)
+    job = run([*COMMAND, "train", "--env", "toys:Blink", "--buffer-size", "2e7"], 2)
+    assert "may use 2.0 GiB" in job.err
+
+
+def test_limits_follow_the_control_group(monkeypatch, tmp_path):
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "cgroup")
+    (tmp_path / "job/step").mkdir(parents=True)
+    files = {"cgroup": "0::/job/step", "job/step/memory.max": "max", "job/memory.max": "1000"}
+    for name, text in {**files, "job/step/cpu.max": "50000 100000"}.items():
+        (tmp_path / name).write_text(text)
+    assert (resources.cores(), resources.memory()) == (1, 1000)
+
+
+def test_every_preset_is_valid():
+    for patterns in presets.table():
+        preset = requests.training({"env": patterns.split()[0].replace("*", "x")}).request.preset
+        assert settings.parse({k: v for k, v in preset.items() if k not in ALGORITHMS})
+        for algo in preset.keys() & ALGORITHMS.keys():
+            own = settings.parse(preset[algo]).keys() & settings.PER_ALGORITHM
+            assert own <= ALGORITHMS[algo].defaults.keys()
+
+
+def test_the_manuals_page_of_settings_is_current():
+    printed = run([sys.executable, ROOT / "docs/make_settings.py"]).out
+    assert printed == (ROOT / "docs/settings.md").read_text()
