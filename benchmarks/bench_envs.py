@@ -1,0 +1,38 @@
+"""Envs whose cost is known."""
+
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import paramserver
+
+
+class Synthetic(gymnasium.Env):
+    """HalfCheetah's shapes. A step costs only its sleep, and training env 1 may have a fault."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (17,))
+    action_space = gymnasium.spaces.Box(-1, 1, (6,))
+
+    def __init__(self, sleep=0.0, length=1000, fault=None, at=0, mark=None):
+        self.sleep, self.length, self.steps = sleep, length, 0
+        self.fault = fault if paramserver.env_slot() == (1, False) else None
+        self.at, self.mark = at, mark
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.seen = 0, self.np_random.standard_normal((64, 17), np.float32)
+        return self.seen[0], {}
+
+    def step(self, action):
+        if self.sleep:
+            time.sleep(self.sleep)
+        self.t, self.steps = self.t + 1, self.steps + 1
+        seen = self.seen[self.t % 64]
+        if self.fault and self.steps == self.at:
+            Path(self.mark).write_text(str(time.time()))
+            if self.fault == "raise":
+                raise RuntimeError("the simulator broke")
+            seen = seen * np.inf if self.fault == "inf" else seen[:1]
+        return seen, float(action[0] * seen[0]), False, self.t == self.length, {}
