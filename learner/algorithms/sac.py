@@ -14,7 +14,7 @@ from paramserver.core import networks
 from paramserver.core.actions import Actions
 from paramserver.core.networks import Inputs, Params
 
-_FIRST_TEMPERATURE = 0.1
+_FIRST_TEMPERATURE = 1.0
 
 
 def squashed_sample(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:
