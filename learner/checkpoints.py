@@ -13,7 +13,7 @@ from learner.replay.memory import Memory
 from paramserver.core import files, records
 from paramserver.core.codec import Array
 from paramserver.core.errors import InputError
-from paramserver.core.messages import Call, EnvFacts, OpenEpisode
+from paramserver.core.messages import EnvFacts, OpenEpisode
 from paramserver.core.observations import Columns
 from paramserver.core.spaces import Space
 
@@ -50,7 +50,7 @@ class Manifest:
     seconds: float
     pace: list[Any]
     noise_gain: float
-    calls: list[Call]
+    calls: Array
     episodes: list[OpenEpisode]
     memory: dict[str, Any]
     tally: dict[str, Any]

@@ -64,8 +64,12 @@ def choose(request: TrainRequest, env: EnvFacts, explorers: int) -> Values:
 def _algorithm(given: Values, named: str | None, env: EnvFacts, actions: Actions) -> str:
     able = [name for name, cls in ALGORITHMS.items() if cls.head(actions)]
     if named is None or ("algo" not in given and named not in able):
-        wanted = given.keys() & settings.PER_ALGORITHM | ({"her"} if env.has_goals else set())
-        return next((name for name in able if wanted <= ALGORITHMS[name].defaults.keys()), able[0])
+        wanted = given.keys() & settings.PER_ALGORITHM
+        suited = [name for name in able if wanted <= ALGORITHMS[name].defaults.keys()] or able
+        with_goals = [
+            name for name in suited if env.has_goals and "her" in ALGORITHMS[name].defaults
+        ]
+        return (with_goals or suited)[0]
     if named not in ALGORITHMS:
         raise InputError(f"unknown algo {named}. Choose one of: {', '.join(sorted(ALGORITHMS))}.")
     if named in able:
@@ -135,6 +139,11 @@ def _check(values: Values, env: EnvFacts, actions: Actions) -> None:
     if values["deterministic"] and values["max_seconds"] is not None:
         raise InputError(
             "a deterministic run cannot stop by the clock. Use steps, not max_seconds."
+        )
+    low, high = values.get("updates_per_step", (0, 0))
+    if values["deterministic"] and high and not low:
+        raise InputError(
+            "a deterministic run keeps to the bottom of updates_per_step. Raise it above 0."
         )
     if values["batch_size"] < 2 and (values.get("demos") or ALGORITHMS[algo].on_policy):
         raise InputError("batch_size must be at least 2 here. Raise it.")

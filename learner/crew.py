@@ -82,12 +82,10 @@ class Crew:
         assert self._pulse is not None
         if self._pulse.error is not None:
             raise RunError(f"MPI failed on rank 0: {self._pulse.error}")
-        if len(self.hosts) < self.size and (
-            self._pulse.silent or self._pulse.seconds > _JOIN_SECONDS
-        ):
+        if len(self.hosts) < self.size and self._pulse.seconds > _JOIN_SECONDS:
             absent = ", ".join(str(e + 1) for e in range(self.size) if e not in self.hosts)
             raise InputError(f"rank {absent} did not join the job. {RIGHT_FORM}")
-        if self._pulse.silent:
+        if self._pulse.silent and len(self.hosts) == self.size:
             names = ", ".join(self.name(rank - 1) for rank in self._pulse.silent)
             raise RunError(
                 f"nothing was heard from {names} for {self._limit:g} s. Either the link is cut, or "

@@ -41,8 +41,7 @@ class Loop:
         run.tally.hosts[: crew.size] = [crew.hosts[explorer] for explorer in range(crew.size)]
         self._began = self._saved_at = time.monotonic()
         self._kept_up_to = self._server.steps
-        self._status = "finished"
-        self._winner: Verdict | None = None
+        self._stopped = False
         self._verdict: Verdict | None = None
         self._closing: Verdict | None = None
 
@@ -55,9 +54,8 @@ class Loop:
             self._turn()
         self._reporter.deliver(at_once=True)
         if self._settings.eval_every != 0:
-            frozen = self._winner or server
-            steps = self._winner.env_steps if self._winner else server.steps
-            referee.begin(self._last_policy(), steps, frozen.updates, closing=True)
+            last = referee.winner or {"env_steps": server.steps, "updates": server.updates}
+            referee.begin(self._last_policy(), last["env_steps"], last["updates"], closing=True)
             while referee.match is not None:
                 self._turn()
             self._closing = self._verdict
@@ -111,8 +109,7 @@ class Loop:
             self._reporter.verdict(verdict)
             if verdict.best:
                 self._folder.write(BEST, verdict.policy)
-            if verdict.on_target and self._status == "finished":
-                self._status, self._winner, server.closed = "target_reached", verdict, True
+        server.closed |= referee.winner is not None
         # In rounds, the policy worth judging is the one that has learnt from the last of them.
         if not (server.closed or server.collected) and (server.idle or not server.in_rounds):
             length = run.tally.episode_length or run.plan.env.time_limit or server.steps
@@ -132,13 +129,14 @@ class Loop:
     def _stop_if_due(self) -> None:
         server, limit = self._server, self._settings.max_seconds
         if self._reporter.stop_wanted and not (server.closed or server.collected):
-            self._status, server.closed = "stopped", True
+            self._stopped = server.closed = True
         if limit is not None and self._run.seconds >= limit:
             server.closed = True
 
     def _last_policy(self) -> bytes:
         """Training went on during the evaluation that hit the target. Its policy counts."""
-        return self._winner.policy if self._winner else self._run.policy_file()
+        winner = self._referee.winner
+        return winner["policy"] if winner else self._run.policy_file()
 
     def _checkpoint(self) -> None:
         manifest = self._run.manifest(self._writer.plan(), self._log.sizes)
@@ -173,8 +171,11 @@ class Loop:
         failed_before = error is not None
         if problems and not failed_before:
             status, error = "failed", str(explained(problems[0]))
+        if status is None:
+            reached = "target_reached" if self._referee.winner else "finished"
+            status = "stopped" if self._stopped else reached
         seconds = time.monotonic() - self._began
-        summary = records.summary(self._run, status or self._status, self._closing, seconds, error)
+        summary = records.summary(self._run, status, self._closing, seconds, error)
         attempt(lambda: self._folder.write(SUMMARY, strict_json(summary, indent=2)))
         self._writer.close()
         self._log.close()

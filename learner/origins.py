@@ -46,6 +46,16 @@ def require_resumable(manifest: Manifest, plan: Plan, out: str) -> None:
         )
 
 
+def require_room(manifest: Manifest, plan: Plan, out: str) -> None:
+    """One limit is raised in vain if the other has been reached."""
+    for name, used in (("steps", manifest.steps), ("max_seconds", manifest.seconds)):
+        limit = plan.values[name]
+        if limit is not None and used >= limit and asks_for_more(manifest.settings, plan.values):
+            raise InputError(
+                f"the run in {out} has used up its {name} ({limit:g}). Raise that too."
+            )
+
+
 def asks_for_more(before: dict[str, Any], now: Values) -> bool:
     return any(
         now.get(name) is not None and now[name] > before.get(name, -1e300) for name in _LIMITS

@@ -22,7 +22,6 @@ class Verdict:
     env_steps: int
     updates: int
     best: bool
-    on_target: bool
 
     @property
     def digest(self) -> dict[str, Any]:
@@ -40,6 +39,8 @@ class Referee:
         self._step_cost: float | None = 1.0 if settings.deterministic else None
         self.best: dict[str, Any] | None = saved.get("best")
         self.best_policy: bytes | None = saved.get("best_policy")
+        # The policy that reached the target, with its `env_steps` and `updates`.
+        self.winner: dict[str, Any] | None = saved.get("winner")
         self.match: Match | None = None
         self._matches = 0
         self._frozen = (0, 0)
@@ -82,7 +83,10 @@ class Referee:
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
         best = _merit(digest(score)) >= _merit(self.best)
-        verdict = Verdict(score, match.policy, *self._frozen, best, on_target)
+        verdict = Verdict(score, match.policy, *self._frozen, best)
+        if on_target and self.winner is None:
+            steps, updates = self._frozen
+            self.winner = {"policy": match.policy, "env_steps": steps, "updates": updates}
         if best:
             self.best, self.best_policy = verdict.digest, match.policy
         return verdict
@@ -91,6 +95,7 @@ class Referee:
         return {
             "last": self._schedule.last,
             self._unit: self._schedule.spent,
+            "winner": self.winner,
             "best": self.best,
             "best_policy": self.best_policy,
         }

@@ -19,7 +19,7 @@ from learner.replay.memory import Memory
 from learner.report.tally import Tally
 from learner.server import ParameterServer
 from learner.trainer import Trainer
-from paramserver.core import config, policy
+from paramserver.core import calls, config, policy
 from paramserver.core.messages import Call, Chunk, Start
 from paramserver.core.networks import Params
 from paramserver.core.observations import Columns
@@ -42,7 +42,7 @@ class Run:
         self._networks = saved or origins.other_run("init_from", plan, say)
         self._rows = saved or origins.other_run("replay_from", plan, say)
         self._old = old = saved and saved.manifest
-        self._calls = old.calls if old else []
+        self._calls = calls.unpack_all(old.calls) if old else []
         self._began = time.monotonic() - (old.seconds if old else 0)
         self.noise_gain = old.noise_gain if old else parameter_noise.FIRST_GAIN
         self.goal_env: GoalEnv | None = None
@@ -65,12 +65,13 @@ class Run:
         """One for each explorer. Env number n belongs to explorer n % explorers."""
         plan, settings = self.plan, self.settings
         episodes = self.episodes.save()[: plan.envs]
+        made = calls.pack_all(self._calls)
         return [
             Start(
                 blueprint=plan.blueprint,
                 spaces=plan.spaces,
                 episodes=episodes[explorer :: settings.explorers],
-                calls=self._calls,
+                calls=made,
                 noise=settings.action_noise,
                 noise_scale=settings.noise_scale,
                 exact=settings.deterministic,
@@ -97,7 +98,10 @@ class Run:
             calls=tuple(self._calls),
         )
         self.tally = Tally(settings.explorers, old.tally if old else {})
-        self.referee = Referee(settings, self.server.rule, old.referee if old else {})
+        judged = dict(old.referee) if old else {}
+        if old and origins.asks_for_more(old.settings, plan.values):
+            judged["winner"] = None
+        self.referee = Referee(settings, self.server.rule, judged)
 
     def prepare_memory(self, masked: bool) -> None:
         plan, settings, goals = self.plan, self.settings, None
@@ -218,7 +222,7 @@ class Run:
             seconds=self.seconds,
             pace=[*_band(pace), pace.steps_before, pace.updates_before, self.plan.capacity],
             noise_gain=self.noise_gain,
-            calls=list(server.calls),
+            calls=calls.pack_all(server.calls),
             episodes=self.episodes.save(),
             memory=self.memory.save(),
             tally=self.tally.save(),

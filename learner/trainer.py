@@ -55,6 +55,7 @@ class Trainer:
     ) -> tuple[State, Params, Metrics, jax.Array]:
         state, scaling = dict(state), None
         if "normalizer" in state:
+            # It moves first, so that the policy that goes out is the very one that was trained.
             newest = jax.lax.collapse(sample["obs"]["vector"][:, :, -1], 0, 2)
             state["normalizer"] = normalizer.update(state["normalizer"], newest)
             scaling = normalizer.scaling(state["normalizer"])

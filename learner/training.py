@@ -1,6 +1,7 @@
 """A training job from start to end. Nothing is written until all of its input has proved good."""
 
 import dataclasses
+import math
 import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -47,9 +48,13 @@ class _Training:
         plan = Plan(choices.choose(request, env, crew.size), env)
         if folder and saved:
             origins.require_resumable(saved.manifest, plan, folder.name)
+            if (folder.summary() or {}).get("status") == "finished":
+                origins.require_room(saved.manifest, plan, folder.name)
         if folder and self._resume and (summary := self._finished(folder, saved, plan)):
             return Trained(folder.name, summary, not plan.on_policy, untouched=True)
 
+        if plan.pace.high and plan.settings.learning_starts >= (plan.settings.steps or math.inf):
+            self._say("learning_starts is not below steps, so nothing will be learnt.")
         compiler.keep_compilations()
         compiler.use_threads(plan.work)
         run = Run(plan, saved, self._say)

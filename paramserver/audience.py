@@ -26,7 +26,10 @@ class Audience:
             run = _Run(controls)
             events.attach(event, run)
             try:
-                self._callback(event)
+                with signals.interruptible():
+                    self._callback(event)
+            except signals.Insisted:
+                self._callback = None
             except BaseException as error:
                 frames = error.__traceback__ and error.__traceback__.tb_next
                 trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()

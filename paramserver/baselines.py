@@ -22,7 +22,7 @@ def convert_demos(old: str, new: str, env: str) -> str:
     from workers.goal_env import GoalEnv
 
     sys.path.append(os.getcwd())
-    goal_env = GoalEnv(cloudpickle.dumps((env, {}, None)), 0)
+    goal_env = GoalEnv(cloudpickle.dumps((env, {}, None, [])), 0)
     try:
         if goal_env.compute_reward is None:
             raise InputError(f"{env} has no compute_reward. Name the goal env of the file.")

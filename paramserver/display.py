@@ -112,9 +112,7 @@ def score_line(result: dict[str, Any]) -> str:
 def closing_report(trained: Trained) -> str:
     summary = trained.summary
     if trained.untouched:
-        head = (
-            f"This run had already ended, at step {summary['env_steps']:,}. Raise steps to go on."
-        )
+        head = f"This run ended at step {summary['env_steps']:,}. Raise its limit to go on."
     else:
         status = summary["status"].replace("_", " ").capitalize()
         head = (

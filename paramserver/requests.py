@@ -74,8 +74,11 @@ def scoring(source: Any, best: bool, episodes: Any, keywords: Mapping[str, Any])
             run = Settings(**config.read(path / _CONFIG))
             stored = {name: getattr(run, name) for name in SCORING}
             stored["env"], stored["env_kwargs"] = _evaluation_env(run)
-            if given.get("env", stored["env"]) != stored["env"] != UNSAVED:
+            named = config.describe(given).get("env", stored["env"])
+            if UNSAVED not in (named, stored["env"]) and named != stored["env"]:
                 stored = {}  # Another env has no use for this one's arguments.
+            elif named == UNSAVED != stored["env"]:
+                stored["env_kwargs"] = None  # A lambda brings its own.
             elif isinstance(stored["env_kwargs"], dict):
                 given["env_kwargs"] = {**stored["env_kwargs"], **given.get("env_kwargs", {})}
     elif best:
@@ -131,7 +134,7 @@ def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes) -> Job:
 
 def _recipe(env: Any, kwargs: dict[str, Any] | None, time_limit: int | None) -> bytes:
     try:
-        return bytes(cloudpickle.dumps((_registered(env), kwargs or {}, time_limit)))
+        return bytes(cloudpickle.dumps((env, kwargs or {}, time_limit, _registered(env))))
     except Exception as error:
         raise InputError(
             f"the env cannot be sent to the explorers: {error}. Make locks, open files and "
@@ -139,15 +142,24 @@ def _recipe(env: Any, kwargs: dict[str, Any] | None, time_limit: int | None) -> 
         ) from None
 
 
-def _registered(env: Any) -> Any:
-    """An id that this process has registered travels as its spec, since other ranks lack it."""
+def _registered(env: Any) -> list[bytes]:
+    """The ids that this process has registered, which other ranks lack. A factory may use any."""
     gymnasium = sys.modules.get("gymnasium")
-    spec = gymnasium.registry.get(env) if gymnasium and isinstance(env, str) else None
-    if spec is None:
-        return env
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        return dataclasses.replace(spec, entry_point=imports.function(spec.entry_point))
-    return spec
+    if gymnasium is None or (isinstance(env, str) and ":" in env):
+        return []
+    packed = []
+    for name, spec in gymnasium.registry.items():
+        if isinstance(env, str) and name != env:
+            continue
+        where = spec.entry_point if isinstance(spec.entry_point, str) else ""
+        try:
+            if where.startswith("__main__:"):
+                spec = dataclasses.replace(spec, entry_point=imports.function(where))
+            packed.append(cloudpickle.dumps(spec))
+        except Exception:
+            if name == env:
+                raise
+    return packed
 
 
 def _callback(callback: Any) -> Callable[[Any], object] | None:

@@ -227,6 +227,7 @@ def by_number():
         ("cartpole-v1", {}, "Did you mean CartPole-v1"),
         ("Walker2DBulletEnv-v0", {}, "pip install pybullet_envs_gymnasium"),
         ("no_such_module:Env-v0", {}, "needs the module no_such_module"),
+        ("toys:Wakl", {}, "Did you mean toys:Walk"),
         ("envs/my_env.py:make", {}, "Write my_env:name"),
         ("toys:Walk", {"env_kwargs": {"lenght": 3}}, "takes no argument lenght"),
         (by_number, {}, r"rank 3 on .* rank 1 on .*\(27,\).*\(26,\)"),

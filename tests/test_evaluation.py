@@ -92,6 +92,7 @@ def test_evaluation_can_use_another_variant(cluster):
     result = cluster.train(toys.Forever, out="a", max_episode_steps=8, **kwargs, **SHORT)
     assert (latest("a", "episode_return"), result.summary["eval"]["mean_return"]) == (10, 16)
     assert cluster.evaluate("a", episodes=1).returns == [16]
+    assert cluster.evaluate("a", toys.Forever, episodes=1).returns == [16]
     result = cluster.train(toys.Walk, eval_env=toys.Forever, **SHORT)
     assert result.summary["eval"]["mean_return"] == 5
 

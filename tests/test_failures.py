@@ -98,6 +98,18 @@ def test_a_restarted_env_has_its_episode_closed_and_its_calls_repeated(solo, fau
     assert not rows["terminated"].any() and set(rows["next_vector"][:, 2]) == {2}
 
 
+def test_an_evaluation_episode_that_crashed_is_played_anew(solo):
+    class Flaky(toys.Forever):
+        def step(self, action):
+            if self.slot.evaluation and self.t == 2 and not Path("crashed").exists():
+                Path("crashed").touch()
+                raise KeyError("once")
+            return super().step(action)
+
+    result = solo.train(Flaky, max_env_restarts=1, **{**COLLECT, "eval_every": 1000})
+    assert (result.summary["eval"]["mean_return"], result.summary["env_restarts"]) == (5, 1)
+
+
 def test_restarts_run_out(solo):
     settings = {**LONG, "envs_per_explorer": 1, "isolate_envs": True, "max_env_restarts": 1}
     with pytest.raises(paramserver.RunError, match=r"(?s)died of SIGSEGV in step.*used up"):

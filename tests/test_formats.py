@@ -124,6 +124,16 @@ def test_a_bad_checkpoint_is_refused_or_read_with_its_loss_stated(tmp_path_facto
         assert forge or "lost" in said[0]
 
 
+def hollow_policy():
+    """Arrays of no bytes, whose product would be huge."""
+    content = files.read("policy", SAMPLE / "policy.msgpack")
+    layers = [
+        {"w": np.zeros(shape, np.float32), "b": np.zeros(1)} for shape in ((3, 0), (0, 10**9))
+    ]
+    content["weights"]["network"]["layers"] = layers
+    return codec.encode(content)
+
+
 class Bomb:
     def __reduce__(self):
         return Path.touch, (Path("exploded"),)
@@ -139,11 +149,21 @@ class Bomb:
         b"\xdc\x00\x64" + (b"\xdd\x00\x01\x86\xa0" + b"\x80" * 100_000) * 100,
         msgpack.packb({"__array__": ["<f4", [2**40, 2**40], b""]}),
         msgpack.packb({"__array__": ["|O", [1], b"12345678"]}),
+        hollow_policy(),
     ],
-    ids=["pickle", "huge list", "deep", "deep and wide", "many maps", "huge array", "objects"],
+    ids=[
+        "pickle",
+        "huge list",
+        "deep",
+        "deep and wide",
+        "many maps",
+        "huge array",
+        "objects",
+        "hollow",
+    ],
 )
 def test_hostile_input_runs_no_code_and_takes_bounded_memory(body):
-    header = {"format": "paramserver-policy", "format_version": 1, "crc32": zlib.crc32(body)}
+    header = {"format": "paramserver-policy", "format_version": 1, "crc32": zlib.crc32(body, 1)}
     for raw in (body, msgpack.packb({**header, "body": body})):
         Path("bad.msgpack").write_bytes(raw)
         tracemalloc.start()
@@ -158,7 +178,9 @@ def test_files_that_are_too_big_too_new_or_missing_are_named():
     with open("big.msgpack", "wb") as file:
         file.truncate(files.MAX_FILE_BYTES + 1)
     sealed = msgpack.unpackb((SAMPLE / "policy.msgpack").read_bytes())
-    Path("new.msgpack").write_bytes(msgpack.packb({**sealed, "format_version": 99}))
+    Path("new.msgpack").write_bytes(
+        msgpack.packb({**sealed, "format_version": 99, "crc32": zlib.crc32(sealed["body"], 99)})
+    )
     for name, message in (("big", "over the limit"), ("new", "Upgrade"), ("no", "No such file")):
         with pytest.raises(paramserver.InputError, match=rf"{name}\.msgpack.*{message}"):
             paramserver.load(f"{name}.msgpack")

@@ -141,9 +141,11 @@ def test_every_rank_follows_the_caller_to_another_folder(cluster, monkeypatch, t
         (tmp_path / str(level)).mkdir()
         monkeypatch.chdir(tmp_path / str(level))
         Path("data.csv").write_text(str(level))
-        cluster.train(
-            lambda: toys.Walk(level=int(Path("data.csv").read_text())), out="r", **COLLECT
+        Path("mine.py").write_text(
+            f"import toys\nmake = lambda: toys.Walk({level}, level=int(open('data.csv').read()))"
         )
+        cluster.train("mine:make", out="r", **COLLECT)
+        assert latest("r", "episode_length") == level
         assert set(replay("r")["vector"][:, 2]) == {level}
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -73,8 +74,8 @@ def test_train_works_twice_after_the_caller_has_imported_mpi_and_jax():
         class Mine(toys.Walk): ...
         gymnasium.register("Mine-v0", Mine)
         jax.numpy.ones(2)
-        for _ in range(2):
-            paramserver.train("Mine-v0", explorers=1, **{COLLECT})
+        for env in ("Mine-v0", lambda: gymnasium.make("Mine-v0")):
+            paramserver.train(env, explorers=1, **{COLLECT})
     """)
     assert run(command).out.count("Finished") == 2
 
@@ -178,6 +179,18 @@ def test_a_stopped_script_can_go_on_and_exits_75_if_it_does_not():
     """)
     out = run(command, 75).out
     assert "caught True" in out and "Resuming" in out and "never" not in out
+
+
+def test_a_second_signal_leaves_a_callback_that_hangs():
+    Path("hangs.py").write_text(
+        "import time\ndef wait(event):\n  open('in', 'w')\n  time.sleep(999)"
+    )
+    with Job(train_command("toys:Walk", callback="hangs:wait", **{**COLLECT, "steps": 1e9})) as job:
+        until(Path("in").exists)
+        job.process.send_signal(signal.SIGINT)
+        time.sleep(2)
+        job.process.send_signal(signal.SIGINT)
+        assert "with a checkpoint" in job.end(75).err
 
 
 def test_the_job_checkpoints_and_ends_when_its_caller_is_killed():

@@ -216,8 +216,11 @@ def test_convolution_and_layer_norm(xp):
     close(result[0, ..., 0], signal.correlate2d(image, kernel, "valid")[::2, ::2], 1e-4)
 
     x, eye = rng.normal(size=(2, 5)), xp.eye(5)
-    layers = [{"w": eye, "b": xp.ones(5), "gain": xp.full(5, 2.0)}, {"w": eye, "b": xp.zeros(5)}]
-    expected = np.tanh(2 * stats.zscore(x, axis=1) + 1)
+    layers = [
+        {"w": eye, "b": xp.arange(5.0), "gain": xp.full(5, 2.0)},
+        {"w": eye, "b": xp.zeros(5)},
+    ]
+    expected = np.tanh(2 * stats.zscore(x + np.arange(5), axis=1))
     close(networks.mlp(xp, layers, xp.asarray(x), "tanh"), expected, 1e-3)
 
 

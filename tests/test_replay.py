@@ -135,6 +135,7 @@ def goal_sample(env, n_step=1):
             seen = after
             if terminated:
                 break
+    assert not any(b"unread" in info for info in memory.ring.columns["info"][: len(memory.ring)])
     sample, slots = memory.sample(1, 0)
     achieved, desired = sample["next_obs"]["vector"][0, :, 0, :2].T
     assert np.array_equal(desired, sample["obs"]["vector"][0, :, 0, 1])
@@ -152,9 +153,22 @@ class OnePair(toys.Reach):
         return float(np.linalg.norm(achieved - desired) < self.radius) - 1
 
 
+class OnlyBatches(toys.Reach):
+    def step(self, action):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(self, "compute_reward", super().compute_reward)
+            return super().step(action)
+
+    def more_info(self):
+        return {"unread": np.zeros(1000)}
+
+    def compute_reward(self, achieved, desired, info):
+        return (np.linalg.norm(achieved - desired, axis=1) < self.radius) - 1.0
+
+
 class ReadsInfo(toys.Reach):
     def more_info(self):
-        return {"bonus": 10}
+        return {"bonus": 10, "large": np.zeros(100)}
 
     def compute_reward(self, achieved, desired, info):
         return super().compute_reward(achieved, desired, info) + info.get("bonus", 0)
@@ -170,6 +184,7 @@ class SaysTerminated(toys.Reach):
     [
         (toys.Reach(1), -1, False),
         (OnePair(1), -1, False),
+        (OnlyBatches(1), -1, False),
         (gymnasium.wrappers.RecordEpisodeStatistics(ReadsInfo(1)), 9, False),
         (toys.Reach(1, win=1, ends=True), 0, True),
         (SaysTerminated(1, ends=True), -1, True),

@@ -137,11 +137,33 @@ def test_an_env_that_does_not_replay_has_its_episodes_closed(solo, capsys):
 def test_calls_on_the_envs_hold_after_a_resume(cluster):
     def callback(event):
         if event.env_steps == 0:
-            event.run.call_envs("set_level", 4)
+            event.run.call_envs("set_level", 3)
+            event.run.call_envs("raise_level")
 
     cluster.train(toys.Walk, out="run", callback=callback, **COLLECT)
     cluster.train(out="run", resume=True, steps=600, callback=lambda event: None)
     assert set(replay("run")["vector"][300:, 2]) == {4}
+
+
+def test_a_target_that_was_reached_stays_reached_across_a_signal(solo):
+    def callback(event):
+        if event.kind == "evaluation":
+            os.kill(os.getpid(), signal.SIGUSR1)
+
+    settings = {**COLLECT, "steps": 1e6, "eval_every": 100, "stop_at_return": -100}
+    with pytest.raises(paramserver.Stopped):
+        solo.train(
+            toys.Walk, out="run", callback=callback, eval_env_kwargs={"sleep": 0.1}, **settings
+        )
+    stopped_at = summary("run")["env_steps"]
+    result = solo.train(out="run", resume=True, callback=lambda event: None)
+    assert (result.summary["status"], result.summary["env_steps"]) == ("target_reached", stopped_at)
+
+
+def test_raising_one_limit_when_the_other_is_used_up_is_refused(cluster):
+    cluster.train(toys.Walk, out="run", max_seconds=0.01, **COLLECT)
+    with pytest.raises(paramserver.InputError, match="used up its max_seconds"):
+        cluster.train(out="run", resume=True, steps=900)
 
 
 def flip(path):

@@ -46,7 +46,7 @@ class Walk(gymnasium.Env):
         self.level = level
 
     def raise_level(self):
-        self.level += 1
+        self.level += 1 + 0 * self.t  # Like many a real method, it needs a reset before it.
 
 
 gymnasium.register("ToyWalk-v0", Walk, max_episode_steps=7)

@@ -51,9 +51,12 @@ class Collector:
         """Puts every env where `episodes` says. False if an open episode did not replay."""
         first = episodes[0]
         later = [call for call in calls if first.at is not None and call.at >= first.at]
-        self.call(calls[: len(calls) - len(later)])
-        for row, episode in enumerate(episodes):
-            self._reset(row, episode.number)
+        earlier = calls[: len(calls) - len(later)]
+        # Calls first came after a reset, and may rely on one.
+        for due in (earlier, []) if earlier else ([],):
+            for row, episode in enumerate(episodes):
+                self._reset(row, episode.number)
+            self.call(due)
         if not self.envs[0].masked:
             self._seen.pop("mask", None)
         if first.at is None or first.actions is None or not len(first.actions):

@@ -51,8 +51,15 @@ class Env:
 
     def reset(self, seed: int, into: Columns, row: int) -> None:
         def attempt() -> None:
+            rebuilt, simulator = self._simulator is None, self._alive()
             # A seed that crashed the env once would crash it again.
-            self._watched("reset", self._alive().reset, seed ^ self._restarts - restarts, into, row)
+            fresh = seed ^ (self._restarts - restarts)
+            if rebuilt and self._calls:
+                # The calls first came after a reset, and may rely on one.
+                self._watched("reset", simulator.reset, fresh, into, row)
+                for call in self._calls:
+                    self._watched(call.method, simulator.call, call.method, call.arguments)
+            self._watched("reset", simulator.reset, fresh, into, row)
 
         restarts = self._restarts
         self._insist(attempt)
@@ -72,7 +79,7 @@ class Env:
 
     def call(self, call: Call) -> None:
         try:
-            self._watched(call.method, self._insist(self._alive).call, call.method, call.arguments)
+            self._watched(call.method, self._alive().call, call.method, call.arguments)
         except Fault as fault:
             raise RunError(f"{self.name} {fault}") from None
         if self._around.job.max_restarts:
@@ -88,8 +95,6 @@ class Env:
             simulator = self._simulator = self._watched("its constructor", self._build)
             if self._setup is not None:
                 simulator.configure(*self._setup)
-            for call in self._calls:
-                self._watched(call.method, simulator.call, call.method, call.arguments)
         return self._simulator
 
     def _build(self) -> Simulator | IsolatedSimulator:

@@ -1,5 +1,6 @@
 """Builds a user's env from any of the ways to name one."""
 
+import contextlib
 import difflib
 import importlib
 import inspect
@@ -30,7 +31,7 @@ class Factory:
     def __init__(self, recipe: bytes) -> None:
         self.recipe = recipe
         try:
-            self._env, self._kwargs, self.time_limit = cloudpickle.loads(recipe)
+            self._env, self._kwargs, self.time_limit, specs = cloudpickle.loads(recipe)
         except (ImportError, AttributeError) as error:
             for name in imports.OWN_PACKAGES:
                 if name in str(error) and (file := imports.hidden_module(name)):
@@ -39,6 +40,9 @@ class Factory:
                 f"an explorer cannot load the env: {error}. Put its code where every rank can "
                 "import it."
             ) from None
+        for spec in specs:
+            with contextlib.suppress(ImportError, AttributeError):  # It may never be asked for.
+                _register(cloudpickle.loads(spec))
 
     def __call__(self) -> Any:
         try:
@@ -69,8 +73,11 @@ class Factory:
         env = self._env
         if isinstance(env, str) and ":" in env:
             where, _, name = env.partition(":")
-            found = getattr(imports.module(where, env), name, None)
-            env = found if callable(found) and name not in gymnasium.registry else name
+            module = imports.module(where, env)
+            if name.isidentifier() and not _versions(name):
+                env = imports.function(env)
+            else:
+                env = getattr(module, name) if callable(getattr(module, name, None)) else name
         if callable(env):
             return env(**self._kwargs)
         if isinstance(env, str):
@@ -90,6 +97,13 @@ class Factory:
         # Our own checks go further than those of Gymnasium's checker.
         kwargs = {"disable_env_checker": True, **kwargs}
         return gymnasium.make(env, max_episode_steps=self.time_limit, **kwargs)
+
+
+def _register(spec: Any) -> None:
+    if spec.id not in gymnasium.registry and isinstance(spec.entry_point, str):
+        # A package that registers its own ids would warn of each if it were imported later.
+        importlib.import_module(re.split("[.:]", spec.entry_point)[0])
+    gymnasium.registry[spec.id] = spec
 
 
 def _install(what: str) -> str:
@@ -118,11 +132,14 @@ def _old_gym_spec(name: str) -> Any:
     return getattr(registry, "env_specs", registry).get(name)
 
 
+def _versions(name: str) -> list[Any]:
+    return [spec for spec in gymnasium.registry.values() if spec.id.rsplit("-v", 1)[0] == name]
+
+
 def _spec(name: str) -> Any:
     if name in gymnasium.registry:
         return gymnasium.registry[name]
-    versions = [spec for key, spec in gymnasium.registry.items() if key.startswith(f"{name}-v")]
-    if versions:
+    if versions := _versions(name):
         return max(versions, key=lambda spec: spec.version or 0)
     known = {key.lower(): key for key in gymnasium.registry}
     near = difflib.get_close_matches(name.lower(), known, n=1)

@@ -13,7 +13,9 @@ class GoalEnv:
             self._env = Factory(recipe)()
         self._env.reset(seed=0)
         self.compute_reward: Any = attribute(self._env, "compute_reward")
-        self.compute_terminated: Any = attribute(self._env, "compute_terminated")
+        ends = attribute(self._env, "compute_terminated")
+        # Gymnasium-Robotics' GoalEnv hands down one that only raises.
+        self.compute_terminated: Any = None if hasattr(ends, "__isabstractmethod__") else ends
 
     def call(self, call: Call) -> None:
         """A curriculum may change what counts as reaching a goal."""

@@ -1,5 +1,6 @@
 """Plays evaluation episodes, one at a time and whole, so that only the seed decides each."""
 
+import dataclasses
 import random
 import time
 from collections.abc import Callable
@@ -27,12 +28,15 @@ class Player:
         # The training envs of this process go on from where their global generators were.
         numpy_state, python_state = np.random.get_state(), random.getstate()
         try:
-            return self._episode(order, between_steps)
+            # The part of an episode before a crash is no score. Its seed might crash again.
+            while (played := self._episode(order, between_steps)) is None:
+                order = dataclasses.replace(order, seed=order.seed + 1)
+            return played
         finally:
             np.random.set_state(numpy_state)
             random.setstate(python_state)
 
-    def _episode(self, order: Play, between_steps: Callable[[], None]) -> Played:
+    def _episode(self, order: Play, between_steps: Callable[[], None]) -> Played | None:
         began = time.monotonic()
         actor, env, actions = self._actor, self._env, self._actor.actions
         seen = actor.layout.empty(1)
@@ -52,7 +56,7 @@ class Player:
                 raise RunError("training diverged: the policy's outputs are not finite.")
             move = actions.to_env(actor.best(outputs, seen.get("mask")))
             if (outcome := env.step(actions.single(move, 0), seen, 0)) is None:
-                break
+                return None
             reward, terminated, truncated, info = outcome
             total, length, ended = total + reward, length + 1, terminated or truncated
             success = infos.success(info, success)

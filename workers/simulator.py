@@ -118,10 +118,8 @@ class Simulator:
         vector = into["vector"][row]
         if not math.isfinite(vector.dot(vector)):  # Quicker than a look at each number.
             self._layout.check(vector)
-        if self.masked:
-            into["mask"][row] = self._mask(info, last)
-        elif "mask" in into:
-            into["mask"][row] = True
+        if "mask" in into:
+            into["mask"][row] = self._mask(info, last) if self.masked else True
 
     def _mask(self, info: dict[str, Any], last: bool) -> Any:
         try:

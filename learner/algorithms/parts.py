@@ -31,21 +31,26 @@ def new_network(
     gain: float = 1.0,
     last_gain: float = 0.1,
 ) -> Params:
-    """Weights are uniform with a variance of gain**2 / fan-in, and biases are 0."""
+    """Weights are uniform with a variance of gain**2 / fan-in, as are biases before a norm."""
     encoders = [_encoder_shapes(*image.shape[1:]) for image in inputs.images]
     width = inputs.features.shape[-1] + action_size + sum(size for _, size in encoders)
     sizes = [width, *hidden, outputs]
     dense = list(itertools.pairwise(sizes))
     # One draw for the whole network compiles far sooner than one for each layer.
     shapes = [shape for layers, _ in encoders for shape in layers] + dense
-    noise = jax.random.uniform(key, (sum(map(math.prod, shapes)),), jnp.float32, -1, 1)
+    count = sum(math.prod(shape) + shape[-1] for shape in shapes)
+    noise = jax.random.uniform(key, (count,), jnp.float32, -1, 1)
     used = 0
 
-    def layer(shape: tuple[int, ...], gain: float, normalised: bool = False) -> dict[str, Array]:
+    def draw(shape: tuple[int, ...]) -> Array:
         nonlocal used
-        w = noise[used : (used := used + math.prod(shape))].reshape(shape)
-        new = {"w": w * gain * math.sqrt(3 / math.prod(shape[:-1])), "b": jnp.zeros(shape[-1])}
-        return {**new, "gain": jnp.ones(shape[-1])} if normalised else new
+        return noise[used : (used := used + math.prod(shape))].reshape(shape)
+
+    def layer(shape: tuple[int, ...], gain: float, normalised: bool = False) -> dict[str, Array]:
+        size = gain * math.sqrt(3 / math.prod(shape[:-1]))
+        if not normalised:
+            return {"w": draw(shape) * size, "b": jnp.zeros(shape[-1])}
+        return {"w": draw(shape) * size, "b": draw(shape[-1:]) * size, "gain": jnp.ones(shape[-1])}
 
     return {
         "encoders": [[layer(shape, 2**0.5) for shape in layers] for layers, _ in encoders],

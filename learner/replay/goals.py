@@ -1,5 +1,6 @@
 """A goal env's reward and termination, for goals that it was never given."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from paramserver.core.errors import InputError, RunError
 from paramserver.core.observations import Columns, Layout, Leaf
 
 Function = Callable[[Any, Any, Any], Any]
+_LARGE_INFO_BYTES = 256
 
 
 class _InfoWanted(BaseException):
@@ -32,14 +34,14 @@ class Batched:
 
     def __init__(self, function: Function, name: str) -> None:
         self._function, self._name = function, name
-        self._reads_info = False
+        self.reads_info = False
         self._takes_batches: bool | None = None
 
     def __call__(self, achieved: Array, desired: Array, infos: Array) -> Array:
         try:
             return self._apply(achieved, desired, infos)
         except _InfoWanted:
-            self._reads_info, self._takes_batches = True, None
+            self.reads_info, self._takes_batches = True, None
             return self._apply(achieved, desired, infos)
 
     def _apply(self, achieved: Array, desired: Array, infos: Array) -> Array:
@@ -51,13 +53,16 @@ class Batched:
             goals[::3] = achieved[rows][::3]
             trial = achieved[rows], goals, infos[rows]
             together = self._together(*trial)
-            singly = self._singly(*trial)
-            self._takes_batches = together is not None and np.allclose(together, singly)
+            self._takes_batches = together is not None
+            with contextlib.suppress(Exception):  # It may be written for batches alone.
+                self._takes_batches = together is not None and np.allclose(
+                    together, self._singly(*trial)
+                )
         values = self._together(achieved, desired, infos) if self._takes_batches else None
         return self._singly(achieved, desired, infos) if values is None else values
 
     def _together(self, achieved: Array, desired: Array, infos: Array) -> Array | None:
-        info = np.fromiter(map(codec.decode, infos), object) if self._reads_info else _NoInfo()
+        info = np.fromiter(map(codec.decode, infos), object) if self.reads_info else _NoInfo()
         try:
             values = np.asarray(self._function(achieved, desired, info), np.float32)
         except Exception:  # It was written for one pair of goals.
@@ -65,7 +70,7 @@ class Batched:
         return values.ravel() if values.size == len(achieved) else None
 
     def _singly(self, achieved: Array, desired: Array, infos: Array) -> Array:
-        given = map(codec.decode, infos) if self._reads_info else [_NoInfo()] * len(infos)
+        given = map(codec.decode, infos) if self.reads_info else [_NoInfo()] * len(infos)
         values = list(map(self._function, achieved, desired, given))
         if np.size(values) != len(achieved):
             raise RunError(f"{self._name} must return one number for one pair of goals.")
@@ -107,10 +112,25 @@ class Goals:
             return self._reached(achieved, desired, infos)
         return np.zeros(len(achieved), bool)
 
+    def trimmed(self, rows: Columns) -> Columns:
+        """Without the large infos, unless the env's functions read them."""
+        infos, functions = rows["info"], [self._reward, *filter(None, [self._terminated])]
+        large = np.fromiter(map(len, infos), int) > _LARGE_INFO_BYTES
+        if large.any() and not any(function.reads_info for function in functions):
+            goals = self._shaped(*self._real_goals(rows))
+            for function in functions:
+                function(*goals, infos)
+            if not any(function.reads_info for function in functions):
+                empty = codec.blobs([codec.encode({})])
+                return {**rows, "info": np.where(large, empty, infos)}
+        return rows
+
+    def _real_goals(self, rows: Columns) -> tuple[Array, Array]:
+        return rows["next_vector"][:, self.achieved.span], rows["vector"][:, self.desired.span]
+
     def observe(self, rows: Columns) -> None:
         if self._terminated is None and not self.seen["went_on"]:
-            achieved = rows["next_vector"][:, self.achieved.span]
-            reached = self._reached(achieved, rows["vector"][:, self.desired.span], rows["info"])
+            reached = self._reached(*self._real_goals(rows), rows["info"])
             self.seen["ended"] |= bool((reached & rows["terminated"]).any())
             self.seen["went_on"] |= bool((reached & ~rows["terminated"]).any())
 

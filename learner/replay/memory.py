@@ -62,6 +62,7 @@ class Memory:
         self._held: int | None = None
 
     def add(self, rows: Columns) -> None:
+        rows = rows if self._goals is None else self._goals.trimmed(rows)
         count, most = len(rows["reward"]), self.ring.capacity
         for first in range(0, count, most):
             part = rows if count <= most else {k: v[first : first + most] for k, v in rows.items()}

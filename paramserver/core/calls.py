@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core import codec, policy
+from paramserver.core import codec, policy, records
 from paramserver.core.errors import InputError
+from paramserver.core.messages import Call
 
 
 def pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
@@ -23,6 +24,15 @@ def pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
 def unpack(data: bytes) -> tuple[list[Any], dict[str, Any]]:
     args, kwargs = _untag(codec.decode(data))
     return args, kwargs
+
+
+def pack_all(calls: list[Call]) -> codec.Array:
+    """A run's calls as one column, since a long run has more than a list may hold."""
+    return codec.blobs([codec.encode(call) for call in calls])
+
+
+def unpack_all(column: codec.Array) -> list[Call]:
+    return [records.build(Call, codec.decode(call)) for call in column]
 
 
 def _tag(value: Any) -> Any:

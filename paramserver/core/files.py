@@ -45,7 +45,7 @@ def replace(path: Path, data: bytes, before_commit: Callable[[], None] = lambda:
 def seal(kind: str, content: Any) -> bytes:
     body = codec.encode(content)
     header = {"format": f"paramserver-{kind}", "format_version": VERSIONS[kind]}
-    return codec.encode({**header, "crc32": zlib.crc32(body), "body": body})
+    return codec.encode({**header, "crc32": zlib.crc32(body, VERSIONS[kind]), "body": body})
 
 
 def unseal(kind: str, data: bytes, source: object) -> Any:
@@ -54,8 +54,9 @@ def unseal(kind: str, data: bytes, source: object) -> Any:
         if fields["format"] != f"paramserver-{kind}":
             raise ValueError("it holds something else")
         version = fields["format_version"]
-        if zlib.crc32(fields["body"]) != fields["crc32"] or type(version) is not int or version < 1:
-            raise ValueError("its checksum does not match")
+        if type(version) is not int or zlib.crc32(fields["body"], version) != fields["crc32"]:
+            newer = f", or format version {version} is too new" if version != VERSIONS[kind] else ""
+            raise ValueError(f"its checksum does not match{newer}")
     check_version(kind, version, source)
     with reading(source, kind):
         return codec.decode(fields["body"])
@@ -72,8 +73,10 @@ def read_bytes(path: Path, limit: int) -> bytes:
         if size <= limit:
             with path.open("rb") as file:
                 return file.read(size)
-    except OSError as error:
+    except FileNotFoundError as error:
         raise DamagedFileError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except OSError as error:  # This may pass, so it must not count as damage.
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the file.") from None
     raise DamagedFileError(f"{path} is over the limit of {limit:,} bytes. Is it the right file?")
 
 

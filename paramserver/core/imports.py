@@ -1,5 +1,6 @@
 """Finds the code that a user names as `module:name`."""
 
+import difflib
 import importlib
 import os
 import socket
@@ -14,6 +15,7 @@ from paramserver.core.messages import Job
 
 OWN_PACKAGES = ("workers", "learner")
 HOME = Path(__file__).resolve().parents[2]
+_last_folder: Path | None = None
 
 
 def enter(job: Job, rank: int) -> None:
@@ -24,6 +26,8 @@ def enter(job: Job, rank: int) -> None:
             f"{who} has paramserver {VERSION}, but rank 0 has {job.version}. "
             "Install one version on every host."
         )
+    if rank:
+        _forget_namesakes(Path(job.folder))
     try:
         os.chdir(job.folder)
     except OSError as error:
@@ -33,6 +37,20 @@ def enter(job: Job, rank: int) -> None:
         ) from None
     sys.path[:] = dict.fromkeys([*job.import_path, *sys.path])
     importlib.invalidate_caches()
+
+
+def _forget_namesakes(folder: Path) -> None:
+    """A warm rank drops an earlier job's module if this job's folder has one of the same name."""
+    global _last_folder
+    earlier, _last_folder = _last_folder, folder
+    if earlier is None or earlier == folder or HOME in (earlier, folder):
+        return
+    for name, loaded in list(sys.modules.items()):
+        file = str(vars(loaded).get("__file__")) if isinstance(loaded, ModuleType) else ""
+        if file.startswith(f"{earlier}/"):
+            top = Path(file).relative_to(earlier).parts[0]
+            if top.removesuffix(".py") == name.partition(".")[0] and (folder / top).exists():
+                del sys.modules[name]
 
 
 def clash(name: str, file: object) -> InputError:
@@ -80,5 +98,7 @@ def function(wanted: str) -> Any:
         raise InputError(f"{wanted} does not name a function. Write module:function.")
     found = getattr(module(where, wanted), name, None)
     if not callable(found):
-        raise InputError(f"the module {where} has no function {name}. Check the name in {wanted}.")
+        near = difflib.get_close_matches(name, dir(sys.modules[where]), n=1)
+        fix = f"Did you mean {where}:{near[0]}?" if near else f"Check the name in {wanted}."
+        raise InputError(f"the module {where} has no function or class {name}. {fix}")
     return found

@@ -22,7 +22,7 @@ _SILENCE_WITHOUT_TIMEOUT = 300.0
 
 @dataclass(frozen=True)
 class Job:
-    """A recipe is the cloudpickle of (env, its keyword arguments, max_episode_steps)."""
+    """A recipe is the cloudpickle of (env, env_kwargs, max_episode_steps, specs to register)."""
 
     version: str
     folder: str
@@ -88,7 +88,7 @@ class Start:
     blueprint: Blueprint
     spaces: tuple[Space, ...]
     episodes: list[OpenEpisode]
-    calls: list[Call]
+    calls: Array
     noise: str
     noise_scale: tuple[float, ...]
     exact: bool

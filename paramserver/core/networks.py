@@ -88,11 +88,12 @@ def encode(xp: Any, encoders: Params, inputs: Inputs, action: Any = None) -> Any
 
 def mlp(xp: Any, layers: Params, x: Any, activation: str) -> Any:
     for layer in layers[:-1]:
-        x = x @ layer["w"]
+        # The bias comes before the norm, which would otherwise hide the size of the input.
+        x = x @ layer["w"] + layer["b"]
         if "gain" in layer:
             x = x - x.mean(axis=-1, keepdims=True)
             x = x * ((x * x).mean(axis=-1, keepdims=True) + 1e-5) ** -0.5 * layer["gain"]
-        x = ACTIVATIONS[activation](xp, x + layer["b"])
+        x = ACTIVATIONS[activation](xp, x)
     return x @ layers[-1]["w"] + layers[-1]["b"]
 
 

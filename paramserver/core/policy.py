@@ -13,6 +13,8 @@ from paramserver.core.errors import InputError
 from paramserver.core.networks import Params
 from paramserver.core.observations import Columns, push
 
+_MAX_CHANNELS = 1024
+
 
 class Policy:
     """Maps observations to actions. `paramserver.load` and `paramserver.train` make one."""
@@ -130,6 +132,7 @@ def from_bytes(data: bytes, source: object = "the policy") -> Policy:
         if blueprint.head not in HEADS or not 1 <= blueprint.frame_stack <= MAX_FRAME_STACK:
             raise ValueError("its head or its frame stack is unknown")
         policy = Policy(blueprint, content["weights"])
+        _check_shapes(policy)
         actor, weights = parts(policy)
         # One trial step proves that the weights fit the spaces.
         with np.errstate(all="ignore"):
@@ -139,6 +142,25 @@ def from_bytes(data: bytes, source: object = "the policy") -> Policy:
                 raise ValueError("its weights do not fit its spaces")
             actor.actions.to_env(actor.sample(weights, outputs, None, np.random.default_rng(0)))
     return policy
+
+
+def _check_shapes(policy: Policy) -> None:
+    """Odd shapes could broadcast a small file's arrays into huge ones."""
+    actor, weights = parts(policy)
+    network = weights["network"]
+    convolutions = [layer for encoder in network["encoders"] for layer in encoder]
+    vectors = [(x, actor.layout.width) for x in (weights["normalizer"] or {}).values()]
+    vectors += [(network["log_std"], actor.actions.size)] if "log_std" in network else []
+    for layer in (*convolutions, *network["layers"]):
+        vectors += [(x, layer["w"].shape[-1]) for name, x in layer.items() if name != "w"]
+    if (
+        any(x.shape != (size,) for x, size in vectors)
+        or any(layer["w"].ndim != 2 or not layer["w"].size for layer in network["layers"])
+        or any(
+            not 0 < min(c["w"].shape) <= max(c["w"].shape) <= _MAX_CHANNELS for c in convolutions
+        )
+    ):
+        raise ValueError("its weights have impossible shapes")
 
 
 def load(path: str | os.PathLike[str], best: bool = False) -> Policy:

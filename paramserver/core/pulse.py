@@ -21,21 +21,17 @@ class Pulse:
         peers: Sequence[int],
         limit: float,
         beat: Heartbeat,
-        on_tick: Callable[[float], None] = lambda seconds: None,
+        on_tick: Callable[["Pulse", float], None] = lambda pulse, seconds: None,
     ) -> None:
         self.seconds = 0.0
         self.error: Exception | None = None
         self._channel, self._limit, self._beat, self._on_tick = channel, limit, beat, on_tick
         self._heard = dict.fromkeys(peers, 0.0)
-        self._silent: list[int] = []
+        self.silent: list[int] = []
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pulse", daemon=True)
         self._send()
         self._thread.start()
-
-    @property
-    def silent(self) -> list[int]:
-        return self._silent
 
     def stop(self) -> None:
         self._stopping.set()
@@ -61,5 +57,5 @@ class Pulse:
             quiet = {peer: self.seconds - heard for peer, heard in self._heard.items()}
             if max(quiet.values()) > self._limit:
                 # Ranks behind one cut link fall silent together, give or take a heartbeat.
-                self._silent = [peer for peer, span in quiet.items() if span > self._limit * 0.7]
-            self._on_tick(passed)
+                self.silent = [peer for peer, span in quiet.items() if span > self._limit * 0.7]
+            self._on_tick(self, passed)

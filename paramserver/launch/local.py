@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from importlib import metadata
@@ -27,8 +26,6 @@ Write = Callable[[str, TextIO], None]
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from paramserver.launch.rank import main; main()"
 _LIBRARY = "libmpi.12.dylib" if sys.platform == "darwin" else "libmpi.so.12"
 _EXIT_SECONDS = 10.0
-# A second signal kills the job, unless it is the first one again by another route.
-_SAME_SIGNAL_SECONDS = 1.0
 # A Unix socket's whole path must fit in about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 70
 
@@ -153,9 +150,13 @@ class Ranks:
         to_rank.send(request)
         listening = isinstance(request, TrainRequest) and request.listening
         batch: list[events.Event] = []
-        stop, stuck = _Stop(to_rank), False
+        asked_to_stop = stuck = False
         while True:
-            stop.pass_on()
+            if signals.received() > 1:
+                raise Stopped("Killed by a second signal. The run keeps its last whole checkpoint.")
+            if signals.received() and not asked_to_stop:
+                asked_to_stop = True
+                to_rank.send(line.Interrupt())
             match message := to_rank.receive(0.05):
                 case Notice() | Began():
                     self._processes.look()
@@ -173,23 +174,6 @@ class Ranks:
                     return message
                 case None if self._processes.launcher.poll() is not None:
                     raise EOFError
-
-
-class _Stop:
-    """The first signal asks rank 0 to stop. A later one gives up on the checkpoint."""
-
-    def __init__(self, to_rank: line.Line) -> None:
-        self._line, self._first, self._counted = to_rank, 0.0, 0
-
-    def pass_on(self) -> None:
-        if signals.received() == self._counted:
-            return
-        if not self._counted:
-            self._line.send(line.Interrupt())
-            self._first = time.monotonic()
-        elif time.monotonic() > self._first + _SAME_SIGNAL_SECONDS:
-            raise Stopped("Killed by a second signal. The run keeps its last whole checkpoint.")
-        self._counted = signals.received()
 
 
 class _DistantControls:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from threadpoolctl import threadpool_limits
 
-from paramserver.core import imports, launcher, mpi, signals
+from paramserver.core import duty, imports, launcher, mpi, signals
 from paramserver.core import messages as m
 from paramserver.core.caller import Caller, ScoreRequest, Trained, TrainRequest
 from paramserver.core.errors import InputError, RunError
@@ -46,26 +46,10 @@ class World:
         os.environ.update({**launcher.ONE_THREAD, **os.environ})
         self._served = True
         with signals.catching(), _one_blas_thread():
-            try:
-                packages.load("workers")
-                from workers.explorer import serve
-            except InputError as error:
-                self._refuse_jobs(error)
-            else:
-                serve(self._channel)
+            duty.serve(self._channel, _cast)
             # What follows in the user's script is rank 0's, its `finally` blocks included.
             atexit._run_exitfuncs()
             exit_now(0)
-
-    def _refuse_jobs(self, error: InputError) -> None:
-        while True:
-            for _, message in self._channel.receive():
-                if isinstance(message, m.Shutdown):
-                    return
-                if isinstance(message, m.Job | m.Stop):
-                    failure = m.Failure(str(error), bad_input=True)
-                    self._channel.send(0, failure if isinstance(message, m.Job) else m.Bye())
-            self._channel.rest()
 
     def run(self, request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
         if self.stuck and self._link.size > 1:
@@ -151,6 +135,13 @@ def exit_now(status: int) -> NoReturn:
     raise SystemExit(status)
 
 
+def _cast(job: duty.Duty) -> duty.Role:
+    packages.load("workers")
+    from workers.explorer import Explorer
+
+    return Explorer(job)
+
+
 def _work(crew: "Crew", request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
     if isinstance(request, ScoreRequest):
         from learner.scoring import score
@@ -175,12 +166,9 @@ def _one_blas_thread() -> contextlib.AbstractContextManager[object]:
 
 
 def _explorer_thread() -> Channel:
-    packages.load("workers")
-    from workers.explorer import serve
-
     boxes: list[deque[tuple[int, bytes | bytearray]]] = [deque(), deque()]
     theirs = Channel(MemoryLink(1, boxes))
-    threading.Thread(target=serve, args=(theirs,), name="explorer", daemon=True).start()
+    threading.Thread(target=duty.serve, args=(theirs, _cast), name="explorer", daemon=True).start()
     return Channel(MemoryLink(0, boxes))
 
 
