@@ -140,6 +140,11 @@ def _check(values: Values, env: EnvFacts, actions: Actions) -> None:
         raise InputError(
             "a deterministic run cannot stop by the clock. Use steps, not max_seconds."
         )
+    if values["batch_size"] % values["learners"]:
+        raise InputError(
+            f"{values['learners']} learners cannot share a batch_size of {values['batch_size']} "
+            "evenly. Use a multiple."
+        )
     low, high = values.get("updates_per_step", (0, 0))
     if values["deterministic"] and high and not low:
         raise InputError(
@@ -149,6 +154,13 @@ def _check(values: Values, env: EnvFacts, actions: Actions) -> None:
         raise InputError("batch_size must be at least 2 here. Raise it.")
     if not max(values["learning_rate"]):
         raise InputError("learning_rate must be above 0, or nothing is learnt.")
+
+
+def from_described(described: Values) -> Values:
+    """The values of a run whose settings have been through `config.describe`."""
+    return {name: field.default for name, field in settings.FIELDS.items()} | settings.parse(
+        described
+    )
 
 
 def as_settings(values: Values) -> settings.Settings:

@@ -1,4 +1,4 @@
-"""Sets JAX up for a learner."""
+"""Sets JAX up for a learner, before its backend starts."""
 
 import os
 
@@ -6,15 +6,39 @@ import jax
 import jax.extend.backend
 import platformdirs
 
+from learner.plan import Plan
 from paramserver.core import resources
 
 # XLA reads it when a backend starts. A value that the user has set is left alone.
 _THREADS_VARIABLE = "PJRT_NPROC"
+_USERS_THREADS = os.environ.get(_THREADS_VARIABLE)
+# Handing a smaller product to another thread takes longer than computing it.
 _WORK_PER_THREAD = 4e6
-_threads: int | None = None
+_configured: tuple[str, bool, int] | None = None
 
 
-def keep_compilations() -> None:
+def configure(plan: Plan, neighbours_before: int = 0) -> int:
+    """Returns the GPU that this learner may use. Learners on one host take one after another."""
+    global _configured
+    settings = plan.settings
+    card = int(settings.device.partition(":")[2] or 0) + neighbours_before
+    wanted = min(plan.work // _WORK_PER_THREAD, resources.cores()) // settings.learners
+    threads = _USERS_THREADS or str(max(int(wanted), 1))
+    now = threads, settings.device == "cpu", card
+    if _configured not in (None, now):
+        jax.extend.backend.clear_backends()
+    if settings.device == "cpu" or (_configured and _configured[1]):
+        jax.config.update("jax_platforms", "cpu" if now[1] else os.environ.get("JAX_PLATFORMS"))
+    _configured = now
+    os.environ[_THREADS_VARIABLE] = threads
+    # One card alone is opened, and it keeps its memory free for other runs.
+    jax.config.update("jax_cuda_visible_devices", str(card))
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    _keep_compilations()
+    return card
+
+
+def _keep_compilations() -> None:
     """Later runs reuse this run's compiled code, if the user has a cache folder to keep it in."""
     if jax.config.jax_compilation_cache_dir is not None:  # type: ignore[attr-defined]
         return
@@ -25,19 +49,3 @@ def keep_compilations() -> None:
     if folder.is_absolute() and os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-def use_threads(work: float) -> None:
-    """Sizes XLA's thread pool for updates of `work` multiplications in their widest layer.
-
-    Handing a small product to other threads takes longer than computing it, and takes cores from
-    the explorers.
-    """
-    global _threads
-    if _threads is None and _THREADS_VARIABLE in os.environ:
-        return
-    wanted = max(min(int(work // _WORK_PER_THREAD), resources.cores()), 1)
-    if _threads not in (None, wanted):
-        jax.extend.backend.clear_backends()
-    _threads = wanted
-    os.environ[_THREADS_VARIABLE] = str(wanted)

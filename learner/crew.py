@@ -1,7 +1,8 @@
 """Rank 0's view of the explorers during one job. Their failures surface here, as exceptions."""
 
+import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from paramserver.core import messages as m
@@ -22,10 +23,11 @@ RIGHT_FORM = (
 
 
 class Crew:
-    """Explorer number i is rank i + 1."""
+    """Explorers are numbered from 0. Extra learners, whose ranks come first, are below 0."""
 
-    def __init__(self, channel: Channel, caller: Caller) -> None:
-        self.size = channel.size - 1
+    def __init__(self, channel: Channel, caller: Caller, learners: int) -> None:
+        self.size, self.assistants = channel.size - learners, range(1 - learners, 0)
+        self._first, self._members = learners, range(1 - learners, self.size)
         self.hosts: dict[int, str] = {}
         self.restarts = 0
         self.working: set[int] = set()
@@ -37,13 +39,13 @@ class Crew:
     def hire(self, job: m.Job) -> None:
         self._channel.job += 1
         self._limit = job.silence_limit
-        self.working = set(range(self.size))
-        for explorer in range(self.size):
+        self.working = set(self._members)
+        for explorer in self._members:
             self.send(explorer, job)
-        self._pulse = Pulse(self._channel, range(1, self.size + 1), self._limit, m.Heartbeat())
+        self._pulse = Pulse(self._channel, range(1, self._channel.size), self._limit, m.Heartbeat())
 
     def send(self, explorer: int, message: object) -> None:
-        self._channel.send(explorer + 1, message)
+        self._channel.send(explorer + self._first, message)
 
     def rest(self, wait: Callable[[float], object] = time.sleep) -> None:
         self._channel.rest(wait)
@@ -54,11 +56,11 @@ class Crew:
 
     def name(self, explorer: int) -> str:
         host = self.hosts.get(explorer)
-        return f"rank {explorer + 1}" + (f" on {host}" if host else "")
+        return f"rank {explorer + self._first}" + (f" on {host}" if host else "")
 
     def receive(self) -> Iterator[tuple[int, Any]]:
         for rank, message in self._channel.receive():
-            explorer = rank - 1
+            explorer = rank - self._first
             if isinstance(message, m.Failure):
                 if message.bad_input:
                     raise InputError(message.text)
@@ -82,25 +84,34 @@ class Crew:
         assert self._pulse is not None
         if self._pulse.error is not None:
             raise RunError(f"MPI failed on rank 0: {self._pulse.error}")
-        if len(self.hosts) < self.size and self._pulse.seconds > _JOIN_SECONDS:
-            absent = ", ".join(str(e + 1) for e in range(self.size) if e not in self.hosts)
+        if len(self.hosts) < len(self._members) and self._pulse.seconds > _JOIN_SECONDS:
+            absent = ", ".join(str(e + self._first) for e in self._members if e not in self.hosts)
             raise InputError(f"rank {absent} did not join the job. {RIGHT_FORM}")
-        if self._pulse.silent and len(self.hosts) == self.size:
-            names = ", ".join(self.name(rank - 1) for rank in self._pulse.silent)
+        if self._pulse.silent and len(self.hosts) == len(self._members):
+            names = ", ".join(self.name(rank - self._first) for rank in self._pulse.silent)
             raise RunError(
                 f"nothing was heard from {names} for {self._limit:g} s. Either the link is cut, or "
                 "an env has held Python's GIL for longer than env_timeout."
             )
 
-    def gather(self, kind: type[T]) -> list[T]:
-        """Waits for one message of this kind from each explorer."""
+    def gather(self, kind: type[T], members: Sequence[int] | None = None) -> list[T]:
+        """Waits for one message of this kind from each of `members`, or from each explorer."""
+        members = range(self.size) if members is None else members
         answers: dict[int, T] = {}
-        while len(answers) < self.size:
+        while len(answers) < len(members):
             if self.interrupted:
                 raise Stopped("Stopped by a signal before the job began.")
             answers |= {e: message for e, message in self.receive() if isinstance(message, kind)}
+            if len(answers) < len(members):
+                self.rest()
+        return [answers[member] for member in members]
+
+    def learner_hosts(self) -> list[str]:
+        """The hosts of all learners, once each has been heard from."""
+        while not all(member in self.hosts for member in self.assistants):
+            list(self.receive())  # Explorers have nothing to say between Hello and Start.
             self.rest()
-        return [answers[explorer] for explorer in range(self.size)]
+        return [socket.gethostname(), *(self.hosts[member] for member in self.assistants)]
 
     def env(self) -> m.EnvFacts:
         """What the explorers' first envs are like, if they agree."""
@@ -118,7 +129,7 @@ class Crew:
         if self._pulse is not None and self._dismissed is None:
             self._pulse.stop()
             self._dismissed = time.monotonic()
-            for explorer in range(self.size):
+            for explorer in self._members:
                 self.send(explorer, m.Stop())
 
     def see_off(self, patient: bool) -> None:
@@ -126,9 +137,9 @@ class Crew:
         self.dismiss()
         while self.working and self._dismissed is not None:
             for rank, message in self._channel.receive():
-                self._noted(rank - 1, message)
+                self._noted(rank - self._first, message)
                 if isinstance(message, m.Bye):
-                    self.working.discard(rank - 1)
+                    self.working.discard(rank - self._first)
             if time.monotonic() > self._dismissed + (_PATIENT if patient else _HURRIED):
                 return
             self.rest()

@@ -88,7 +88,8 @@ class Loop:
             for explorer, grant in server.grants(run.progress, self._referee.gate):
                 crew.send(explorer, grant)
         if server.update_is_due and (exact or not saving):
-            run.start_update()
+            for assistant, work in zip(crew.assistants, run.start_update(), strict=True):
+                crew.send(assistant, work)
         else:
             crew.rest(run.trainer.wait)
 

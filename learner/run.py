@@ -20,7 +20,7 @@ from learner.report.tally import Tally
 from learner.server import ParameterServer
 from learner.trainer import Trainer
 from paramserver.core import calls, config, policy
-from paramserver.core.messages import Call, Chunk, Start
+from paramserver.core.messages import Call, Chunk, Start, Work
 from paramserver.core.networks import Params
 from paramserver.core.observations import Columns
 
@@ -82,9 +82,9 @@ class Run:
             for explorer in range(settings.explorers)
         ]
 
-    def prepare_networks(self) -> None:
+    def prepare_networks(self, device: Any) -> None:
         plan, settings, old = self.plan, self.settings, self._old
-        self.trainer = Trainer(plan)
+        self.trainer = Trainer(plan, device)
         if self._networks is not None:
             origins.load_networks(self.trainer, self._networks, plan, borrowed=not old)
         self.server = ParameterServer(
@@ -176,7 +176,8 @@ class Run:
             self.tally.stored(ready)
         return ready
 
-    def start_update(self) -> None:
+    def start_update(self) -> list[Work]:
+        """Returns what each extra learner must be sent."""
         plan, progress = self.plan, self.progress
         if plan.on_policy:
             sample, slots = self.memory.rollout(self.settings.rollout_steps * plan.envs)
@@ -188,8 +189,10 @@ class Run:
             self.noise_gain = parameter_noise.adapt(
                 self.noise_gain, scale, plan.actor, weights, stack, self.memory.rng
             )
-        self.trainer.start(sample, slots, progress, self.server.started)
+        (ours, *theirs), started = self.trainer.placement.slices(sample), self.server.started
+        self.trainer.start(ours, slots, progress, started)
         self.server.start_update()
+        return [Work(part, progress, started) for part in theirs]
 
     def finish_updates(self) -> None:
         while (update := self.trainer.finished()) is not None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from learner import normalizer
 from learner.algorithms.base import Batch, Metrics, State
+from learner.devices import Placement
 from learner.plan import Plan
 from learner.replay.transitions import Sample
 from paramserver.core import seeds
@@ -35,10 +36,12 @@ class Update:
 
 
 class Trainer:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, device: Any) -> None:
         self._plan, self._algorithm = plan, plan.algorithm
-        self._call = jax.jit(self._many_updates, donate_argnums=0)
-        self._state = jax.jit(self._init)(np.uint32(seeds.derive(plan.settings.seed, "networks")))
+        self.placement = Placement(device, whole_batches=plan.on_policy)
+        self._call = self.placement.compiled(self._many_updates)
+        seed = np.uint32(seeds.derive(plan.settings.seed, "networks"))
+        self._state = jax.jit(self._init)(jax.device_put(seed, device))
         self._thread = futures.ThreadPoolExecutor(1, "trainer")
         self._running: deque[futures.Future[Update]] = deque()
         self._diverged = False
@@ -80,21 +83,32 @@ class Trainer:
         return {"network": self._algorithm.policy(state["algorithm"]), "normalizer": scaling}
 
     def weights(self) -> Params:
-        """Call it only while no update is running."""
+        """Call it only before `spread`."""
         return jax.tree.map(np.array, jax.jit(self._weights)(self._state))
 
-    def start(self, sample: Sample, slots: Array, progress: float, done_before: int) -> None:
-        self._running.append(self._thread.submit(self._run, sample, slots, progress, done_before))
+    def spread(self) -> None:
+        """Joins this state to those of the other learners, which must hold the same."""
+        self._state = self.placement.put(jax.tree.map(np.array, self._state))
 
-    def _run(self, sample: Sample, slots: Array, progress: float, done_before: int) -> Update:
+    def start(self, sample: Sample, slots: Array, progress: float, done_before: int) -> None:
+        """`sample` is this learner's slice. It moves to the device while the last call runs."""
+        inputs = (
+            self.placement.put(sample, sliced=True),
+            self.placement.put(np.array(progress, np.float32)),
+        )
+        self._running.append(self._thread.submit(self._run, inputs, sample, slots, done_before))
+
+    def _run(
+        self, inputs: tuple[Any, Any], sample: Sample, slots: Array, done_before: int
+    ) -> Update:
         began = time.monotonic()
-        self._state, *results = self._call(self._state, sample, np.float32(progress))
+        self._state, *results = self._call(self._state, *inputs)
         weights, metrics, finite = jax.tree.map(np.array, results)
         errors = metrics.pop("td_error", None)
-        sound = np.isfinite(list(metrics.values())).all(axis=0)
+        sound: Any = np.isfinite(list(metrics.values())).all(axis=0)
         if not (finite and sound.all()):
             self._diverged = True
-            update = done_before + 1 + (len(slots) - 1 if sound.all() else int(sound.argmin()))
+            update = done_before + 1 + (len(sound) - 1 if sound.all() else int(sound.argmin()))
             raise RunError(_divergence(self._plan, sample, update))
         means = {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
         return Update(weights, means, slots, errors, time.monotonic() - began)
@@ -130,12 +144,15 @@ class Trainer:
                 return f"only one of them has {name}"
             if (saved[name].shape, saved[name].dtype) != (ours[name].shape, ours[name].dtype):
                 return f"{name} has shape {saved[name].shape}, not {ours[name].shape}"
-        leaves = [jax.device_put(np.array(saved.get(name, leaf))) for name, leaf in ours.items()]
+        leaves = [
+            jax.device_put(np.array(saved.get(name, leaf)), self.placement.device)
+            for name, leaf in ours.items()
+        ]
         self._state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
         return None
 
-    def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+    def close(self, wait: bool = False) -> None:
+        self._thread.shutdown(wait, cancel_futures=not wait)
 
 
 def _named(state: State) -> dict[str, Any]:

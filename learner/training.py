@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from learner import checkpoints, choices, compiler, origins
+from learner import checkpoints, choices, compiler, devices, origins
 from learner.crew import Crew
 from learner.failures import explained
 from learner.folder import CONFIG, POLICY, RunFolder, new_name
@@ -16,7 +16,7 @@ from learner.plan import Plan
 from learner.run import GoalEnv, Run
 from paramserver.core.caller import Began, Caller, Notice, Trained, TrainRequest
 from paramserver.core.errors import InputError, Stopped
-from paramserver.core.messages import Ready
+from paramserver.core.messages import Assist, Meet, Ready, State
 
 
 def train(
@@ -55,12 +55,17 @@ class _Training:
 
         if plan.pace.high and plan.settings.learning_starts >= (plan.settings.steps or math.inf):
             self._say("learning_starts is not below steps, so nothing will be learnt.")
-        compiler.keep_compilations()
-        compiler.use_threads(plan.work)
         run = Run(plan, saved, self._say)
+        card = compiler.configure(plan)
+        if crew.assistants:
+            self._call_assistants(run)
+        device = devices.local(plan.settings.device, card)
         for explorer, start in enumerate(run.starts()):
             crew.send(explorer, start)
-        run.prepare_networks()
+        run.prepare_networks(device)
+        for assistant in crew.assistants:
+            crew.send(assistant, State(run.trainer.save()))
+        run.trainer.spread()
         self._cleanup.callback(run.trainer.close)
         if plan.settings.her:
             run.goal_env = goal_env(plan.envs + crew.size)
@@ -75,6 +80,27 @@ class _Training:
             self._claim(folder)
             folder.require_no_run()
         return self._loop(run, folder)
+
+    def _call_assistants(self, run: Run) -> None:
+        crew, hosts = self._crew, self._crew.learner_hosts()
+        for rank, assistant in enumerate(crew.assistants, 1):
+            crew.send(
+                assistant, Assist(run.described, run.plan.env, hosts[:rank].count(hosts[rank]))
+            )
+        crew.gather(Ready, crew.assistants)
+        address = devices.free_address(one_host=len(set(hosts)) == 1)
+        for assistant in crew.assistants:
+            crew.send(assistant, Meet(address))
+        devices.meet(address, len(hosts), 0)
+
+        def part(kind: type[BaseException] | None, *_: object) -> None:
+            # After a failure, a learner may be inside an update that the others will never join.
+            # The assistants then wait here in vain, and the job ends by an abort.
+            if kind is None or issubclass(kind, Stopped | InputError):
+                crew.dismiss()
+                devices.part()
+
+        self._cleanup.push(part)
 
     def _claim(self, folder: RunFolder) -> None:
         folder.claim(self._say, lambda: self._crew.interrupted)
@@ -129,6 +155,8 @@ def _began(run: Run, out: str) -> Began:
     settings, steps = run.settings, run.server.steps
     crew = f"{settings.explorers} x {settings.envs_per_explorer} envs"
     verb = f"Resuming at step {steps:,}:" if run.saved else "Training"
+    crew += f", {settings.learners} learners" if settings.learners > 1 else ""
+    crew += f", on {device}" if (device := run.trainer.placement.device).platform != "cpu" else ""
     masks = ", with action masks" if "mask" in run.memory.ring.columns else ""
     extras = f"{' with hindsight' if settings.her else ''} on {run.plan.env.name}{masks}"
     return Began(f"{verb} {settings.algo}{extras}, {crew}, into {out}", steps, settings.steps)

@@ -10,13 +10,13 @@ from typing import Any, Self
 from paramserver import requests
 from paramserver.audience import Audience
 from paramserver.core import resources, signals
-from paramserver.core.caller import Notice, Trained
+from paramserver.core.caller import Notice, Trained, TrainRequest
 from paramserver.core.errors import Error, Stopped
 from paramserver.core.policy import Policy, load
 from paramserver.core.score import Score
 from paramserver.core.settings import Code, parse
 from paramserver.display import Display, closing_report
-from paramserver.launch import world
+from paramserver.launch import doctor, world
 from paramserver.launch.local import Ranks
 
 StrPath = str | os.PathLike[str]
@@ -59,7 +59,7 @@ class LocalCluster:
         self, env: Code | None = None, *, config: StrPath | None = None, **settings: Any
     ) -> Result:
         """As `paramserver.train`, on this cluster."""
-        trained: Trained = self._run(lambda: requests.training({"env": env, **settings}, config), 1)
+        trained: Trained = self._run(lambda: requests.training({"env": env, **settings}, config))
         self._display.write(closing_report(trained))
         return Result(trained.summary, load(trained.out), Path(trained.out))
 
@@ -87,24 +87,33 @@ class LocalCluster:
             "explorers": explorers,
             "seed": seed,
         }
-        score: Score = self._run(lambda: requests.scoring(policy, best, episodes, given), 0)
+        score: Score = self._run(lambda: requests.scoring(policy, best, episodes, given))
         return score
 
-    def _run(self, place_order: Callable[[], requests.Order], learners: int) -> Any:
-        """`learners` is how many cores rank 0 keeps busy."""
-        ranks: world.World | Ranks | None = world.enter()
+    def _local(self, order: requests.Order) -> Ranks:
+        learners = order.request.job.learners
+        if self._explorers is None:
+            busy = learners if isinstance(order.request, TrainRequest) else 0
+            spare = min(max(resources.cores() - busy, 1), _MOST_DEFAULT_EXPLORERS)
+            self._explorers = order.explorers or order.usual or spare
+        if self._ranks is None or self._ranks.size != learners + self._explorers:
+            self.close()
+            self._ranks = Ranks(learners + self._explorers, self._display.write)
+        return self._ranks
+
+    def _run(self, place_order: Callable[[], requests.Order]) -> Any:
+        launched = world.enter()
         order = place_order()
-        wanted = order.explorers or self._explorers
-        if ranks is None:
-            if self._ranks is None:
-                spare = min(max(resources.cores() - learners, 1), _MOST_DEFAULT_EXPLORERS)
-                self._ranks = Ranks(
-                    self._explorers or wanted or order.usual or spare, self._display.write
-                )
-            ranks = self._ranks
-        if wanted not in (None, ranks.explorers):
-            text = f"explorers={wanted} is ignored, since this cluster has {ranks.explorers}."
+        ranks = launched or self._local(order)
+        wanted, explorers = (
+            order.explorers or self._explorers,
+            ranks.size - order.request.job.learners,
+        )
+        if wanted not in (None, explorers):
+            text = f"explorers={wanted} is ignored, since this cluster has {explorers}."
             self._display.tell(Notice(text))
+        if launched and isinstance(order.request, TrainRequest) and doctor.is_bound():
+            self._display.tell(Notice(doctor.BOUND))
 
         audience = Audience(self._display, order.callback)
         try:
@@ -137,6 +146,12 @@ def evaluate(policy: Policy | StrPath, env: Code | None = None, **options: Any) 
     """
     with LocalCluster() as cluster:
         return cluster.evaluate(policy, env, **options)
+
+
+def check() -> str:
+    """The report of `paramserver doctor`."""
+    with LocalCluster() as cluster:
+        return str(cluster._run(requests.checking).report)
 
 
 def is_main() -> bool:

@@ -75,6 +75,39 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--json", action="store_true", help="print one JSON object")
     _add_settings(score, _SCORING, grouped=False)
 
+    doctor = commands.add_parser(
+        "doctor",
+        help="check MPI, the hosts, the device and the links",
+        description="Run it alone, or under the launcher that you train with.",
+    )
+    doctor.add_argument("--srun-mpi", action="store_true", help="only print the --mpi for srun")
+
+    slurm = commands.add_parser(
+        "slurm",
+        help="write or submit a SLURM job",
+        usage="paramserver slurm [options] (--env ENV --out DIR [settings] | --script FILE ...)",
+        description="The job checkpoints before its time limit, requeues itself and resumes.",
+    )
+    slurm.add_argument(
+        "--submit", action="store_true", help="submit the script, and do not print it"
+    )
+    slurm.add_argument("--nodes", metavar="N")
+    slurm.add_argument("--tasks", metavar="N", help="ranks in all")
+    slurm.add_argument("--time", metavar="T", help="the limit of each try, as sbatch takes it")
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    slurm.add_argument(
+        "--sbatch", metavar="NAME=X", help="other sbatch options, by long name", **many
+    )
+    slurm.add_argument("--setup", metavar="LINE", help="shell lines to run first", **many)
+    slurm.add_argument("--seeds", metavar="N", help="a job array, into OUT/seed-N", **many)
+    slurm.add_argument(
+        "--script",
+        nargs=argparse.REMAINDER,
+        help="your Python script and its arguments; put it last",
+    )
+    slurm.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    _add_settings(slurm, settings.FIELDS, grouped=True)
+
     convert = commands.add_parser(
         "convert-demos",
         help="convert a demo_file of OpenAI baselines",
@@ -88,16 +121,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def _parse(argv: list[str]) -> dict[str, Any]:
     # --batch_size is --batch-size.
-    argv = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in argv]
+    ours = argv.index("--script") if "--script" in argv else len(argv)
+    mended = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), w) for w in argv[:ours]]
+    argv = mended + argv[ours:]
     parsed, extra = _parser().parse_known_args(argv or ["--help"])
     options = vars(parsed)
     for word in extra:
-        if word.startswith("--") and parsed.command == "train":
+        if word.startswith("--") and parsed.command in ("train", "slurm"):
             raise settings.unknown(word.partition("=")[0], options)
     if extra:
         raise InputError(f"{extra[0]} is not an option. See paramserver {parsed.command} --help.")
     for name, value in options.items():
-        if isinstance(value, list):
+        if isinstance(value, list) and name in settings.FIELDS:
             words = settings.FIELDS[name].metadata["parse"] is values.keywords and len(value) > 1
             options[name] = value if words else " ".join(value)
     return options
@@ -119,11 +154,24 @@ def _run(argv: list[str]) -> None:
         print(convert_demos(**options))
         return
 
+    if command == "slurm":
+        from paramserver import batch
+
+        print(batch.command(**options))
+        return
+    if command == "doctor" and options["srun_mpi"]:
+        from paramserver.core import mpi
+
+        print(mpi.srun_plugin())
+        return
+
     from paramserver import api, display
     from paramserver.core.score import digest
 
     if command == "train":
         api.train(**options)
+    elif command == "doctor":
+        print(api.check())
     elif options.pop("json"):
         with contextlib.redirect_stdout(sys.stderr):
             score = api.evaluate(**options)

@@ -12,7 +12,7 @@ import cloudpickle
 
 from paramserver import presets
 from paramserver.core import VERSION, config, imports, policy, settings, values
-from paramserver.core.caller import ScoreRequest, TrainRequest
+from paramserver.core.caller import CheckRequest, Request, ScoreRequest, TrainRequest
 from paramserver.core.errors import InputError
 from paramserver.core.messages import Job
 from paramserver.core.settings import UNSAVED, Settings
@@ -26,7 +26,7 @@ SCORING = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeou
 class Order:
     """`explorers` is what the user asked for, and `usual` what the run had before, if anything."""
 
-    request: TrainRequest | ScoreRequest
+    request: Request
     explorers: int | None
     usual: int | None = None
     callback: Callable[[Any], object] | None = None
@@ -93,6 +93,10 @@ def scoring(source: Any, best: bool, episodes: Any, keywords: Mapping[str, Any])
     return Order(ScoreRequest(job, policy.to_bytes(source), count), given.get("explorers"))
 
 
+def checking() -> Order:
+    return Order(CheckRequest(_job(Settings(), None, None)), None)
+
+
 def _checked(name: str, parse: values.Parser, value: Any) -> Any:
     try:
         return parse(value)
@@ -117,7 +121,7 @@ def _evaluation_env(run: Settings) -> tuple[Any, Any]:
     return run.env, UNSAVED if UNSAVED in parts else {**parts[0], **parts[1]}
 
 
-def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes) -> Job:
+def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes | None) -> Job:
     folder = os.getcwd()
     return Job(
         version=VERSION,
@@ -129,6 +133,7 @@ def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes) -> Job:
         isolate=run.isolate_envs,
         max_restarts=run.max_env_restarts,
         env_timeout=run.env_timeout,
+        learners=run.learners,
     )
 
 

@@ -26,7 +26,9 @@ _CHUNK_RATE = 1000
 class Explorer:
     def __init__(self, duty: Duty) -> None:
         self._duty, self._job, self._send = duty, duty.job, duty.send
-        self._explorers, self._place = duty.channel.size - 1, duty.channel.rank - 1
+        self._explorers, self._place = (
+            n - duty.job.learners for n in (duty.channel.size, duty.channel.rank)
+        )
         self._around = Surroundings(duty.job, duty.send)
         duty.watch = Watchdog(duty, self._around).tick
         self._collectors: list[Collector] = []
@@ -61,6 +63,7 @@ class Explorer:
                 self._send(m.Note(f"{env.name} {fault}"))
 
     def _evaluation_env(self, number: int) -> Env:
+        assert self._job.eval_recipe is not None
         same = self._job.eval_recipe == self._job.recipe
         factory = self._factory if same else Factory(self._job.eval_recipe)
         env = Env(factory, EnvSlot(number, True), self._around)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from learner import devices
 from learner.algorithms import parts
 from learner.algorithms.base import Algorithm, Batch, Metrics, State
 from paramserver.core.actions import Actions
@@ -136,7 +137,7 @@ class PPO(Algorithm):
 
         def step(carry: tuple[Any, Array], picked: Array) -> tuple[tuple[Any, Array], Metrics]:
             before, going = carry
-            some = jax.tree.map(lambda x: x[picked], rows)
+            some = devices.split(jax.tree.map(lambda x: x[picked], rows))
             after, _, metrics = self.optimizer.step(
                 before, lambda params: self.loss(params, some, clip), batch.progress
             )

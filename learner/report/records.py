@@ -52,7 +52,7 @@ def summary(
         },
         "explorers": [
             {"rank": rank, "host": host, "env_steps": steps}
-            for rank, (host, steps) in enumerate(shares, 1)
+            for rank, (host, steps) in enumerate(shares, settings.learners)
         ],
         "eval": closing and closing.digest,
         "best_eval": run.referee.best,

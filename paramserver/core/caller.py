@@ -29,6 +29,19 @@ class ScoreRequest:
 
 
 @dataclass(frozen=True)
+class CheckRequest:
+    job: Job
+
+
+Request = TrainRequest | ScoreRequest | CheckRequest
+
+
+@dataclass(frozen=True)
+class Checked:
+    report: str
+
+
+@dataclass(frozen=True)
 class Trained:
     """`untouched` says that the run had finished before, and that nothing was done."""
 

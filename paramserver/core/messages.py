@@ -3,6 +3,7 @@
     learner:   Job          Start          Grant  Play            Stop
     explorer:       Hello          Ready          Chunk  Played         Bye
 
+An extra learner gets Job, Assist, Meet, State, then Work for each call, and Stop.
 A scoring job has no Start, Ready, Grant or Chunk. Notes, heartbeats and failures come at any time.
 """
 
@@ -22,17 +23,21 @@ _SILENCE_WITHOUT_TIMEOUT = 300.0
 
 @dataclass(frozen=True)
 class Job:
-    """A recipe is the cloudpickle of (env, env_kwargs, max_episode_steps, specs to register)."""
+    """A recipe is the cloudpickle of (env, env_kwargs, max_episode_steps, specs to register).
+
+    A scoring job has no `recipe`, and a check of the cluster has neither.
+    """
 
     version: str
     folder: str
     import_path: list[str]
     recipe: bytes | None
-    eval_recipe: bytes
+    eval_recipe: bytes | None
     seed: int
     isolate: bool
     max_restarts: int
     env_timeout: float
+    learners: int
 
     @property
     def silence_limit(self) -> float:
@@ -154,6 +159,46 @@ class Played:
 
 
 @dataclass(frozen=True)
+class Assist:
+    """To an extra learner, which answers Ready. `neighbours_before` are learners on its host."""
+
+    settings: dict[str, Any]
+    env: EnvFacts
+    neighbours_before: int
+
+
+@dataclass(frozen=True)
+class Meet:
+    address: str
+
+
+@dataclass(frozen=True)
+class State:
+    arrays: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Work:
+    """An extra learner's part of the batches of one compiled call."""
+
+    sample: dict[str, Any]
+    progress: float
+    done_before: int
+
+
+@dataclass(frozen=True)
+class Probe:
+    size: int
+
+
+@dataclass(frozen=True)
+class Echo:
+    cores: int
+    host_cores: int
+    load: bytes
+
+
+@dataclass(frozen=True)
 class Note:
     text: str
     restart: bool = False
@@ -210,16 +255,7 @@ class Vocabulary:
 BETWEEN_JOBS = (Job, Absent, Shutdown)
 WIRE = Vocabulary(
     *BETWEEN_JOBS,
-    Hello,
-    Start,
-    Ready,
-    Grant,
-    Chunk,
-    Play,
-    Played,
-    Note,
-    Failure,
-    Heartbeat,
-    Stop,
-    Bye,
+    *(Hello, Start, Ready, Grant, Chunk, Play, Played),
+    *(Assist, Meet, State, Work, Probe, Echo),
+    *(Note, Failure, Heartbeat, Stop, Bye),
 )

@@ -18,7 +18,8 @@ def started() -> bool:
     return module is not None and module.Is_initialized() and not module.Is_finalized()
 
 
-def _start() -> Any:
+def _load() -> Any:
+    """The library, not yet started."""
     if "OMPI_COMM_WORLD_SIZE" in os.environ or "SLURM_PMIX_MAPPING_SERV" in os.environ:
         # The mpich wheel would win over the library that belongs to this launcher.
         os.environ.setdefault("MPI4PY_MPIABI", "openmpi")
@@ -26,14 +27,35 @@ def _start() -> Any:
 
     if "mpi4py.MPI" not in sys.modules:
         mpi4py.rc.initialize = mpi4py.rc.finalize = False
-    from mpi4py import MPI
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f"cannot load the MPI library ({error}). Load your site's MPI module, or start the "
+            "embedded MPICH with its own mpiexec or with srun --mpi=pmi2."
+        ) from None
+    return MPI
 
+
+def library() -> str:
+    name, version = _load().get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def srun_plugin() -> str:
+    """What `srun --mpi=` must be for the library that this environment selects."""
+    return "pmix" if library().startswith("Open MPI") else "pmi2"
+
+
+def _start() -> Any:
+    MPI = _load()
     if not MPI.Is_initialized():
         # Start-up waits for every rank. Unlike mpi4py, ctypes lets go of the GIL meanwhile, so a
         # timer can say why when some rank never comes.
         provided = ctypes.c_int()
-        library = ctypes.CDLL(MPI.__file__)
-        library.MPI_Init_thread(None, None, MPI.THREAD_SERIALIZED, ctypes.byref(provided))
+        ctypes.CDLL(MPI.__file__).MPI_Init_thread(
+            None, None, MPI.THREAD_SERIALIZED, ctypes.byref(provided)
+        )
         MPI.COMM_WORLD.Set_errhandler(MPI.ERRORS_RETURN)
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
         raise InputError(

@@ -53,6 +53,8 @@ class Settings:
     envs_per_explorer: int = _setting(
         JOB, v.integer(1, 4096), "envs in each explorer (default: about 8 in the whole job)"
     )
+    learners: int = _setting(JOB, v.integer(1, 1024), "ranks that share each update", 1)
+    device: str = _setting(JOB, v.device, "where the learner computes: auto, cpu or cuda:N", "auto")
     callback: Code | None = _setting(JOB, v.code, "module:function, called with each event")
     log_info: Names = _setting(
         JOB, _NAMES, "keys of the env's info whose mean is logged", (), words=True

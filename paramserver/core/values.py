@@ -69,6 +69,13 @@ def word(*choices: str) -> Parser:
     return parse
 
 
+def device(value: Any) -> str:
+    name = str(value).strip().lower()
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", name):
+        raise ValueError("auto, cpu or cuda:N")
+    return name
+
+
 def auto(parser: Parser) -> Parser:
     def parse(value: Any) -> Any:
         if isinstance(value, str) and value.strip().lower() == "auto":

@@ -6,7 +6,15 @@ from socket import socket
 from typing import Any
 
 from paramserver.core import events
-from paramserver.core.caller import Began, Notice, ScoreRequest, Trained, TrainRequest
+from paramserver.core.caller import (
+    Began,
+    Checked,
+    CheckRequest,
+    Notice,
+    ScoreRequest,
+    Trained,
+    TrainRequest,
+)
 from paramserver.core.errors import Error, InputError, RunError, Stopped
 from paramserver.core.messages import Vocabulary
 from paramserver.core.score import Score
@@ -56,9 +64,9 @@ class Failed:
 
 
 _WORDS = Vocabulary(
-    *(TrainRequest, ScoreRequest, Interrupt, Order, Seen),
+    *(TrainRequest, ScoreRequest, CheckRequest, Interrupt, Order, Seen),
     *(Notice, Began, events.Progress, events.Episode, events.Evaluation, Deliver, PolicyFile),
-    *(Stuck, Trained, Score, Failed),
+    *(Stuck, Trained, Score, Checked, Failed),
 )
 
 

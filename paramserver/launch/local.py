@@ -16,7 +16,7 @@ from typing import IO, Any, TextIO
 import psutil
 
 from paramserver.core import events, imports, launcher, signals
-from paramserver.core.caller import Began, Caller, Notice, ScoreRequest, Trained, TrainRequest
+from paramserver.core.caller import Began, Caller, Checked, Notice, Request, Trained, TrainRequest
 from paramserver.core.errors import InputError, RunError, Stopped
 from paramserver.core.score import Score
 from paramserver.launch import line
@@ -94,9 +94,9 @@ def _forward(pipe: IO[bytes], stream: str, write: Write) -> None:
 
 
 class Ranks:
-    def __init__(self, explorers: int, write: Write) -> None:
+    def __init__(self, size: int, write: Write) -> None:
         """`write` gets each line that a rank prints."""
-        self.explorers, self._write = explorers, write
+        self.size, self._write = size, write
         self._processes: _Processes | None = None
 
     def close(self, seconds: float = _EXIT_SECONDS) -> None:
@@ -105,7 +105,7 @@ class Ranks:
             self._at_exit.detach()
             processes.end(seconds)
 
-    def run(self, request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
+    def run(self, request: Request, caller: Caller) -> Trained | Score | Checked:
         try:
             if self._processes is None or self._processes.launcher.poll() is not None:
                 self.close()
@@ -129,7 +129,7 @@ class Ranks:
                 listener.bind(os.path.join(folder, "rank0"))
                 listener.listen()
                 listener.settimeout(0.1)
-                processes = _Processes(self.explorers + 1, listener.getsockname(), self._write)
+                processes = _Processes(self.size, listener.getsockname(), self._write)
                 self._processes, self._at_exit = processes, weakref.finalize(self, processes.end)
                 while processes.line is None:
                     if processes.launcher.poll() is not None:
@@ -143,8 +143,8 @@ class Ranks:
             shutil.rmtree(folder)
 
     def _converse(
-        self, request: TrainRequest | ScoreRequest, caller: Caller
-    ) -> Trained | Score | line.Failed:
+        self, request: Request, caller: Caller
+    ) -> Trained | Score | Checked | line.Failed:
         assert self._processes is not None and self._processes.line is not None
         to_rank = self._processes.line
         to_rank.send(request)
@@ -168,7 +168,7 @@ class Ranks:
                     batch = []
                 case line.Stuck():
                     stuck = True
-                case Trained() | Score() | line.Failed():
+                case Trained() | Score() | Checked() | line.Failed():
                     if stuck:
                         self.close(0)
                     return message
@@ -211,11 +211,11 @@ def _deliver(
             to_rank.send(line.Seen())
 
 
-def _died(request: TrainRequest | ScoreRequest) -> str:
+def _died(request: Request) -> str:
     text = (
         "a rank died without a word, which ended the job; MPI's report is above. If a simulator "
         "crashed, isolate_envs contains that. If memory ran out, use fewer explorers"
     )
-    if isinstance(request, ScoreRequest):
+    if not isinstance(request, TrainRequest):
         return f"{text}."
     return f"{text} or a smaller buffer_size. --resume goes on from the last checkpoint."

@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 import threading
+import time
 from collections import deque
 from typing import TYPE_CHECKING, NoReturn
 
@@ -15,11 +16,11 @@ from threadpoolctl import threadpool_limits
 
 from paramserver.core import duty, imports, launcher, mpi, signals
 from paramserver.core import messages as m
-from paramserver.core.caller import Caller, ScoreRequest, Trained, TrainRequest
+from paramserver.core.caller import Caller, Checked, CheckRequest, Request, ScoreRequest, Trained
 from paramserver.core.errors import InputError, RunError
 from paramserver.core.score import Score
 from paramserver.core.transport import Channel, MemoryLink
-from paramserver.launch import packages
+from paramserver.launch import doctor, packages
 
 if TYPE_CHECKING:
     from learner.crew import Crew
@@ -34,7 +35,7 @@ class World:
         self._pid = os.getpid()
         self._link = _start_mpi(launch)
         self._channel = Channel(self._link)
-        self.rank, self.explorers = self._link.rank, max(self._link.size - 1, 1)
+        self.rank, self.size = self._link.rank, max(self._link.size, 2)
         # A rank that never answered Stop can only be ended by an abort.
         self.stuck = False
         self.status = 0
@@ -51,16 +52,21 @@ class World:
             atexit._run_exitfuncs()
             exit_now(0)
 
-    def run(self, request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
+    def run(self, request: Request, caller: Caller) -> Trained | Score | Checked:
         if self.stuck and self._link.size > 1:
             raise RunError("a rank is still stuck in the last job. Start the program again.")
+        if request.job.learners >= self.size:
+            raise InputError(
+                f"{self._link.size} rank(s) leave no explorer beside {request.job.learners} "
+                "learners. Start more ranks."
+            )
         imports.enter(request.job, 0)
         packages.load("learner")
         from learner.crew import Crew
         from learner.failures import explained
 
         channel = self._channel if self._link.size > 1 else _explorer_thread()
-        crew, self.status = Crew(channel, caller), 0
+        crew, self.status = Crew(channel, caller, request.job.learners), 0
         try:
             crew.hire(request.job)
             with _one_blas_thread():
@@ -88,6 +94,9 @@ class World:
         elif not self._served:
             self._channel.send(0, m.Absent())
         self._link.close()
+        if self.status and "SLURM_STEP_ID" in os.environ:
+            # srun would kill the ranks that are still leaving, and report that in place of this.
+            time.sleep(1)
 
 
 _world: World | None = None
@@ -135,14 +144,23 @@ def exit_now(status: int) -> NoReturn:
     raise SystemExit(status)
 
 
-def _cast(job: duty.Duty) -> duty.Role:
+def _cast(task: duty.Duty) -> duty.Role:
+    if task.job.eval_recipe is None:
+        return doctor.Patient(task)
+    if task.channel.rank < task.job.learners:
+        packages.load("learner")
+        from learner.assistant import Assistant
+
+        return Assistant(task)
     packages.load("workers")
     from workers.explorer import Explorer
 
-    return Explorer(job)
+    return Explorer(task)
 
 
-def _work(crew: "Crew", request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
+def _work(crew: "Crew", request: Request, caller: Caller) -> Trained | Score | Checked:
+    if isinstance(request, CheckRequest):
+        return doctor.examine(crew)
     if isinstance(request, ScoreRequest):
         from learner.scoring import score
 

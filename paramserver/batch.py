@@ -1,0 +1,60 @@
+"""`paramserver slurm`: checks the job here, so that a typing error does not wait in the queue."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from paramserver.core import config as config_file
+from paramserver.core import settings
+from paramserver.core.errors import InputError
+from paramserver.launch import slurm
+
+
+def command(
+    submit: bool,
+    nodes: str | None,
+    tasks: str | None,
+    time: str | None,
+    sbatch: list[str],
+    setup: list[str],
+    seeds: list[str],
+    script: list[str] | None,
+    **flags: Any,
+) -> str:
+    """The script, or what sbatch says of it. `flags` are those of `train`, as they were typed."""
+    named = {"nodes": nodes, "ntasks": tasks, "time": time}
+    options: dict[str, str | None] = {name: value for name, value in named.items() if value}
+    for word in sbatch:
+        name, equals, value = word.removeprefix("--").partition("=")
+        options[name] = value if equals else None
+    flags = {name: value for name, value in flags.items() if value is not None}
+    numbers = [settings.parse({"seed": seed})["seed"] for seed in seeds]
+    if len(set(numbers)) < len(numbers) or (numbers and "seed" in flags):
+        raise InputError("give each seed once, in --seeds.")
+    arguments, out = _training(flags) if script is None else (_script(script, flags), None)
+    text = slurm.job(options, setup, arguments, out, numbers)
+    return slurm.submit(text) if submit else text.rstrip()
+
+
+def _script(words: list[str], flags: dict[str, Any]) -> list[str]:
+    if flags:
+        raise InputError(f"--script takes no setting such as {min(flags)}. Set it in the script.")
+    if not words or not os.path.isfile(words[0]):
+        raise InputError(f"--script needs a Python file, and {' '.join(words[:1])!r} is none.")
+    return [os.path.abspath(words[0]), *words[1:]]
+
+
+def _training(flags: dict[str, Any]) -> tuple[list[str], str]:
+    given = settings.parse({name: value for name, value in flags.items() if name != "config"})
+    if "config" in flags:
+        given = {**config_file.read(Path(flags["config"])), **given}
+    if "out" not in given:
+        raise InputError("a batch job needs --out, so that it finds its run again when requeued.")
+    if "env" not in given and not os.path.isdir(given["out"]):
+        raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
+    arguments = ["-m", "paramserver", "train", "--resume"]
+    for name, value in flags.items():
+        if name not in ("out", "resume"):
+            words = value if isinstance(value, list) else [value]
+            arguments += [f"--{name.replace('_', '-')}={word}" for word in words]
+    return arguments, given["out"]

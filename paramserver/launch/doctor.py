@@ -1,0 +1,98 @@
+"""Checks the ranks, the hosts and the links between them, and says what to change."""
+
+import itertools
+import os
+import shutil
+import socket
+import statistics
+import time
+from typing import TYPE_CHECKING
+
+from paramserver.core import VERSION, mpi, resources
+from paramserver.core import messages as m
+from paramserver.core.caller import Checked
+from paramserver.core.duty import Duty
+
+if TYPE_CHECKING:
+    from learner.crew import Crew
+
+_TRIPS = 20
+_LOAD_BYTES = 4 * 2**20
+_SLOW_TRIP, _SLOW_BYTES_A_SECOND = 0.02, 20e6
+BOUND = (
+    "the launcher bound the learner to one core, which slows larger networks. Give it more: "
+    "--bind-to none for mpiexec, or --cpus-per-task=N or --cpu-bind=none for srun."
+)
+
+
+def is_bound() -> bool:
+    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 < (
+        os.cpu_count() or 1
+    )
+
+
+class Patient:
+    """The role of every rank but 0."""
+
+    def __init__(self, duty: Duty) -> None:
+        self._duty = duty
+
+    def work(self) -> None:
+        while True:
+            self._duty.poll()
+            while self._duty.orders:
+                if isinstance(probe := self._duty.orders.popleft(), m.Probe):
+                    self._duty.send(
+                        m.Echo(resources.cores(), os.cpu_count() or 1, bytes(probe.size))
+                    )
+            self._duty.rest()
+
+    def close(self) -> None:
+        pass
+
+
+def _ask(crew: "Crew", explorer: int, size: int) -> tuple[float, m.Echo]:
+    began = time.monotonic()
+    crew.send(explorer, m.Probe(size))
+    (echo,) = crew.gather(m.Echo, [explorer])
+    return time.monotonic() - began, echo
+
+
+def examine(crew: "Crew") -> Checked:
+    echoes = [_ask(crew, explorer, 0)[1] for explorer in range(crew.size)]
+    import jax
+
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    device, here = jax.devices()[0], socket.gethostname()
+    lines = [
+        f"paramserver {VERSION} on {mpi.library()}",
+        f"World:   {crew.size + 1} ranks on {len({here, *crew.hosts.values()})} host(s)",
+        f"Learner: rank 0 on {here}, {resources.cores()} core(s), "
+        f"{resources.memory() / 2**30:.1f} GiB, device {device.platform} ({device.device_kind})",
+    ]
+    advice = [BOUND] if is_bound() else []
+    if device.platform == "cpu" and shutil.which("nvidia-smi"):
+        advice.append(
+            'this host has NVIDIA\'s driver, but JAX uses the CPU. Run: pip install ".[cuda]"'
+        )
+
+    by_host = sorted(range(crew.size), key=crew.hosts.__getitem__)
+    for host, group in itertools.groupby(by_host, crew.hosts.__getitem__):
+        first, *others = group
+        trip = statistics.median(_ask(crew, first, 0)[0] for _ in range(_TRIPS))
+        rate = _LOAD_BYTES / min(_ask(crew, first, _LOAD_BYTES)[0] for _ in range(3))
+        cores = "/".join(map(str, sorted({echoes[e].cores for e in (first, *others)})))
+        lines.append(
+            f"Host {host}: {1 + len(others)} explorer(s) with {cores} core(s) each, round trip "
+            f"{trip * 1e3:.2f} ms, {rate / 1e6:,.0f} MB/s to rank 0"
+        )
+        if len(others) >= echoes[first].host_cores:
+            advice.append(
+                f"{host} has more explorers than cores. That helps only if the env waits."
+            )
+        if trip > _SLOW_TRIP or rate < _SLOW_BYTES_A_SECOND:
+            advice.append(
+                f"the link to {host} is slow. Use the site's MPI, which knows its network."
+            )
+    lines += [f"Change:  {text}" for text in advice] or ["Nothing to change."]
+    return Checked("\n".join(lines))
