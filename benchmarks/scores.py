@@ -13,6 +13,7 @@ TASKS = {
     **{f"lander-{a}": ([], f"--env LunarLander-v3 --algo {a}", 100) for a in ("ppo", "dqn")},
     "mountaincar": ([], "--env MountainCarContinuous-v0 --algo ddpg --action-noise parameter", 100),
     "reach": (mpiexec(9), "--env FetchReach-v4 --algo ddpg --envs-per-explorer 2", 100),
+    "pendulum-learners": ([], "--env Pendulum-v1 --learners 2", 100),
     "cheetah": ([], "--env HalfCheetah-v5", 20),
     "cheetah-tqc": ([], "--env HalfCheetah-v5 --algo tqc --max-seconds 165", 20),
     # These have no preset, and the defaults were not tuned on them.

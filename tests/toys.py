@@ -304,3 +304,11 @@ def stop_at_once(event):
         print(os.getpid(), file=file)
     if event.env_steps:
         event.run.stop()
+
+
+class Dawdler(Walk):
+    """Slow until there is a file named hurry."""
+
+    def step(self, action):
+        time.sleep(0 if Path("hurry").exists() else 0.1)
+        return super().step(action)

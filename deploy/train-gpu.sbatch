@@ -1,0 +1,25 @@
+#!/bin/bash
+# sbatch deploy/train-gpu.sbatch --env ENV --out DIR [any other setting of paramserver train]
+# A heterogeneous job: the learner on a GPU node, and the explorers on CPU nodes. Edit the sizes,
+# and add your site's partitions.
+#SBATCH --job-name=paramserver
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --ntasks=1 --cpus-per-task=4
+#SBATCH --gpus=1
+#SBATCH hetjob
+#SBATCH --ntasks=8
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+
+# scancel and pre-emption send TERM. Wait for the checkpoint then, and do not requeue.
+trap 'cancelled=1' TERM
+mpi=$(paramserver doctor --srun-mpi) || exit
+srun --mpi="$mpi" --kill-on-bad-exit=1 --het-group=0,1 \
+    paramserver train --resume "$@"
+status=$?
+if [ "$status" = 75 ] && [ -z "$cancelled" ]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

@@ -1,0 +1,213 @@
+"""Real SLURM, two hosts over TCP, Open MPI, and several learners."""
+
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import testbeds
+import toys
+from helpers import (
+    COLLECT,
+    COMMAND,
+    ROOT,
+    SHORT,
+    SHORT_PPO,
+    Job,
+    checkpoint,
+    flags,
+    mpiexec,
+    records,
+    run,
+    script,
+    summary,
+    train_command,
+    until,
+)
+
+import paramserver
+from paramserver.launch.slurm import batch_script
+
+SLOW = {**COLLECT, "steps": 1e9, "env_kwargs": {"sleep": 0.01}}
+OPEN_MPI = [
+    "mpiexec.openmpi",
+    "--allow-run-as-root",
+    "--oversubscribe",
+    "--mca",
+    "btl",
+    "self,vader",
+]
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with testbeds.slurm() as on_cluster:
+        yield on_cluster
+
+
+def state(slurm, job):
+    return slurm("squeue", "-h", "-j", job, "-t", "all", "-o", "%T").split()
+
+
+def completed(slurm, job):
+    until(lambda: not {"PENDING", "RUNNING", "COMPLETING"} & set(state(slurm, job)), 150)
+    logs = "".join(path.read_text() for path in Path().glob("*.out"))
+    assert set(state(slurm, job)) == {"COMPLETED"}, logs
+    return logs
+
+
+def signal_and_requeue(slurm, job):
+    """Gives the signal that comes before the time limit, and skips the wait after the requeue."""
+    until(lambda: len(records("run")) > 1)
+    slurm("scancel", "--signal=USR1", job)
+    until(lambda: state(slurm, job) == ["PENDING"])
+    assert summary("run")["status"] == "stopped"
+    Path("hurry").touch()
+    # Nodes refuse a job's new credential while they still take it for the one just revoked.
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now+5")
+
+
+def test_the_shipped_script_checkpoints_requeues_and_finishes_into_one_log(slurm):
+    settings = flags({**SHORT, "env": "toys:Dawdler", "out": "run", "steps": 3000})
+    job = slurm("sbatch", "--parsable", "-N2", "-n4", ROOT / "deploy/train.sbatch", *settings)
+    signal_and_requeue(slurm, job)
+    log = completed(slurm, job)
+    assert [log.count(word) for word in ("Training", "Stopped", "Resuming", "Finished")] == [1] * 4
+    assert summary("run")["env_steps"] == summary("run")["replay_size"] >= 3000
+    assert len(summary("run")["explorers"]) == 3
+
+
+def test_a_users_own_script_requeues_just_the_same(slurm):
+    settings = {**COLLECT, "steps": 3000, "out": "run", "resume": True}
+    script(
+        f"import sys, paramserver; paramserver.train('toys:Dawdler', **{settings}); print(sys.argv)"
+    )
+    said = slurm(
+        *COMMAND, "slurm", "--submit", "--tasks", 2, "--script", "script.py", "--a_b", "$x y"
+    )
+    signal_and_requeue(slurm, job := said.split()[-1])
+    assert completed(slurm, job).count("'--a_b', '$x y']") == 1
+
+
+def test_seeds_become_an_array_in_which_text_stays_text_under_open_mpi(slurm):
+    testbeds.require("mpiexec.openmpi")
+    text = "a \"b\" 'c' $(touch bad) `touch bad` ; \\ #"
+    site = "export MPI4PY_MPIABI=openmpi OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp"
+    site += " OMPI_MCA_btl_tcp_if_include=lo"
+    options = ["--nodes", 2, "--tasks", 2, "--time", 10, "--seeds", 3, 5000, "--setup", site]
+    settings = flags({**COLLECT, "env": "toys:Walk", "out": text, "env_kwargs": {"note": text}})
+    said = slurm(*COMMAND, "slurm", "--submit", *options, "--sbatch", f"comment={text}", *settings)
+    completed(slurm, job := said.split()[-1])
+    assert set(slurm("squeue", "-h", "-j", job, "-t", "all", "-o", "%k").splitlines()) == {text}
+    for seed in (3, 5000):
+        config = tomllib.loads(Path(text, f"seed-{seed}", "config.toml").read_text())
+        assert (config["seed"], config["env_kwargs"]) == (seed, {"note": text})
+    assert not Path("bad").exists()
+
+
+def test_the_gpu_script_joins_its_two_parts_into_one_world(slurm):
+    # The testbed has no GPU to ask for, and fewer cores.
+    text = (ROOT / "deploy/train-gpu.sbatch").read_text().replace("#SBATCH --gpus=1\n", "")
+    Path("job.sbatch").write_text(text.replace("--ntasks=8", "--ntasks=2"))
+    settings = flags({**COLLECT, "env": "toys:Walk", "out": "run"})
+    completed(slurm, slurm("sbatch", "--parsable", "job.sbatch", *settings))
+    assert len(summary("run")["explorers"]) == 2
+
+
+def test_srun_without_its_mpi_flag_is_refused(slurm):
+    with pytest.raises(AssertionError, match=r"would train alone\. Add --mpi=pmi2") as refusal:
+        slurm("srun", "-n3", *train_command("toys:Walk"))
+    assert "exit code 2" in str(refusal.value) and not Path("run").exists()
+
+
+def test_the_shipped_script_is_the_one_that_the_command_writes():
+    written = batch_script({}, [], "paramserver", 'paramserver train --resume "$@"').splitlines()
+    shipped = (ROOT / "deploy/train.sbatch").read_text().splitlines()
+    assert [line for line in shipped if line in written] == written
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--env", "x"], "needs --out"),
+        (["--env", "x", "--out", "a", "--steps", "2.5"], "steps must be"),
+        (["--env", "x", "--out", "a", "--sbatch", "comment=a\nrm b"], "on one line"),
+        (["--steps", "5", "--script", "a.py"], "Set it in the script"),
+    ],
+)
+def test_a_bad_batch_job_is_refused_before_the_queue(words, message):
+    assert message in run([*COMMAND, "slurm", *words], 2).err
+
+
+def test_two_hosts_train_over_tcp_and_a_cut_link_ends_the_job_with_a_checkpoint():
+    with testbeds.two_hosts(ROOT / "deploy/hosts.example") as (launcher, cut_link):
+        report = run([*launcher, *COMMAND, "doctor"]).out
+        assert "4 ranks on 2 host(s)" in report and "Host host2: 2 explorer(s)" in report
+
+        run(train_command("toys:Walk", launcher, out="whole", **SHORT))
+        shares = [(e["host"], e["env_steps"] > 0) for e in summary("whole")["explorers"]]
+        assert shares[1:] == [("host2", True)] * 2
+
+        with Job(train_command("toys:Walk", launcher, env_timeout=3, **SLOW)) as job:
+            until(lambda: len(records("run")) > 1)
+            cut_link()
+            job.end()
+    assert job.status != 0 and "nothing was heard from rank 2 on host2, rank 3 on host2" in job.err
+    assert checkpoint("run").manifest.steps == summary("run")["env_steps"] > 0
+
+
+def test_open_mpi_is_chosen_by_its_launcher():
+    testbeds.require("mpiexec.openmpi")
+    job = run(train_command("toys:Walk", [*OPEN_MPI, "-n", 2, "--bind-to", "core"], **SHORT))
+    assert summary("run")["updates"] == 20 and "--bind-to none" in job.err
+    assert "Open MPI" in run([*OPEN_MPI, "-n", 3, *COMMAND, "doctor"]).out
+
+
+def test_mpichs_launcher_with_open_mpis_library_is_refused():
+    testbeds.require("mpiexec.openmpi")
+    job = run(train_command("toys:Walk", mpiexec(2)), 2, env={"MPI4PY_MPIABI": "openmpi"})
+    assert job.err.count("each would train alone") == 1 and not Path("run").exists()
+
+
+def test_a_rank_of_another_version_is_refused_by_rank_and_host():
+    other = "import paramserver.core as c; c.VERSION = '0.0.1'; import paramserver.__main__"
+    job = run(
+        [*train_command("toys:Walk", mpiexec(2)), ":", "-n", 1, sys.executable, "-c", other], 2
+    )
+    assert "rank 2 on " in job.err and "has paramserver 0.0.1" in job.err
+
+
+def test_doctor_works_alone():
+    report = run([*COMMAND, "doctor"]).out
+    assert all(word in report for word in ("MPICH", "device cpu", "round trip", "MB/s"))
+
+
+def test_a_gpu_that_is_not_there_is_named(solo):
+    with pytest.raises(paramserver.InputError, match=r"no GPU cuda:99.*--device cpu"):
+        solo.train(toys.Walk, device="cuda:99")
+    assert solo.train(toys.Walk, device="cpu", **COLLECT).summary["status"] == "finished"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{**SHORT, "steps": 420, "prioritized": True}, {**SHORT_PPO, "steps": 128}],
+    ids=["sac", "ppo"],
+)
+def test_one_call_on_two_learners_equals_that_on_one(settings):
+    settings = {**settings, "deterministic": True, "eval_every": 0}
+    with paramserver.LocalCluster(1) as cluster:
+        for learners in (1, 2):
+            result = cluster.train(toys.Walk, out=str(learners), learners=learners, **settings)
+            assert result.summary["updates"] in (16, 32)
+        assert cluster.train(out="2", resume=True, steps=1000).summary["updates"] > 32
+        cluster.train(toys.Walk, out="again", learners=2, **settings)
+    one, two = (checkpoint(out).manifest.state for out in ("1", "again"))
+    for name, array in one.items():
+        np.testing.assert_allclose(two[name], array, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+def test_a_failing_env_ends_a_job_of_two_learners():
+    settings = {**SHORT, "steps": 1e9, "learners": 2, "env_kwargs": {"fault": "raise", "at": 200}}
+    job = run(train_command("toys:Faulty", mpiexec(4), **settings), 1)
+    assert "error: rank 3 on" in job.err and summary("run")["updates"] > 0
