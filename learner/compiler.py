@@ -31,9 +31,7 @@ def configure(plan: Plan, neighbours_before: int = 0) -> int:
         jax.config.update("jax_platforms", "cpu" if now[1] else os.environ.get("JAX_PLATFORMS"))
     _configured = now
     os.environ[_THREADS_VARIABLE] = threads
-    # One card alone is opened, and it keeps its memory free for other runs.
     jax.config.update("jax_cuda_visible_devices", str(card))
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     _keep_compilations()
     return card
 

@@ -5,6 +5,7 @@ update. An algorithm is the same code either way.
 """
 
 import contextlib
+import os
 import socket
 from typing import Any
 
@@ -14,6 +15,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from paramserver.core.errors import InputError
+
+# Before any backend starts: a card keeps its memory free for other runs.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 _AXIS = "learners"
 _MEETING_SECONDS = 60

@@ -41,7 +41,8 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str], grouped
                 f"--no-{flag}", dest=name, action="store_const", const=False, help=argparse.SUPPRESS
             )
         elif field.metadata.get("words"):
-            add(f"--{flag}", nargs="+", action="extend", metavar="X", help=about)
+            action = "extend" if field.metadata["parse"] is values.keywords else "store"
+            add(f"--{flag}", nargs="+", action=action, metavar="X", help=about)
         else:
             add(f"--{flag}", metavar="X", help=about)
 

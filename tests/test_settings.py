@@ -83,6 +83,7 @@ def test_flags_and_keywords_mean_the_same():
         "layer_norm": False,
         "resume": False,
     }
+    assert from_flags("--net-arch", "4", "--net-arch", "8", "8") == {"net_arch": (8, 8)}
     kwargs = {"env_kwargs": {"size": 5, "name": "a b", "on": True}}
     assert from_flags("--env-kwargs", "size=5", "name=a b", "on=True") == kwargs
     assert from_flags("--env-kwargs", '{"size": 5, "name": "a b", "on": true}') == kwargs

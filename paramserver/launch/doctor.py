@@ -60,10 +60,9 @@ def _ask(crew: "Crew", explorer: int, size: int) -> tuple[float, m.Echo]:
 
 def examine(crew: "Crew") -> Checked:
     echoes = [_ask(crew, explorer, 0)[1] for explorer in range(crew.size)]
-    import jax
+    from learner import devices
 
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    device, here = jax.devices()[0], socket.gethostname()
+    device, here = devices.local("auto", 0), socket.gethostname()
     lines = [
         f"paramserver {VERSION} on {mpi.library()}",
         f"World:   {crew.size + 1} ranks on {len({here, *crew.hosts.values()})} host(s)",
