@@ -128,6 +128,17 @@ def test_demonstrations_speed_up_a_goal_task_and_stay_with_the_run(solo):
     assert solo.train(env, out="run", resume=True, steps=5200).summary["status"] == "finished"
 
 
+@pytest.mark.parametrize("algo", ["tqc", "dqn"])
+def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_priorities(solo, algo):
+    table = expert_table(3, toys.Reach())
+    if algo == "dqn":
+        table["actions"] = (np.rint(table["actions"]) + 1) @ [3, 1]
+    np.savez("demos.npz", **table)
+    env = Buttons if algo == "dqn" else toys.Reach
+    result = solo.train(env, algo=algo, demos="demos.npz", prioritized=True, out="run", **SHORT)
+    assert result.summary["updates"] == 20 and np.isfinite(latest("run", "critic_loss"))
+
+
 def test_minari_and_converted_baselines_files_give_the_same_rows_as_npz(cluster, tmp_path):
     table = expert_table(3, toys.Reach())
     np.savez("plain.npz", **table)

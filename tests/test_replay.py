@@ -95,6 +95,17 @@ def test_a_ring_comes_back_whole_from_its_segments(steps, capacity, size):
     np.testing.assert_equal(sample_all(again, 3, 3), sample_all(held, 3, 3))
 
 
+def test_a_rollout_continues_only_within_one_episode_of_one_env():
+    memory = Memory(Settings(gamma=0.5), SCHEMA, 7)
+    steps = [(0, "."), (0, "truncated"), (0, "."), (1, "cut"), (1, "."), (1, "terminated")]
+    rows = history(steps * 2)
+    for one_round in (rows[:6], rows[6:]):
+        memory.add(columns(one_round))
+        sample, _ = memory.rollout(6)
+        assert sample["continues"].tolist() == [[True, False, False, False, True, False]]
+        assert sample["discount"].tolist() == [[0.5] * 5 + [0]]
+
+
 def test_each_frame_is_stored_once_as_bytes():
     held = filled(history([(0, ".")] * 50), 50, 8)
     assert [name for name in held.columns if "image" in name] == ["image0"]

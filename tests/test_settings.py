@@ -137,7 +137,8 @@ def test_limits_follow_the_control_group(monkeypatch, tmp_path):
 def test_every_preset_is_valid():
     for patterns in presets.table():
         preset = requests.training({"env": patterns.split()[0].replace("*", "x")}).request.preset
-        assert settings.parse({k: v for k, v in preset.items() if k not in ALGORITHMS})
+        shared = {name: value for name, value in preset.items() if name not in ALGORITHMS}
+        assert preset and settings.parse(shared).keys() == shared.keys()
         for algo in preset.keys() & ALGORITHMS.keys():
             own = settings.parse(preset[algo]).keys() & settings.PER_ALGORITHM
             assert own <= ALGORITHMS[algo].defaults.keys()
