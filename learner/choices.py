@@ -107,7 +107,7 @@ def _fill_in(values: Values, stated: Values) -> None:
 def _drop_unread(values: Values, given: Values, actions: Actions) -> None:
     unread = {
         "noise_scale": (values.get("action_noise") == "none", "action_noise is none"),
-        "target_entropy": (values.get("ent_coef") != "auto", "ent_coef is fixed"),
+        "target_entropy": (not isinstance(values.get("ent_coef"), str), "ent_coef is fixed"),
         "log_std_init": (not actions.continuous, "the actions are discrete"),
         "stop_at_return": (values["eval_every"] == 0, "eval_every is 0"),
         "stop_at_success": (values["eval_every"] == 0, "eval_every is 0"),
@@ -134,7 +134,7 @@ def _check(values: Values, env: EnvFacts, actions: Actions) -> None:
         )
     if not actions.continuous and values.get("action_noise") in ("normal", "ornstein-uhlenbeck"):
         raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
-    if ALGORITHMS[algo].on_policy and values.get("ent_coef") == "auto":
+    if ALGORITHMS[algo].on_policy and isinstance(values.get("ent_coef"), str):
         raise InputError(f"{algo} cannot learn ent_coef. Give a number, such as 0.01.")
     if values["deterministic"] and values["max_seconds"] is not None:
         raise InputError(

@@ -101,6 +101,12 @@ def test_sac_losses():
     assert jax.grad(sac.temperature_loss)(A(0.0), A(-3.0), -1.0) == -2
 
 
+def test_a_learnt_temperature_starts_where_it_is_told_to():
+    for ent_coef, first in (("auto", 0.1), ("AUTO_2.0", 2)):
+        agent = algorithm("sac", ent_coef=ent_coef)
+        close(agent.temperature(agent.init(KEY)), first)
+
+
 def test_tqc_drops_the_highest_atoms_of_the_pool():
     quantiles = A([[[1.0, 9, 3]], [[8.0, 2, 3]]])
     assert sorted(tqc.truncated(quantiles, 2)[0].tolist()) == [1, 2, 3, 3]

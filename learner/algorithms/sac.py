@@ -14,7 +14,8 @@ from paramserver.core import networks
 from paramserver.core.actions import Actions
 from paramserver.core.networks import Inputs, Params
 
-_FIRST_TEMPERATURE = 1.0
+# Much higher, and entropy outweighs a reward of 1 that ends the episode.
+_FIRST_TEMPERATURE = 0.1
 
 
 def squashed_sample(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:
@@ -44,12 +45,15 @@ class SAC(ActorCritic):
 
     def init(self, key: Array) -> State:
         state = self.new_state(key, 2 * self.actions.size, actor_target=False)
-        first = jnp.full((), math.log(_FIRST_TEMPERATURE), jnp.float32)
+        stated = str(self.settings.ent_coef).partition("auto_")[2]
+        first = jnp.full((), math.log(float(stated or _FIRST_TEMPERATURE)), jnp.float32)
         return {**state, "temperature": self.optimizer.init(first)}
 
     def temperature(self, state: State) -> Array:
         fixed = self.settings.ent_coef
-        return jnp.exp(state["temperature"].params) if fixed == "auto" else jnp.asarray(fixed)
+        return (
+            jnp.exp(state["temperature"].params) if isinstance(fixed, str) else jnp.asarray(fixed)
+        )
 
     def sample(self, params: Params, obs: Inputs, key: Array) -> tuple[Array, Array]:
         mean, log_std = networks.mean_and_log_std(jnp, parts.forward(self.settings, params, obs))
@@ -96,7 +100,7 @@ class SAC(ActorCritic):
         )
         critic = state["critic"].follow(settings.tau)
         state = {**state, "actor": actor, "critic": critic, "actor_loss": loss}
-        if settings.ent_coef == "auto":
+        if isinstance(settings.ent_coef, str):
             given = settings.target_entropy
             target = -0.5 * self.actions.size if isinstance(given, str) else given
             state["temperature"], _, _ = self.optimizer.step(

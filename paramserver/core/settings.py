@@ -128,7 +128,9 @@ class Settings:
         1,
     )
     ent_coef: float | str = _setting(
-        LEARNING, v.auto(v.number(0)), "the weight of entropy; auto learns it (sac, tqc)"
+        LEARNING,
+        v.entropy_weight,
+        "the weight of entropy; sac and tqc learn it from 0.1 with auto, or from X with auto_X",
     )
     target_entropy: float | str = _setting(
         LEARNING, v.auto(v.number()), "the entropy that auto aims for; auto is -0.5 per action"

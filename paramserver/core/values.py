@@ -88,6 +88,14 @@ def auto(parser: Parser) -> Parser:
     return parse
 
 
+def entropy_weight(value: Any) -> float | str:
+    """A number, auto, or Stable-Baselines3's auto_X, which learns it starting from X."""
+    if isinstance(value, str) and value.strip().lower().startswith("auto_"):
+        return f"auto_{number(0, above=True)(value.strip()[5:]):g}"
+    result: float | str = auto(number(0))(value)
+    return result
+
+
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
         return re.findall(r"[^\s,\[\]()'\"]+", value)
