@@ -63,7 +63,7 @@ def saving(folder, _):
     for _ in range(3):
         for interval, measured in rates.items():
             shutil.copytree(full, out := Path(folder, "copy"))
-            limit = records(out, "train")[-1]["seconds"] + 20
+            limit = records(out, "train")[-1]["seconds"] + 12
             timed([*RESUME, "--out", out, "--checkpoint-seconds", interval, "--max-seconds", limit])
             first, *_, last = (r for r in records(out, "train") if r["updates"] > 500)
             measured.append(

@@ -15,7 +15,7 @@ TASKS = {
     "reach": (mpiexec(9), "--env FetchReach-v4 --algo ddpg --envs-per-explorer 2", 100),
     "pendulum-learners": ([], "--env Pendulum-v1 --learners 2", 100),
     "cheetah": ([], "--env HalfCheetah-v5", 20),
-    "cheetah-tqc": ([], "--env HalfCheetah-v5 --algo tqc --max-seconds 165", 20),
+    "cheetah-tqc": ([], "--env HalfCheetah-v5 --algo tqc --max-seconds 150", 20),
     # These have no preset, and the defaults were not tuned on them.
     "acrobot": ([], "--env Acrobot-v1", 100),
     "taxi": ([], "--env Taxi-v4 --algo dqn", 100),
