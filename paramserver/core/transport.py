@@ -79,9 +79,9 @@ class Channel:
         return any(isinstance(message, kind) for _, message in self._inbox)
 
     def rest(self, wait: Callable[[float], object] = time.sleep) -> None:
-        """Sleeps for an eighth of the time since the last message, and for 10 ms at most."""
+        """Sleeps for an eighth of the time since the last message, and for 20 ms at most."""
         quiet = time.monotonic() - self._active
-        wait(min(max(quiet / 8, 1e-4), 1e-3 if self._link.busy else 1e-2))
+        wait(min(max(quiet / 8, 1e-4), 1e-3 if self._link.busy else 2e-2))
 
     def _pump(self) -> None:
         for rank, data in self._link.receive():
