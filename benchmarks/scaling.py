@@ -14,7 +14,7 @@ import paramserver
 STEP_SECONDS = 0.01
 SETTLE, MEASURE = 3, 8
 # The explorers run the policy, and no update is made.
-FLAGS = {"envs-per-explorer": 1, "updates-per-step": 0, "learning-starts": 0, "eval-every": 0}
+FLAGS = {"updates-per-step": 0, "learning-starts": 0, "eval-every": 0}
 
 
 def sleeper():
@@ -25,11 +25,12 @@ def one_straggler():
     return Synthetic(sleep=STEP_SECONDS * (100 if paramserver.env_slot().number == 0 else 1))
 
 
-def collect(env, explorers):
+def collect(env, explorers, envs=1):
     """Steps a second, and the share of a core that rank 0 used meanwhile."""
     with tempfile.TemporaryDirectory() as out:
         flags = [f"--{name}={value}" for name, value in FLAGS.items()]
-        train = [*COMMAND, "train", "--env", f"scaling:{env}", "--steps", 1e9, "--out", out, *flags]
+        flags.append(f"--envs-per-explorer={envs}")
+        train = [*COMMAND, "train", "--env", env, "--steps", 1e9, "--out", out, *flags]
         job = start(
             [*mpiexec(explorers + 1), *train], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
@@ -49,10 +50,10 @@ def collect(env, explorers):
 def rows(counts):
     rates = {}
     for explorers in counts:
-        rates[explorers], share = collect("sleeper", explorers)
+        rates[explorers], share = collect("scaling:sleeper", explorers)
         gain = f"{rates[explorers] / rates[counts[0]]:.1f}x"
         yield [explorers, f"{rates[explorers]:,.0f}", gain, f"{share:.1%}"]
-    rate, share = collect("one_straggler", counts[1])
+    rate, share = collect("scaling:one_straggler", counts[1])
     others = (rate - 0.01 / STEP_SECONDS) / (counts[1] - 1) / (rates[counts[1]] / counts[1])
     yield [
         f"{counts[1]}, one 100x slower",

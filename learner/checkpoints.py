@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from learner.folder import CHECKPOINTS, RunFolder
+from learner.folder import RunFolder
 from learner.replay import ring
 from learner.replay.memory import Memory
 from paramserver.core import files, records
 from paramserver.core.codec import Array
 from paramserver.core.errors import InputError
+from paramserver.core.files import CHECKPOINTS
 from paramserver.core.messages import EnvFacts, OpenEpisode
 from paramserver.core.observations import Columns
 from paramserver.core.spaces import Space
@@ -162,7 +163,9 @@ class Writer:
             last = segments[-1]
             if (last.end - last.start) * self._row_bytes < _SMALL_BYTES:
                 segments.pop()
-        size = max(_SEGMENT_BYTES // self._row_bytes, 1)
+        # Writing a segment takes three copies of it, which must be small beside the replay.
+        share = held.capacity * self._row_bytes // 64
+        size = max(min(max(share, 2 * _SMALL_BYTES), _SEGMENT_BYTES) // self._row_bytes, 1)
         starts = range(segments[-1].end if segments else held.start, held.end, size)
         return segments + [
             Segment(s, min(s + size, held.end), secrets.token_hex(4)) for s in starts

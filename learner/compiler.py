@@ -1,6 +1,7 @@
 """Sets JAX up for a learner, before its backend starts."""
 
 import os
+from typing import Any
 
 import jax
 import jax.extend.backend
@@ -8,6 +9,7 @@ import platformdirs
 
 from learner.plan import Plan
 from paramserver.core import resources
+from paramserver.core.settings import Settings
 
 # XLA reads it when a backend starts. A value that the user has set is left alone.
 _THREADS_VARIABLE = "PJRT_NPROC"
@@ -34,6 +36,14 @@ def configure(plan: Plan, neighbours_before: int = 0) -> int:
     jax.config.update("jax_cuda_visible_devices", str(card))
     _keep_compilations()
     return card
+
+
+def precision(settings: Settings, device: Any) -> str:
+    """Settles auto. Several learners must run the same code, whatever processor each has."""
+    if settings.precision != "auto":
+        return settings.precision
+    alone_on_cpu = device.platform == "cpu" and settings.learners == 1
+    return "bfloat16" if alone_on_cpu and resources.has_bfloat16() else "float32"
 
 
 def _keep_compilations() -> None:

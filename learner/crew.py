@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from paramserver.core import messages as m
 from paramserver.core.caller import Caller, Notice
 from paramserver.core.errors import InputError, RunError, Stopped
+from paramserver.core.launcher import RIGHT_FORM
 from paramserver.core.pulse import Pulse
 from paramserver.core.transport import Channel
 
@@ -16,10 +17,6 @@ T = TypeVar("T")
 _JOIN_SECONDS = 30.0
 # How long explorers get to close their envs, after a job that ended well and after any other.
 _PATIENT, _HURRIED = 30.0, 2.0
-RIGHT_FORM = (
-    "Call paramserver.train(...) on every rank, and not under `if rank == 0`. "
-    "What follows the call then runs on rank 0 alone."
-)
 
 
 class Crew:

@@ -14,6 +14,7 @@ import jax.extend.backend
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from paramserver.core import extras
 from paramserver.core.errors import InputError
 
 # Before any backend starts: a card keeps its memory free for other runs.
@@ -30,8 +31,8 @@ def local(name: str, card: int) -> Any:
     with contextlib.suppress(RuntimeError, StopIteration):
         return next(d for d in jax.local_devices(backend="cuda") if d.local_hardware_id == card)
     raise InputError(
-        f"JAX finds no GPU cuda:{card} on {socket.gethostname()}. Install it with "
-        'pip install ".[cuda]" on a machine that has one, or use --device cpu.'
+        f"JAX finds no GPU cuda:{card} on {socket.gethostname()}. Use --device cpu, or a machine "
+        f"with one and with JAX's CUDA plugin. {extras.install_extra('cuda')}"
     )
 
 
@@ -92,16 +93,22 @@ class Placement:
         parts = PartitionSpec(None, _AXIS) if sliced and not self._whole else PartitionSpec()
         return jax.make_array_from_process_local_data(NamedSharding(self._mesh, parts), tree)
 
+    @property
+    def key(self) -> object:
+        """Equal for placements that can share compiled code."""
+        return self.device, self._mesh, self._whole
+
     def compiled(self, function: Any) -> Any:
-        """It gives up its first argument, and every learner gets all of its results."""
-        if (mesh := self._mesh) is None:
-            return jax.jit(function, donate_argnums=0)
-        shared = jax.jit(
-            function, donate_argnums=0, out_shardings=NamedSharding(mesh, PartitionSpec())
-        )
+        """It gives up its first argument, and every learner gets all of its results.
 
-        def call(*arguments: Any) -> Any:
-            with jax.set_mesh(mesh):
-                return shared(*arguments)
+        Call it inside `context`.
+        """
+        options: dict[str, Any] = {}
+        if self.device.platform == "cpu":
+            options["compiler_options"] = {"xla_cpu_prefer_vector_width": 512}
+        if self._mesh is not None:
+            options["out_shardings"] = NamedSharding(self._mesh, PartitionSpec())
+        return jax.jit(function, donate_argnums=0, **options)
 
-        return call
+    def context(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext() if self._mesh is None else jax.set_mesh(self._mesh)

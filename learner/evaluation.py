@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from paramserver.core import seeds
 from paramserver.core.messages import Play, Played
 from paramserver.core.score import Score
 
 _SHARE = 0.1
 _MOST_AUTOMATIC = 50
+_RACING_EVERY = 500
 
 
 class Match:
@@ -63,26 +63,26 @@ class Match:
         )
 
 
-def episode_seeds(seed: int, purpose: str, count: int) -> list[int]:
-    return [seeds.derive(seed, purpose, index) for index in range(count)]
-
-
 @dataclass
 class Schedule:
     """Evaluations are due at multiples of `every` steps. A thrifty schedule skips some.
 
-    Costs are in explorers' seconds, or in steps where the clock must not be read.
+    A `racing` one looks for a target, so it weighs the cost of looking against that of going on
+    past it. Costs are in explorers' seconds, or in steps where the clock must not be read.
     """
 
     every: int
     thrifty: bool
+    racing: bool = False
     last: int = 0
     spent: float = 0.0
 
     @classmethod
-    def of(cls, eval_every: int | str, steps: int | None) -> "Schedule":
+    def of(cls, eval_every: int | str, steps: int | None, racing: bool = False) -> "Schedule":
         if not isinstance(eval_every, str):
             return cls(eval_every, False)
+        if racing:
+            return cls(_RACING_EVERY, True, True)
         rough = max((steps or 0) // _MOST_AUTOMATIC, 1000)
         unit = 10 ** (len(str(rough)) - 1)
         return cls(rough // unit * unit, True)
@@ -93,7 +93,9 @@ class Schedule:
 
     def is_due(self, steps: int, cost: float, total: float) -> bool:
         """`cost` is the next evaluation's likely cost, and `total` all that explorers have had."""
-        if steps >= self.due and self.thrifty and self.spent + cost > _SHARE * total:
+        # The two losses of a race add up to the least where evaluation has had this much.
+        allowed = math.sqrt(2 * cost * total) if self.racing else _SHARE * total
+        if steps >= self.due and self.thrifty and self.spent + cost > allowed:
             self.last = steps
         return steps >= self.due
 

@@ -13,9 +13,8 @@ from filelock import SoftFileLease, Timeout
 
 from paramserver.core import files
 from paramserver.core.errors import InputError, RunError, Stopped
+from paramserver.core.files import BEST, CHECKPOINTS, CONFIG, METRICS, POLICY, SUMMARY
 
-CONFIG, METRICS, SUMMARY = "config.toml", "metrics.jsonl", "summary.json"
-POLICY, BEST, CHECKPOINTS = "policy.msgpack", "best.msgpack", "checkpoints"
 _RUN_FILES = (CONFIG, METRICS, SUMMARY, POLICY, BEST, CHECKPOINTS)
 _OWNER = ".owner"
 # Every release must agree on this number.

@@ -8,7 +8,7 @@ from typing import Any
 from learner import checkpoints
 from learner.crew import Crew
 from learner.failures import explained
-from learner.folder import BEST, CHECKPOINTS, CONFIG, POLICY, SUMMARY, RunFolder
+from learner.folder import RunFolder
 from learner.referee import Verdict
 from learner.report import records
 from learner.report.log import Log, strict_json
@@ -17,6 +17,7 @@ from learner.run import Run
 from paramserver.core import config, files
 from paramserver.core.caller import Caller
 from paramserver.core.errors import Stopped
+from paramserver.core.files import BEST, CHECKPOINTS, CONFIG, POLICY, SUMMARY
 from paramserver.core.messages import Chunk, Played
 
 # After a failure, an update that is still running gets this long before its state is given up.

@@ -59,7 +59,7 @@ class Plan:
         self.actor = Actor(self.blueprint, self.layout)
         example = self.layout.empty(1, settings.frame_stack)
         inputs = (view(np, example, None) for view in self.views)
-        self.algorithm = cls(settings, Shapes(next(inputs), next(inputs), self.actions))
+        self.algorithm, self.shapes = cls, Shapes(next(inputs), next(inputs), self.actions)
 
         # `quota` is each env's steps in a round, or None where credit flows freely.
         self.quota: int | None = None
@@ -69,7 +69,7 @@ class Plan:
             # Frame stacks reach back into the rounds before.
             self.capacity = rows * (1 + math.ceil((settings.frame_stack - 1) / self.quota))
             self._require_room(self.capacity, "rollout_steps", self.capacity // self.quota)
-            call = self.algorithm.updates_in(rows)
+            call = cls(settings, self.shapes).updates_in(rows)
             self.pace = Pace(Fraction(call, rows), Fraction(call, rows), call)
         else:
             self.capacity = settings.buffer_size

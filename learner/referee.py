@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from learner.credit import Rule
-from learner.evaluation import Match, Schedule, episode_seeds
+from learner.evaluation import Match, Schedule
+from paramserver.core import seeds
 from paramserver.core.score import Score, digest
 from paramserver.core.settings import Settings
 
@@ -31,7 +32,8 @@ class Verdict:
 class Referee:
     def __init__(self, settings: Settings, rule: Rule, saved: dict[str, Any]) -> None:
         self._settings, self._rule = settings, rule
-        self._schedule = Schedule.of(settings.eval_every, settings.steps)
+        racing = (settings.stop_at_return, settings.stop_at_success) != (None, None)
+        self._schedule = Schedule.of(settings.eval_every, settings.steps, racing)
         self._schedule.last = saved.get("last", 0)
         # Costs in steps and in seconds do not add up.
         self._unit = "steps" if settings.deterministic else "seconds"
@@ -63,12 +65,11 @@ class Referee:
     def begin(self, policy: bytes, steps: int, updates: int, closing: bool = False) -> None:
         """All but the closing evaluation share their seeds, so that their scores compare."""
         settings, rates = self._settings, [account.rate for account in self._rule.accounts]
-        seeds = episode_seeds(
-            settings.seed, "closing" if closing else "check", settings.eval_episodes
-        )
+        purpose = "closing" if closing else "check"
+        starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._matches += 1
-        self.match, self._frozen = Match(self._matches, policy, seeds, players), (steps, updates)
+        self.match, self._frozen = Match(self._matches, policy, starts, players), (steps, updates)
 
     def verdict(self) -> Verdict | None:
         match, settings = self.match, self._settings

@@ -23,6 +23,7 @@ from paramserver.core import calls, config, policy
 from paramserver.core.messages import Call, Chunk, Start, Work
 from paramserver.core.networks import Params
 from paramserver.core.observations import Columns
+from paramserver.core.settings import OF_THE_COMMAND
 
 
 class GoalEnv(Protocol):
@@ -90,7 +91,7 @@ class Run:
         self.server = ParameterServer(
             self._rule(),
             self._pace(),
-            self._for_explorers(self.trainer.weights()),
+            self._for_explorers(self.trainer.first_weights()),
             budget=settings.steps,
             random_until=0 if settings.init_from else settings.learning_starts,
             steps=old.steps if old else 0,
@@ -127,6 +128,15 @@ class Run:
             origins.load_rows(self.memory, self._rows)
         if self.saved is not None:
             self.memory.restore(self.saved.manifest.memory, self.saved.complete)
+
+    def compile_ahead(self) -> None:
+        plan, settings = self.plan, self.settings
+        shape = plan.pace.call, settings.batch_size
+        if plan.on_policy:
+            shape = 1, settings.rollout_steps * plan.envs
+        if plan.pace.high:
+            blank = self.memory.blank(shape, plan.on_policy)
+            self.trainer.compile_ahead(self.trainer.placement.slices(blank)[0])
 
     def _rule(self) -> Rule:
         explorers, width = self.settings.explorers, self.settings.envs_per_explorer
@@ -208,9 +218,9 @@ class Run:
 
     @property
     def described(self) -> dict[str, Any]:
-        """The settings as `config.toml` holds them. `out` and `resume` belong to the command."""
+        """The settings as `config.toml` holds them."""
         values = self.plan.values
-        return config.describe({k: v for k, v in values.items() if k not in ("out", "resume")})
+        return config.describe({k: v for k, v in values.items() if k not in OF_THE_COMMAND})
 
     def manifest(self, segments: list[Segment], log_sizes: dict[str, int]) -> Manifest:
         """Call it only while no update is running."""

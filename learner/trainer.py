@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from learner import normalizer
-from learner.algorithms.base import Batch, Metrics, State
+from learner import program
+from learner.algorithms.base import State
 from learner.devices import Placement
 from learner.plan import Plan
 from learner.replay.transitions import Sample
@@ -19,9 +18,6 @@ from paramserver.core import seeds
 from paramserver.core.codec import Array
 from paramserver.core.errors import RunError
 from paramserver.core.networks import Params
-
-# XLA's own generator compiles about a fifth sooner than JAX's default one.
-_GENERATOR = "unsafe_rbg"
 
 
 @dataclass(frozen=True)
@@ -37,72 +33,48 @@ class Update:
 
 class Trainer:
     def __init__(self, plan: Plan, device: Any) -> None:
-        self._plan, self._algorithm = plan, plan.algorithm
+        self._plan = plan
         self.placement = Placement(device, whole_batches=plan.on_policy)
-        self._call = self.placement.compiled(self._many_updates)
+        self._program, dials = program.for_run(plan, self.placement)
+        self._dials = self.placement.put(dials)
         seed = np.uint32(seeds.derive(plan.settings.seed, "networks"))
-        self._state = jax.jit(self._init)(jax.device_put(seed, device))
+        self._state, self._weights = self._program.init(jax.device_put(seed, device))
         self._thread = futures.ThreadPoolExecutor(1, "trainer")
         self._running: deque[futures.Future[Update]] = deque()
         self._diverged = False
 
-    def _init(self, seed: jax.Array) -> State:
-        with jax.default_prng_impl(_GENERATOR):
-            state = {"algorithm": self._algorithm.init(jax.random.PRNGKey(seed))}
-        if self._plan.settings.normalize_observations:
-            state["normalizer"] = normalizer.init(self._plan.layout.width)
-        return state
-
-    def _many_updates(
-        self, state: State, sample: Sample, progress: jax.Array
-    ) -> tuple[State, Params, Metrics, jax.Array]:
-        state, scaling = dict(state), None
-        if "normalizer" in state:
-            # It moves first, so that the policy that goes out is the very one that was trained.
-            newest = jax.lax.collapse(sample["obs"]["vector"][:, :, -1], 0, 2)
-            state["normalizer"] = normalizer.update(state["normalizer"], newest)
-            scaling = normalizer.scaling(state["normalizer"])
-
-        def step(inner: State, rows: Sample) -> tuple[State, Metrics]:
-            stacks = rows.pop("obs"), rows.pop("next_obs")
-            views: list[Any] = [
-                view(jnp, stack, scaling) for view in self._plan.views for stack in stacks
-            ]
-            return self._algorithm.update(inner, Batch(*views, **{**rows, "progress": progress}))
-
-        with jax.default_prng_impl(_GENERATOR):
-            state["algorithm"], metrics = jax.lax.scan(step, state["algorithm"], sample)
-        finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()
-        return state, self._weights(state), metrics, finite
-
-    def _weights(self, state: State) -> Params:
-        scaling = None
-        if "normalizer" in state:
-            whole = normalizer.scaling(state["normalizer"])
-            scaling = {name: x[: self._plan.actor.layout.width] for name, x in whole.items()}
-        return {"network": self._algorithm.policy(state["algorithm"]), "normalizer": scaling}
-
-    def weights(self) -> Params:
-        """Call it only before `spread`."""
-        return jax.tree.map(np.array, jax.jit(self._weights)(self._state))
+    def first_weights(self) -> Params:
+        return jax.tree.map(np.array, self._weights)
 
     def spread(self) -> None:
         """Joins this state to those of the other learners, which must hold the same."""
         self._state = self.placement.put(jax.tree.map(np.array, self._state))
 
+    def compile_ahead(self, example: Sample) -> None:
+        """Uses the wait for the first steps. `example` is shaped as this learner's slices are."""
+        inputs = self._state, *self._inputs(example, 0), self._dials
+
+        def compile_() -> None:
+            with self.placement.context():
+                self._program.updates.lower(*inputs).compile()
+
+        self._thread.submit(compile_)
+
+    def _inputs(self, sample: Sample, progress: float) -> tuple[Any, Any]:
+        put = self.placement.put
+        return put(sample, sliced=True), put(np.array(progress, np.float32))
+
     def start(self, sample: Sample, slots: Array, progress: float, done_before: int) -> None:
         """`sample` is this learner's slice. It moves to the device while the last call runs."""
-        inputs = (
-            self.placement.put(sample, sliced=True),
-            self.placement.put(np.array(progress, np.float32)),
-        )
+        inputs = self._inputs(sample, progress)
         self._running.append(self._thread.submit(self._run, inputs, sample, slots, done_before))
 
     def _run(
         self, inputs: tuple[Any, Any], sample: Sample, slots: Array, done_before: int
     ) -> Update:
         began = time.monotonic()
-        self._state, *results = self._call(self._state, *inputs)
+        with self.placement.context():
+            self._state, *results = self._program.updates(self._state, *inputs, self._dials)
         weights, metrics, finite = jax.tree.map(np.array, results)
         errors = metrics.pop("td_error", None)
         sound: Any = np.isfinite(list(metrics.values())).all(axis=0)
@@ -149,6 +121,7 @@ class Trainer:
             for name, leaf in ours.items()
         ]
         self._state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
+        self._weights = self._program.weights(self._state)
         return None
 
     def close(self, wait: bool = False) -> None:

@@ -10,12 +10,13 @@ from typing import Any
 from learner import checkpoints, choices, compiler, devices, origins
 from learner.crew import Crew
 from learner.failures import explained
-from learner.folder import CONFIG, POLICY, RunFolder, new_name
+from learner.folder import RunFolder, new_name
 from learner.loop import Loop
 from learner.plan import Plan
 from learner.run import GoalEnv, Run
 from paramserver.core.caller import Began, Caller, Notice, Trained, TrainRequest
 from paramserver.core.errors import InputError, Stopped
+from paramserver.core.files import CONFIG, POLICY
 from paramserver.core.messages import Assist, Meet, Ready, State
 
 
@@ -74,6 +75,7 @@ class _Training:
         if len(masks) > 1:
             raise InputError("only some envs give an action mask. Give one from every reset.")
         run.prepare_memory(masks.pop())
+        run.compile_ahead()
 
         folder = folder or RunFolder(new_name(env.name, plan.settings.algo))
         if not self._claimed:

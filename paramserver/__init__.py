@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from paramserver.core.events import Episode, Evaluation, Event, Progress
     from paramserver.core.policy import Policy, load
     from paramserver.core.score import Score
+    from paramserver.tools.plotting import plot
 
 __all__ = [
     "Episode",
@@ -33,6 +34,7 @@ __all__ = [
     "evaluate",
     "is_main",
     "load",
+    "plot",
     "train",
 ]
 
@@ -42,6 +44,7 @@ _HOMES = {
     **dict.fromkeys(("Episode", "Evaluation", "Event", "Progress"), "core.events"),
     **dict.fromkeys(("Policy", "load"), "core.policy"),
     "Score": "core.score",
+    "plot": "tools.plotting",
 }
 
 if not TYPE_CHECKING:

@@ -1,11 +1,10 @@
 """The Python API."""
 
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from paramserver import requests
 from paramserver.audience import Audience
@@ -16,10 +15,10 @@ from paramserver.core.policy import Policy, load
 from paramserver.core.score import Score
 from paramserver.core.settings import Code, parse
 from paramserver.display import Display, closing_report
+from paramserver.keywords import Scoring, StrPath, Training, spelt_out
 from paramserver.launch import doctor, world
 from paramserver.launch.local import Ranks
 
-StrPath = str | os.PathLike[str]
 _MOST_DEFAULT_EXPLORERS = 32
 
 
@@ -55,39 +54,25 @@ class LocalCluster:
         if ranks is not None:
             ranks.close()
 
+    @spelt_out(Training)
     def train(
-        self, env: Code | None = None, *, config: StrPath | None = None, **settings: Any
+        self,
+        env: Code | None = None,
+        *,
+        config: StrPath | None = None,
+        **settings: Unpack[Training],
     ) -> Result:
         """As `paramserver.train`, on this cluster."""
         trained: Trained = self._run(lambda: requests.training({"env": env, **settings}, config))
         self._display.write(closing_report(trained))
         return Result(trained.summary, load(trained.out), Path(trained.out))
 
+    @spelt_out(Scoring)
     def evaluate(
-        self,
-        policy: Policy | StrPath,
-        env: Code | None = None,
-        *,
-        episodes: int = 100,
-        explorers: int | None = None,
-        seed: int = 0,
-        best: bool = False,
-        env_kwargs: dict[str, Any] | None = None,
-        max_episode_steps: int | None = None,
-        isolate_envs: bool | None = None,
-        env_timeout: float | None = None,
+        self, policy: Policy | StrPath, env: Code | None = None, **options: Unpack[Scoring]
     ) -> Score:
         """As `paramserver.evaluate`, on this cluster."""
-        given = {
-            "env": env,
-            "env_kwargs": env_kwargs,
-            "max_episode_steps": max_episode_steps,
-            "isolate_envs": isolate_envs,
-            "env_timeout": env_timeout,
-            "explorers": explorers,
-            "seed": seed,
-        }
-        score: Score = self._run(lambda: requests.scoring(policy, best, episodes, given))
+        score: Score = self._run(lambda: requests.scoring(policy, env=env, **options))
         return score
 
     def _local(self, order: requests.Order) -> Ranks:
@@ -115,7 +100,7 @@ class LocalCluster:
         if launched and isinstance(order.request, TrainRequest) and doctor.is_bound():
             self._display.tell(Notice(doctor.BOUND))
 
-        audience = Audience(self._display, order.callback)
+        audience = Audience(self._display, order)
         try:
             with signals.catching():
                 return ranks.run(order.request, audience)
@@ -126,9 +111,13 @@ class LocalCluster:
             raise error.with_traceback(None) from None
         finally:
             self._display.end()
+            audience.close()
 
 
-def train(env: Code | None = None, *, config: StrPath | None = None, **settings: Any) -> Result:
+@spelt_out(Training)
+def train(
+    env: Code | None = None, *, config: StrPath | None = None, **settings: Unpack[Training]
+) -> Result:
     """Trains a policy on `env`: a Gymnasium id, `module:Id-v0`, `module:factory` or a callable.
 
     `settings` are those of `paramserver train --help`, and override the TOML file `config`.
@@ -138,11 +127,14 @@ def train(env: Code | None = None, *, config: StrPath | None = None, **settings:
         return cluster.train(env, config=config, **settings)
 
 
-def evaluate(policy: Policy | StrPath, env: Code | None = None, **options: Any) -> Score:
+@spelt_out(Scoring)
+def evaluate(
+    policy: Policy | StrPath, env: Code | None = None, **options: Unpack[Scoring]
+) -> Score:
     """Scores a policy, a policy file or a run folder, which also knows its env.
 
-    The options are those of `LocalCluster.evaluate`. The same `seed` gives the same returns on
-    any number of explorers.
+    It plays 100 `episodes` by default. The same `seed` gives the same returns on any number of
+    explorers.
     """
     with LocalCluster() as cluster:
         return cluster.evaluate(policy, env, **options)

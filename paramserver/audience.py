@@ -2,18 +2,20 @@
 
 import socket
 import traceback
-from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 from paramserver.core import calls, events, policy, signals
 from paramserver.core.caller import Began, Controls, Notice
 from paramserver.core.errors import InputError, RunError
 from paramserver.display import Display
+from paramserver.requests import Order
+from paramserver.tools.viewer import Viewer
 
 
 class Audience:
-    def __init__(self, display: Display, callback: Callable[[events.Event], object] | None) -> None:
-        self._display, self._callback = display, callback
+    def __init__(self, display: Display, order: Order) -> None:
+        self._display, self._callback = display, order.callback
+        self._viewer = Viewer(order.request.job) if order.render else None
 
     def tell(self, news: Notice | Began) -> None:
         self._display.tell(news)
@@ -21,6 +23,8 @@ class Audience:
     def deliver(self, batch: list[events.Event], controls: Controls) -> None:
         for event in batch:
             self._display.show(event)
+            if self._viewer is not None and isinstance(event, events.Progress):
+                self._viewer.show(controls.policy_file())
             if self._callback is None:
                 continue
             run = _Run(controls)
@@ -40,6 +44,10 @@ class Audience:
 
     def wants_stop(self) -> bool:
         return signals.received() > 0
+
+    def close(self) -> None:
+        if self._viewer is not None:
+            self._viewer.close()
 
 
 class _Run:

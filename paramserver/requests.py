@@ -14,12 +14,9 @@ from paramserver import presets
 from paramserver.core import VERSION, config, imports, policy, settings, values
 from paramserver.core.caller import CheckRequest, Request, ScoreRequest, TrainRequest
 from paramserver.core.errors import InputError
+from paramserver.core.files import CONFIG
 from paramserver.core.messages import Job
 from paramserver.core.settings import UNSAVED, Settings
-
-_CONFIG = "config.toml"
-# What `evaluate` takes over from a run's config.toml, or from its caller.
-SCORING = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +27,7 @@ class Order:
     explorers: int | None
     usual: int | None = None
     callback: Callable[[Any], object] | None = None
+    render: bool = False
 
 
 def training(keywords: Mapping[str, Any], file: Any = None) -> Order:
@@ -40,7 +38,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Order:
     if given.get("resume"):
         if "out" not in given:
             raise InputError("resume needs out, the folder of the run to start or to continue.")
-        if os.path.isfile(path := Path(given["out"], _CONFIG)):
+        if os.path.isfile(path := Path(given["out"], CONFIG)):
             stored = config.read(path)
     both = {**stored, **given}
     if "env" not in both:
@@ -59,20 +57,22 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Order:
         given=config.describe(given),
         stored=config.describe(stored),
         preset=presets.find(run.env),
-        listening=callback is not None,
+        listening=callback is not None or run.render,
     )
-    return Order(request, given.get("explorers"), stored.get("explorers"), callback)
+    return Order(request, given.get("explorers"), stored.get("explorers"), callback, run.render)
 
 
-def scoring(source: Any, best: bool, episodes: Any, keywords: Mapping[str, Any]) -> Order:
+def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords: Any) -> Order:
     given = settings.parse(keywords)
+    for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed"}:
+        raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
     stored: dict[str, Any] = {}
     if not isinstance(source, policy.Policy):
         path = Path(_checked("the policy", values.path, source))
         source = policy.load(path, best)
-        if (path / _CONFIG).is_file():
-            run = Settings(**config.read(path / _CONFIG))
-            stored = {name: getattr(run, name) for name in SCORING}
+        if (path / CONFIG).is_file():
+            run = Settings(**config.read(path / CONFIG))
+            stored = {name: getattr(run, name) for name in settings.OF_THE_ENV}
             stored["env"], stored["env_kwargs"] = _evaluation_env(run)
             named = config.describe(given).get("env", stored["env"])
             if UNSAVED not in (named, stored["env"]) and named != stored["env"]:
@@ -108,7 +108,7 @@ def _require_code(given: Mapping[str, Any]) -> None:
     for name, value in given.items():
         if isinstance(value, str) and value == UNSAVED:
             raise InputError(
-                f"this run's {name} was given in Python, in a form that {_CONFIG} cannot hold. "
+                f"this run's {name} was given in Python, in a form that {CONFIG} cannot hold. "
                 f"Give {name} again."
             )
 

@@ -13,19 +13,9 @@ import pytest
 import toys
 from gymnasium import spaces
 from helpers import COLLECT, SHORT, SHORT_PPO, checkpoint, latest, records, replay, until
-from toys import box
+from toys import LOPSIDED, NESTED, box
 
 import paramserver
-
-LOPSIDED = spaces.Box(np.array([0, -3], np.float32), np.array([10, -1], np.float32))
-NESTED = spaces.Dict(
-    {
-        "b": spaces.Tuple((spaces.Discrete(3, start=-1), box((), 0, 1))),
-        "a": spaces.MultiDiscrete([[2, 3], [4, 2]]),
-        "c": spaces.Dict(bits=spaces.MultiBinary([2, 2]), flag=box(2, 0, 1, np.bool_)),
-        "picture": box((3, 8, 9), 0, 255, np.uint8),
-    }
-)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +215,7 @@ def by_number():
         (lambda: LOCK and toys.Walk(), {}, "cannot be sent"),
         (lambda: None, {}, "returned a NoneType"),
         ("cartpole-v1", {}, "Did you mean CartPole-v1"),
-        ("Walker2DBulletEnv-v0", {}, "pip install pybullet_envs_gymnasium"),
+        ("Walker2DBulletEnv-v0", {}, "-m pip install pybullet.envs.gymnasium"),
         ("no_such_module:Env-v0", {}, "needs the module no_such_module"),
         ("toys:Wakl", {}, "Did you mean toys:Walk"),
         ("envs/my_env.py:make", {}, "Write my_env:name"),

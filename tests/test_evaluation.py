@@ -12,7 +12,7 @@ import toys
 from helpers import COLLECT, COMMAND, SHORT, contents, latest, records, replay, run, script
 
 import paramserver
-from learner.evaluation import episode_seeds
+from paramserver.core.seeds import episodes as episode_seeds
 
 
 @pytest.fixture(scope="module")

@@ -167,3 +167,13 @@ def test_divergence_stops_the_run_and_saves_nothing_bad(cluster, env, settings, 
     assert summary("run")["status"] == "failed"
     assert np.isfinite(paramserver.load("run").act(np.zeros(3)))
     assert all(np.isfinite(array).all() for array in checkpoint("run").manifest.state.values())
+
+
+def test_a_warm_cluster_gives_each_job_its_own_settings(solo):
+    def weights(**changes):
+        out = solo.train(toys.Walk, **{**SHORT, "deterministic": True, **changes}).out
+        return (out / "policy.msgpack").read_bytes()
+
+    changes = [{}, {"learning_rate": 0.01}, {"tau": 0.5}, {"ent_coef": 0.3}, {}]
+    first, *others, again = (weights(**change) for change in changes)
+    assert first == again and len({first, *others}) == 4

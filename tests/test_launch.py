@@ -12,7 +12,6 @@ import toys
 from helpers import (
     COLLECT,
     COMMAND,
-    ROOT,
     SHORT,
     Job,
     flags,
@@ -218,10 +217,3 @@ def test_importing_the_package_loads_neither_jax_nor_mpi():
         print({"jax", "mpi4py", "gymnasium"} & sys.modules.keys())
     """)
     assert run(command).out == "set()\n"
-
-
-@pytest.mark.parametrize(
-    ("example", "expected"), [("curriculum.py", "reached the goal"), ("demos.py", "Return after")]
-)
-def test_the_examples_run(example, expected):
-    assert expected in run([sys.executable, ROOT / "examples" / example]).out

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from learner import normalizer, parameter_noise
+from learner import kernels, normalizer, parameter_noise
 from learner.algorithms import ALGORITHMS, dqn, parts, ppo, sac, tqc
 from learner.algorithms.base import Batch, Shapes
 from paramserver.core import networks, settings
@@ -66,7 +66,7 @@ def test_td3_takes_the_lower_critic_at_a_smoothed_action():
     critics = [linear([[1], [0]], [0]), linear([[0], [0]], [0])]
     state = {"actor": model(None, linear([[0]], [0])), "critic": model(critics, targets)}
     loss, _ = algorithm("td3").critic_loss(critics, state, batch([[0.0], [0.0]]), KEY)
-    noise = np.clip(0.2 * jax.random.normal(KEY, (2, 1))[0, 0], -0.5, 0.5)
+    noise = np.clip(0.2 * jax.random.normal(KEY, (2,))[0], -0.5, 0.5)
     y = 1 + 0.5 * (3 + noise)
     close(loss, ((1 - y) ** 2 + 3 * (2 + 1) ** 2) / 2 + (y**2 + 3 * 1) / 2)
 
@@ -242,3 +242,17 @@ def test_parameter_noise_settles_at_the_distance_that_it_was_given():
     for _ in range(200):
         gain = parameter_noise.adapt(gain, 0.05, actor, weights, stack, rng)
     assert gain == pytest.approx(1, abs=0.12)
+
+
+def test_bfloat16_products_and_their_gradients_are_those_of_rounded_numbers():
+    rng = np.random.default_rng(0)
+    x, w, slope = (rng.normal(size=s).astype(np.float32) for s in ((5, 128), (128, 130), (5, 130)))
+    matmul = kernels.namespace("bfloat16").matmul
+    y, backward = jax.vjp(matmul, x, w)
+    rx, rw, rslope = (a.astype(jnp.bfloat16).astype(np.float64) for a in (x, w, slope))
+    for got, expected in zip(
+        (y, *backward(slope)), (rx @ rw, rslope @ rw.T, rx.T @ rslope), strict=True
+    ):
+        assert got.dtype == np.float32
+        close(got, expected, 1e-4)
+    close(matmul(x, w[:, :3]), x @ w[:, :3], 1e-4)  # A narrow layer is not rounded.

@@ -158,3 +158,13 @@ def test_automatic_evaluation_keeps_to_a_tenth_and_a_stated_one_skips_nothing():
                 schedule.finish(steps, 500)
                 count += 1
         assert count == expected
+
+
+def test_a_race_to_a_target_evaluates_at_the_rate_that_loses_least():
+    # Looking every sqrt(2ct) makes sqrt(2t / c) looks by the time t.
+    schedule, count = Schedule.of("auto", 10**6, racing=True), 0
+    for steps in range(0, 100_001, 100):
+        if schedule.is_due(steps, cost=80, total=steps):
+            schedule.finish(steps, 80)
+            count += 1
+    assert count == 50

@@ -1,6 +1,7 @@
 """A two-node SLURM and two TCP hosts on one machine, in network namespaces with no route out."""
 
 import contextlib
+import importlib.util
 import os
 import shutil
 import socket
@@ -49,9 +50,10 @@ exec ip netns exec {prefix}$number unshare --uts sh -c "hostname host$number; $*
 """
 
 
-def require(*programs, root=False):
+def require(*programs, root=False, module=None):
     missing = [program for program in programs if not shutil.which(program)]
     missing += ["root"] if root and os.geteuid() else []
+    missing += [module] if module and not importlib.util.find_spec(module) else []
     if missing:
         give_up = pytest.fail if "PARAMSERVER_TESTS_MAY_NOT_SKIP" in os.environ else pytest.skip
         give_up(f"this test needs {', '.join(missing)}")

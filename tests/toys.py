@@ -7,6 +7,7 @@ import random
 import sys
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
@@ -17,6 +18,17 @@ import paramserver
 
 def box(size, low=-1.0, high=1.0, dtype=np.float32):
     return spaces.Box(low, high, size if isinstance(size, tuple) else (size,), dtype)
+
+
+LOPSIDED = spaces.Box(np.array([0, -3], np.float32), np.array([10, -1], np.float32))
+NESTED = spaces.Dict(
+    {
+        "b": spaces.Tuple((spaces.Discrete(3, start=-1), box((), 0, 1))),
+        "a": spaces.MultiDiscrete([[2, 3], [4, 2]]),
+        "c": spaces.Dict(bits=spaces.MultiBinary([2, 2]), flag=box(2, 0, 1, np.bool_)),
+        "picture": box((3, 8, 9), 0, 255, np.uint8),
+    }
+)
 
 
 class Walk(gymnasium.Env):
@@ -312,3 +324,24 @@ class Dawdler(Walk):
     def step(self, action):
         time.sleep(0 if Path("hurry").exists() else 0.1)
         return super().step(action)
+
+
+class Drawn(Walk):
+    """Its odd-sized picture grows redder. With `stall`, it is slow and its drawing hangs."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 50}
+
+    def __init__(self, render_mode=None, stall=False):
+        super().__init__()
+        self.render_mode, self.stall = render_mode, stall
+
+    def step(self, action):
+        time.sleep(0.1 if self.stall and not Path("hurry").exists() else 0)
+        return super().step(action)
+
+    def render(self):
+        assert self.render_mode == "rgb_array"
+        if self.stall:
+            Path("stalled").touch()
+            time.sleep(1e4)
+        return np.full((31, 45, 3), (20 * self.t, 0, 100), np.uint8)

@@ -85,6 +85,11 @@ class Env:
         if self._around.job.max_restarts:
             self._calls.append(call)
 
+    def render(self) -> tuple[Any, float | None]:
+        simulator = self._simulator
+        assert isinstance(simulator, Simulator)
+        return self._insist(simulator.render)
+
     def close(self) -> None:
         simulator, self._simulator = self._simulator, None
         if simulator is not None:

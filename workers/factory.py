@@ -11,25 +11,26 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
-from paramserver.core import imports
+from paramserver.core import extras, imports
 from paramserver.core.errors import InputError
 
-# Ids that a well-known package registers when it is imported: (pattern, module, what to install).
+# Ids that a well-known package registers when it is imported: (pattern, module, our extra).
 ADD_ONS = (
-    (r"Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen", "gymnasium_robotics", "[robotics]"),
-    (r"ALE/|\w+NoFrameskip-v", "ale_py", "[atari]"),
-    (r"SlimeVolley", "slimevolleygym", "slimevolleygym opencv-python-headless"),
-    (r"\w+BulletEnv-v", "pybullet_envs_gymnasium", "pybullet_envs_gymnasium"),
+    (r"Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen", "gymnasium_robotics", "robotics"),
+    (r"ALE/|\w+NoFrameskip-v", "ale_py", "atari"),
+    (r"SlimeVolley", "slimevolleygym", "slimevolley"),
+    (r"\w+BulletEnv-v", "pybullet_envs_gymnasium", "bullet"),
 )
-_EXTRAS = {"mujoco": "[mujoco]", "box2d": "[box2d]", "opencv": "[atari]"}
+_EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "opencv": "atari"}
 _ATARI_TIME_LIMIT = 27_000
+_FRAMES = "rgb_array"
 
 
 class Factory:
     """Calling it gives a new env with Gymnasium's API."""
 
     def __init__(self, recipe: bytes) -> None:
-        self.recipe = recipe
+        self.recipe, self._draws = recipe, False
         try:
             self._env, self._kwargs, self.time_limit, specs = cloudpickle.loads(recipe)
         except (ImportError, AttributeError) as error:
@@ -44,9 +45,31 @@ class Factory:
             with contextlib.suppress(ImportError, AttributeError):  # It may never be asked for.
                 _register(cloudpickle.loads(spec))
 
+    @property
+    def opens_window(self) -> bool:
+        return bool(self._kwargs.get("render_mode") == "human")
+
+    def ask_for_frames(self) -> None:
+        self._draws = True
+
     def __call__(self) -> Any:
+        env = self._checked()
+        if self._draws:  # Also where the factory had no argument for it.
+            with contextlib.suppress(AttributeError):
+                getattr(env, "unwrapped", env).render_mode = _FRAMES
+        return env
+
+    def _make_drawing(self) -> Any:
         try:
-            env = self._make()
+            return self._make({**self._kwargs, "render_mode": _FRAMES})
+        except TypeError as error:
+            if not re.search("render_mode|takes no", str(error)):
+                raise
+        return self._make(self._kwargs)
+
+    def _checked(self) -> Any:
+        try:
+            env = self._make_drawing() if self._draws else self._make(self._kwargs)
         except TypeError as error:
             wrong = re.search(r"unexpected keyword argument '(\w+)'", str(error))
             if wrong is None or wrong[1] not in self._kwargs:
@@ -54,7 +77,7 @@ class Factory:
             raise InputError(f"the env takes no argument {wrong[1]}. Check env_kwargs.") from None
         except gymnasium.error.DependencyNotInstalled as error:
             extra = next((e for word, e in _EXTRAS.items() if word in str(error).lower()), None)
-            fix = f" {_install(extra)}" if extra else f" {error}"
+            fix = f" {extras.install_extra(extra)}" if extra else f" {error}"
             raise InputError(f"{self._env} needs a package that is missing.{fix}") from None
         if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_async"):
             env.close()
@@ -69,7 +92,7 @@ class Factory:
             )
         return _modernised(env)
 
-    def _make(self) -> Any:
+    def _make(self, given: dict[str, Any]) -> Any:
         env = self._env
         if isinstance(env, str) and ":" in env:
             where, _, name = env.partition(":")
@@ -79,19 +102,19 @@ class Factory:
             else:
                 env = getattr(module, name) if callable(getattr(module, name, None)) else name
         if callable(env):
-            return env(**self._kwargs)
+            return env(**given)
         if isinstance(env, str):
             _import_add_on(env)
             if (old := _old_gym_spec(env)) is not None:
                 self.time_limit = self.time_limit or old.max_episode_steps
                 maker = old.entry_point
                 maker = maker if callable(maker) else imports.function(maker)
-                return maker(**{**old.kwargs, **self._kwargs})
+                return maker(**{**old.kwargs, **given})
             env = _spec(env)
         if str(env.entry_point).startswith("ale_py"):
             self.time_limit = self.time_limit or _ATARI_TIME_LIMIT
-            return _atari(env, self._kwargs)
-        kwargs = dict(self._kwargs)
+            return _atari(env, given)
+        kwargs = dict(given)
         asked = kwargs.pop("max_episode_steps", None)
         self.time_limit = self.time_limit or asked or env.max_episode_steps
         # Our own checks go further than those of Gymnasium's checker.
@@ -106,21 +129,15 @@ def _register(spec: Any) -> None:
     gymnasium.registry[spec.id] = spec
 
 
-def _install(what: str) -> str:
-    if what.startswith("["):
-        return f'Install it with: pip install ".{what}" (in your copy of paramserver)'
-    return f"Install it with: pip install {what}"
-
-
 def _import_add_on(name: str) -> None:
-    for pattern, module, package in ADD_ONS:
+    for pattern, module, extra in ADD_ONS:
         if name not in gymnasium.registry and re.match(pattern, name):
             try:
                 importlib.import_module(module)
             except ModuleNotFoundError as error:
                 raise InputError(
                     f"{name} is not registered, and {error.name}, which has such envs, is "
-                    f"missing. {_install(package)}"
+                    f"missing. {extras.install_extra(extra)}"
                 ) from None
 
 
@@ -173,7 +190,8 @@ def _modernised(env: Any) -> Any:
         from workers.old_gym import adapt
     except ImportError:
         raise InputError(
-            f"{type(env).__name__} has the old Gym API, which needs Shimmy. {_install('[gym]')}"
+            f"{type(env).__name__} has the old Gym API, which needs Shimmy. "
+            + extras.install_extra("gym")
         ) from None
     return adapt(env, seeded)
 

@@ -21,10 +21,14 @@ class Player:
     def __init__(self, env: Env) -> None:
         self._env = env
 
+    def use(self, policy_file: bytes) -> None:
+        self._actor, self._weights = policy.parts(policy.from_bytes(policy_file))
+        self._env.configure((self._actor.blueprint.observation_space,))
+
     def play(self, order: Play, between_steps: Callable[[], None]) -> Played:
+        """`between_steps` is called after the reset and after each step."""
         if order.policy is not None:
-            self._actor, self._weights = policy.parts(policy.from_bytes(order.policy))
-            self._env.configure((self._actor.blueprint.observation_space,))
+            self.use(order.policy)
         # The training envs of this process go on from where their global generators were.
         numpy_state, python_state = np.random.get_state(), random.getstate()
         try:
@@ -43,6 +47,7 @@ class Player:
         if not actions.continuous:
             seen["mask"] = np.ones((1, actions.outputs), bool)
         env.reset(order.seed, seen, 0)
+        between_steps()
         frames = actor.blueprint.frame_stack
         # With one frame, the stack is a view that follows `seen`.
         stack = {name: seen[name][:, None] for name in actor.layout.columns}

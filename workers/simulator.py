@@ -142,6 +142,16 @@ class Simulator:
         except (Exception, SystemExit) as error:
             raise raised(method, error) from None
 
+    def render(self) -> tuple[Any, float | None]:
+        """What the env draws, and its frames a second if it states them."""
+        try:
+            frame = getattr(self._env, "render", lambda: None)()
+        except NotImplementedError:
+            frame = None
+        except (Exception, SystemExit) as error:
+            raise raised("render", error) from None
+        return frame, getattr(self._env, "metadata", {}).get("render_fps")
+
     def close(self) -> None:
         _open.discard(self)
         try:

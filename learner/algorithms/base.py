@@ -15,17 +15,18 @@ Metrics = dict[str, Array]
 
 # The settings that every algorithm with a replay reads. None is worked out for each run.
 OFF_POLICY: dict[str, Any] = {
-    "learning_rate": 1e-3,
+    "learning_rate": (2e-3, 2e-4),
     "batch_size": 128,
     "gamma": 0.99,
-    "tau": 0.02,
+    "tau": 0.05,
     "net_arch": (128, 128),
     "activation_fn": "relu",
-    "layer_norm": True,
+    "layer_norm": False,
     "max_grad_norm": 0,
+    "precision": "auto",
     "buffer_size": None,
     "learning_starts": None,
-    "updates_per_step": (0.25, 1),
+    "updates_per_step": (0.125, 1),
     "n_step": 3,
     "action_noise": "none",
     "noise_scale": None,

@@ -43,7 +43,13 @@ def margin_loss(values: Array, shown: Array, margin: Array) -> Array:
 
 
 class DQN(Algorithm):
-    defaults: ClassVar[dict[str, Any]] = {**OFF_POLICY, "tau": 0.01, "action_noise": "epsilon"}
+    defaults: ClassVar[dict[str, Any]] = {
+        **OFF_POLICY,
+        "learning_rate": (1e-3, 1e-4),
+        "tau": 0.01,
+        "layer_norm": True,
+        "action_noise": "epsilon",
+    }
 
     @classmethod
     def head(cls, actions: Actions) -> str | None:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from learner import kernels
 from paramserver.core import networks
 from paramserver.core.networks import Inputs, Params
 from paramserver.core.settings import Pair, Settings
@@ -69,7 +70,8 @@ def _encoder_shapes(height: int, width: int, channels: int) -> tuple[list[tuple[
 
 
 def forward(settings: Settings, params: Params, inputs: Inputs, action: Any = None) -> Array:
-    outputs: Array = networks.forward(jnp, params, inputs, settings.activation_fn, action)
+    xp = kernels.namespace(settings.precision)
+    outputs: Array = networks.forward(xp, params, inputs, settings.activation_fn, action)
     return outputs
 
 

@@ -65,6 +65,7 @@ class PPO(Algorithm):
         "activation_fn": "tanh",
         "layer_norm": False,
         "max_grad_norm": 0.5,
+        "precision": "auto",
         "ent_coef": 0.0,
         "critic_observation_keys": None,
         "rollout_steps": None,

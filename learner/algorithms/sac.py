@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from learner import kernels
 from learner.algorithms import parts
 from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import OFF_POLICY, Batch, State
@@ -20,10 +21,15 @@ _FIRST_TEMPERATURE = 0.1
 
 def squashed_sample(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:
     """tanh(mean + std * noise), and its log density (the paper's appendix C)."""
-    raw = mean + jnp.exp(log_std) * noise
-    gaussian = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
-    log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
-    return jnp.tanh(raw), (gaussian - log_slope).sum(axis=-1)
+
+    def each(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:
+        raw = mean + jnp.exp(log_std) * noise
+        gaussian = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
+        log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
+        return jnp.tanh(raw), gaussian - log_slope
+
+    action, log_density = kernels.elementwise(each, mean, log_std, noise)
+    return action, log_density.sum(axis=-1)
 
 
 def temperature_loss(log_temperature: Array, entropy: Array, target: float) -> Array:
@@ -57,7 +63,7 @@ class SAC(ActorCritic):
 
     def sample(self, params: Params, obs: Inputs, key: Array) -> tuple[Array, Array]:
         mean, log_std = networks.mean_and_log_std(jnp, parts.forward(self.settings, params, obs))
-        return squashed_sample(mean, log_std, jax.random.normal(key, mean.shape))
+        return squashed_sample(mean, log_std, kernels.normal(key, mean.shape))
 
     def critic_loss(
         self, params: Params, state: State, batch: Batch, key: Array

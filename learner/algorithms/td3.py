@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from learner import kernels
 from learner.algorithms import parts
 from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import OFF_POLICY, Batch, State
@@ -41,7 +41,7 @@ class TD3(ActorCritic):
     ) -> tuple[Array, Any]:
         action = jnp.tanh(parts.forward(self.settings, state["actor"].target, batch.next_obs))
         if self.target_noise:
-            noise = self.target_noise * jax.random.normal(key, action.shape)
+            noise = self.target_noise * kernels.normal(key, action.shape)
             action = (action + noise.clip(-_TARGET_NOISE_CLIP, _TARGET_NOISE_CLIP)).clip(-1, 1)
         next_values = self.values(state["critic"].target, batch.next_critic_obs, action)[..., 0]
         target = parts.td_target(batch.reward, batch.discount, next_values.min(axis=0))

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from learner.replay.ring import Schema
-from paramserver.core import codec, resources
+from paramserver.core import codec, extras, resources
 from paramserver.core.actions import Actions
 from paramserver.core.errors import InputError
 from paramserver.core.observations import Columns, Layout
@@ -123,8 +123,8 @@ def _minari(name: str) -> Iterator[dict[str, Any]]:
         dataset = minari.load_dataset(name)
     except ImportError:
         raise InputError(
-            f"{name} is not a file, and a Minari id needs the extra minari. Check the path, or "
-            'run: pip install ".[minari]" (in your copy of paramserver)'
+            f"{name} is not a file, so check the path. A Minari id needs the package minari. "
+            + extras.install_extra("minari")
         ) from None
     except (OSError, ValueError, TypeError):
         raise InputError(

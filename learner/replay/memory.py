@@ -111,6 +111,17 @@ class Memory:
         sample["continues"] = self.ring.next[slots] == (slots + 1) % self.ring.capacity
         return sample, slots
 
+    def blank(self, shape: tuple[int, int], rollout: bool) -> Sample:
+        """Zeros in the form that `sample` or `rollout` gives. It needs no rows."""
+        settings = self._settings
+        form = settings.gamma, settings.n_step, settings.frame_stack
+        empty = transitions(self.ring, np.zeros(0, np.intp), recorded(self.ring), *form)
+        empty |= (
+            {"continues": np.zeros(0, bool)} if rollout else {"weight": np.zeros(0, np.float32)}
+        )
+        blank: Sample = jax.tree.map(lambda x: np.zeros((*shape, *x.shape[1:]), x.dtype), empty)
+        return blank
+
     def learn(self, slots: Array, errors: Array | None) -> None:
         if self._priorities is not None and errors is not None:
             self._priorities.learn(slots.ravel(), errors[:, : slots.shape[1]].ravel())

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from learner.folder import METRICS
 from learner.report import tensorboard
 from paramserver.core import files
+from paramserver.core.files import METRICS
 
 
 def strict_json(value: Any, **options: Any) -> bytes:

@@ -26,7 +26,8 @@ class Actions:
         self.spans = [slice(end - count, end) for end, count in zip(ends, self.counts, strict=True)]
 
         self._low, self._high = (bound.ravel().astype(np.float64) for bound in space.bounds)
-        self._whole = space.dtype.kind != "f"
+        self._dtype, self._shape = space.dtype, space.shape
+        self._whole, self._is_number = space.dtype.kind != "f", space.kind == "Discrete"
         bounded = np.maximum(abs(self._low), abs(self._high)) < _NO_BOUND
         low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
         self.bounded = self.continuous and bool(bounded.all())
@@ -43,12 +44,12 @@ class Actions:
             values = np.minimum(np.maximum(values, self._low), self._high)
         else:
             values = actions + self._low
-        result: Array = values.astype(self.space.dtype).reshape(len(actions), *self.space.shape)
+        result: Array = values.astype(self._dtype).reshape(len(actions), *self._shape)
         return result
 
     def single(self, batch: Array, row: int) -> Any:
         """One env's action, as `space.sample()` would give it."""
-        return int(batch[row]) if self.space.kind == "Discrete" else batch[row, ...]
+        return int(batch[row]) if self._is_number else batch[row, ...]
 
     def from_env(self, actions: Array) -> Array:
         """The inverse of `to_env`. Values outside a Box are clipped."""
@@ -62,7 +63,8 @@ class Actions:
         """The allowed index of the highest score, for each entry of a discrete space."""
         if mask is not None:
             scores = np.where(mask, scores, -np.inf)
-        return np.stack([scores[:, span].argmax(axis=1) for span in self.spans], axis=1)
+        best: list[Array] = [scores[:, span].argmax(axis=1, keepdims=True) for span in self.spans]
+        return best[0] if len(best) == 1 else np.concatenate(best, axis=1)
 
     def mask(self, value: Any, batch: tuple[int, ...] = ()) -> Array:
         """A user's action mask as (*batch, outputs) booleans. Raises ValueError if it is bad."""

@@ -16,6 +16,10 @@ MAX_FILE_BYTES = 2**31
 _MAX_PIPED_BYTES = 2**26
 TEMPORARY = ".tmp"
 
+# What a run folder holds.
+CONFIG, METRICS, SUMMARY = "config.toml", "metrics.jsonl", "summary.json"
+POLICY, BEST, CHECKPOINTS = "policy.msgpack", "best.msgpack", "checkpoints"
+
 
 class DamagedFileError(InputError):
     """A stored file is missing, cut off or changed."""
@@ -40,6 +44,15 @@ def replace(path: Path, data: bytes, before_commit: Callable[[], None] = lambda:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def save(path: Path, data: bytes) -> None:
+    """Writes a file whose name the user has chosen."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace(path, data)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Use another path.") from None
 
 
 def seal(kind: str, content: Any) -> bytes:

@@ -53,6 +53,12 @@ def _forget_namesakes(folder: Path) -> None:
                 del sys.modules[name]
 
 
+def command(module: str, argument: str) -> list[str]:
+    """Runs `main` of one of our modules in a new Python, whatever the current folder holds."""
+    boot = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; main()"
+    return [sys.executable, "-P", "-c", boot, str(HOME), argument]
+
+
 def clash(name: str, file: object) -> InputError:
     return InputError(
         f"{file} clashes with paramserver's own package {name}, and this job needs both. "

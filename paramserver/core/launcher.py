@@ -13,6 +13,10 @@ _VARIABLES = (
 )
 _PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_", "OMPI_MCA_orte", "OMPI_MCA_ess", "SLURM_PMIX_")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+RIGHT_FORM = (
+    "Call paramserver.train(...) on every rank, and not under `if rank == 0`. "
+    "What follows the call then runs on rank 0 alone."
+)
 
 
 class Launch(NamedTuple):

@@ -13,6 +13,7 @@ from typing import Any
 from paramserver.core import codec, records
 from paramserver.core.actor import Blueprint
 from paramserver.core.codec import Array
+from paramserver.core.errors import InputError
 from paramserver.core.spaces import Space, difference
 
 MAX_BYTES = 2**30
@@ -60,6 +61,13 @@ class EnvFacts:
             offered = offered.only(keys)
         problem = difference("observation", observation, offered)
         return problem or difference("action", action, self.action_space)
+
+    def require_fit(self, policy: Blueprint) -> None:
+        if problem := self.mismatch(policy.observation_space, policy.action_space):
+            raise InputError(
+                f"the policy does not fit {self.name}, where {problem}. "
+                "Use the env and the env_kwargs that it was trained with."
+            )
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,8 @@ class View:
             one_hot = (raw[..., self._sources] == self._values).astype(xp.float32)
             features = xp.concatenate([features[..., self._dense], one_hot], axis=-1)
         batch, frames, width = features.shape
+        if not self._images:
+            return Inputs(features.reshape(batch, frames * width), ())
         images = (xp.moveaxis(stack[name], 1, 3) for name in self._images)
         return Inputs(
             features.reshape(batch, frames * width),
@@ -89,12 +91,12 @@ def encode(xp: Any, encoders: Params, inputs: Inputs, action: Any = None) -> Any
 def mlp(xp: Any, layers: Params, x: Any, activation: str) -> Any:
     for layer in layers[:-1]:
         # The bias comes before the norm, which would otherwise hide the size of the input.
-        x = x @ layer["w"] + layer["b"]
+        x = xp.matmul(x, layer["w"]) + layer["b"]
         if "gain" in layer:
             x = x - x.mean(axis=-1, keepdims=True)
             x = x * ((x * x).mean(axis=-1, keepdims=True) + 1e-5) ** -0.5 * layer["gain"]
         x = ACTIVATIONS[activation](xp, x)
-    return x @ layers[-1]["w"] + layers[-1]["b"]
+    return xp.matmul(x, layers[-1]["w"]) + layers[-1]["b"]
 
 
 def convolve(xp: Any, x: Any, w: Any) -> Any:
@@ -111,7 +113,7 @@ def convolve(xp: Any, x: Any, w: Any) -> Any:
     rows, columns = rows - taps + 1, columns - taps + 1
     windows = [cells[:, i : i + rows, j : j + columns] for i in range(taps) for j in range(taps)]
     patches = xp.concatenate(windows, axis=-1).reshape(batch * rows * columns, -1)
-    return (patches @ w.reshape(-1, outputs)).reshape(batch, rows, columns, outputs)
+    return xp.matmul(patches, w.reshape(-1, outputs)).reshape(batch, rows, columns, outputs)
 
 
 def mean_and_log_std(xp: Any, outputs: Any) -> tuple[Any, Any]:

@@ -75,6 +75,9 @@ class Layout:
             )
         self.width = width
         self.columns["vector"] = ((width,), np.float32)
+        # Most envs give one vector of floats, which `write` need not take apart.
+        plain = [leaf for leaf in self.leaves if not leaf.path and leaf.space.dtype.kind == "f"]
+        self._plain = (width,) if plain and plain[0].shape == (width,) else None
 
     def empty(self, *batch: int) -> Columns:
         columns = self.columns.items()
@@ -82,6 +85,10 @@ class Layout:
 
     def write(self, observation: Any, into: Columns, row: int) -> None:
         """Copies one observation. `check` then finds values that are not finite."""
+        is_floats = type(observation) is np.ndarray and observation.dtype.kind == "f"
+        if is_floats and observation.shape == self._plain:
+            into["vector"][row] = observation
+            return
         for leaf in self.leaves:
             value = leaf.pick(observation)
             if value.shape != leaf.shape:

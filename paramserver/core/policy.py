@@ -65,11 +65,7 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which `paramserver.load` reads."""
-        try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            files.replace(Path(path), to_bytes(self))
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}. Use another path.") from None
+        files.save(Path(path).expanduser(), to_bytes(self))
 
     def __repr__(self) -> str:
         blueprint = self._actor.blueprint
@@ -167,7 +163,7 @@ def load(path: str | os.PathLike[str], best: bool = False) -> Policy:
     """The last policy of a run folder, its best one with `best=True`, or a policy file."""
     file = Path(path).expanduser()
     if file.is_dir():
-        file /= "best.msgpack" if best else "policy.msgpack"
+        file /= files.BEST if best else files.POLICY
     elif best and file.exists():
         raise InputError(f"best=True needs a run folder, but {file} is a file. Leave it out.")
     return from_bytes(files.read_bytes(file, files.MAX_FILE_BYTES), file)

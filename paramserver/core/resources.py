@@ -7,6 +7,7 @@ from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_PROCESSOR = Path("/proc/cpuinfo")
 
 
 def cores() -> int:
@@ -27,6 +28,11 @@ def memory() -> int:
     groups = _cgroup("memory.max") + _cgroup("memory.limit_in_bytes")
     limits += [int(words[0]) for words in groups if words[0].isdigit()]
     return min(limit for limit in limits if limit > 0)
+
+
+def has_bfloat16() -> bool:
+    """Whether the processor has instructions that multiply bfloat16 numbers."""
+    return _PROCESSOR.exists() and "avx512_bf16" in _PROCESSOR.read_text()
 
 
 def _variable(name: str) -> int:

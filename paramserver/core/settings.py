@@ -56,6 +56,7 @@ class Settings:
     learners: int = _setting(JOB, v.integer(1, 1024), "ranks that share each update", 1)
     device: str = _setting(JOB, v.device, "where the learner computes: auto, cpu or cuda:N", "auto")
     callback: Code | None = _setting(JOB, v.code, "module:function, called with each event")
+    render: bool = _setting(JOB, v.boolean, "watch the newest policy in a window", False)
     log_info: Names = _setting(
         JOB, _NAMES, "keys of the env's info whose mean is logged", (), words=True
     )
@@ -104,6 +105,12 @@ class Settings:
     layer_norm: bool = _setting(LEARNING, v.boolean, "layer normalisation in the critics", False)
     max_grad_norm: float = _setting(
         LEARNING, v.number(0), "clip each gradient to this norm; 0 does not clip", 0.0
+    )
+    precision: str = _setting(
+        LEARNING,
+        v.word("auto", "float32", "bfloat16"),
+        "what wide layers multiply in: float32 or bfloat16; auto asks the processor",
+        "float32",
     )
     critic_observation_keys: Names | None = _setting(
         LEARNING, _NAMES, "the keys that the critic reads (default: the policy's)", words=True
@@ -201,6 +208,10 @@ class Settings:
 
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 PER_ALGORITHM = {name for name, f in FIELDS.items() if f.metadata["group"] in (LEARNING, PPO)}
+# What scoring and playing take over from a run's config.toml, or from their caller.
+OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout")
+# These belong to one command, so a run does not store them.
+OF_THE_COMMAND = ("out", "resume", "render")
 
 _ELSEWHERE = {
     "n_steps": "It means two things in Stable-Baselines3. Use n_step for n-step returns, or "

@@ -8,7 +8,7 @@ import statistics
 import time
 from typing import TYPE_CHECKING
 
-from paramserver.core import VERSION, mpi, resources
+from paramserver.core import VERSION, extras, mpi, resources
 from paramserver.core import messages as m
 from paramserver.core.caller import Checked
 from paramserver.core.duty import Duty
@@ -71,9 +71,8 @@ def examine(crew: "Crew") -> Checked:
     ]
     advice = [BOUND] if is_bound() else []
     if device.platform == "cpu" and shutil.which("nvidia-smi"):
-        advice.append(
-            'this host has NVIDIA\'s driver, but JAX uses the CPU. Run: pip install ".[cuda]"'
-        )
+        fix = extras.install_extra("cuda")
+        advice.append(f"this host has NVIDIA's driver, but JAX lacks its CUDA plugin. {fix}")
 
     by_host = sorted(range(crew.size), key=crew.hosts.__getitem__)
     for host, group in itertools.groupby(by_host, crew.hosts.__getitem__):

@@ -15,7 +15,7 @@ from typing import IO, Any, TextIO
 
 import psutil
 
-from paramserver.core import events, imports, launcher, signals
+from paramserver.core import events, extras, imports, launcher, signals
 from paramserver.core.caller import Began, Caller, Checked, Notice, Request, Trained, TrainRequest
 from paramserver.core.errors import InputError, RunError, Stopped
 from paramserver.core.score import Score
@@ -23,7 +23,6 @@ from paramserver.launch import line
 
 Write = Callable[[str, TextIO], None]
 
-_BOOT = "import sys; sys.path.append(sys.argv[1]); from paramserver.launch.rank import main; main()"
 _LIBRARY = "libmpi.12.dylib" if sys.platform == "darwin" else "libmpi.so.12"
 _EXIT_SECONDS = 10.0
 # A Unix socket's whole path must fit in about 100 bytes.
@@ -36,7 +35,7 @@ def _embedded(name: str) -> str:
         for file in metadata.files("mpich") or []:
             if file.name == name:
                 return str(file.locate())
-    raise InputError("a local cluster needs the embedded MPI. Install it with: pip install mpich")
+    raise InputError(f"a local cluster needs the embedded MPI. {extras.install_line('mpich')}")
 
 
 class _Processes:
@@ -50,7 +49,7 @@ class _Processes:
         # Inside a batch job, mpiexec would otherwise spread the ranks over the allocation.
         command = [_embedded("mpiexec"), "-launcher", "fork", "-rmk", "user", "-n", str(ranks)]
         self.launcher = subprocess.Popen(
-            [*command, sys.executable, "-P", "-c", _BOOT, str(imports.HOME), address],
+            [*command, *imports.command("paramserver.launch.rank", address)],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

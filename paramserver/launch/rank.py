@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import socket
 import sys
 import time
@@ -56,6 +57,8 @@ def main() -> NoReturn:
     with signals.catching():
         here = world.enter()
         assert here is not None
+        # JAX makes objects by the hundred thousand, which the default would scan again and again.
+        gc.set_threshold(50_000)
         with contextlib.suppress(EOFError, OSError), socket.socket(socket.AF_UNIX) as connection:
             connection.connect(sys.argv[-1])
             _take_jobs(here, line.Line(connection))

@@ -196,8 +196,8 @@ def _start_mpi(launch: launcher.Launch) -> mpi.MpiLink:
     def give_up() -> None:
         print(
             f"error: rank {launch.rank} on {socket.gethostname()} waited {seconds:.0f} s for the "
-            "other ranks to start MPI. Call paramserver.train(...) on every rank, and not under "
-            "`if rank == 0`. If you do, check that the hosts can reach each other.",
+            "other ranks to start MPI. "
+            f"{launcher.RIGHT_FORM} If you do so, check that the hosts can reach each other.",
             file=sys.stderr,
             flush=True,
         )

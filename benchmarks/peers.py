@@ -1,0 +1,35 @@
+"""Runs the other trainers, in a venv of their own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from common import ENVIRONMENT, HERE, timed
+
+SB3, SBX, RLLIB = "Stable-Baselines3", "SBX", "RLlib"
+_MODULES = {SB3: "stable_baselines3", SBX: "sbx"}
+_PACKAGES = ["stable-baselines3", "sbx-rl", "ray[rllib]", "gymnasium-robotics", "mujoco<3.12"]
+_VENV = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers"))
+# SBX gets what we give ourselves: compiled code that is kept, and a quick import.
+_CACHE = {
+    "JAX_COMPILATION_CACHE_DIR": str(_VENV / "xla"),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+}
+
+
+def run(peer, **arguments):
+    """The whole command's seconds, and its result."""
+    python = _VENV / "bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", _VENV], check=True)
+        subprocess.run([python, "-m", "pip", "install", *_PACKAGES, "ml-dtypes!=0.7.0"], check=True)
+    if arguments["measure"] == "race":
+        arguments["launched"] = time.time()
+    if arguments["measure"] != "subprocesses" and peer != RLLIB:
+        arguments["library"] = _MODULES[peer]
+    script = HERE / ("peer_rllib.py" if peer == RLLIB else "peer_sb3.py")
+    seconds, out = timed([python, script, json.dumps(arguments)], env={**ENVIRONMENT, **_CACHE})
+    return seconds, json.loads(out.splitlines()[-1])

@@ -1,0 +1,161 @@
+"""The time from the command to a score, for us and for the peers."""
+
+import functools
+from dataclasses import dataclass, field
+
+import peers
+from common import DOCS, publish, train
+from peers import SB3, SBX
+
+SEEDS = (0, 1, 2)
+US, RECIPE = "paramserver", "SBX with our recipe"
+# A peer's run of more than this needs no second seed.
+_LONG_SECONDS = 600
+
+
+@dataclass
+class Race:
+    """A peer is stopped once it has taken a little more than `lead` times our time."""
+
+    env: str
+    target: float
+    lead: float
+    rivals: dict = field(default_factory=dict)
+    by_success: bool = False
+
+
+_DEFAULTS = {SBX: {"algo": "SAC", "train_freq": 32, "gradient_steps": 32, "steps": 10**7}}
+# The settings of RL Baselines3 Zoo.
+_PENDULUM = {"algo": "SAC", "learning_rate": 1e-3, "steps": 20_000}
+_CARTPOLE = {"algo": "PPO", "envs": 8, "n_steps": 32, "batch_size": 256, "n_epochs": 20}
+_CARTPOLE |= {"gae_lambda": 0.8, "gamma": 0.98, "learning_rate": [1e-3, 0], "clip_range": [0.2, 0]}
+_CARTPOLE |= {"steps": 100_000, "threads": 1}
+_REACH = {**_PENDULUM, "gamma": 0.95, "learning_starts": 1000, "normalize": True, "her": True}
+_REACH |= {"policy_kwargs": {"net_arch": [64, 64]}, "judges": 1, "threads": 1}
+RACES = [
+    Race("Pendulum-v1", -200, 8, dict.fromkeys((SBX, SB3), _PENDULUM)),
+    Race("CartPole-v1", 475, 8, dict.fromkeys((SBX, SB3), _CARTPOLE)),
+    Race("FetchReach-v4", 0.95, 6, dict.fromkeys((SBX, SB3), _REACH), by_success=True),
+    Race("HalfCheetah-v5", 5000, 15, _DEFAULTS),
+    Race("Hopper-v5", 2500, 15, _DEFAULTS),
+]
+
+
+def ours(race, seed):
+    stop = "success" if race.by_success else "return"
+    run = train(f"--env {race.env} --stop-at-{stop} {race.target} --seed {seed}")
+    start_up = run["seconds"] - run["summary"]["seconds"]
+    name = "success_rate" if race.by_success else "mean_return"
+    curve = [[round(r["seconds"] + start_up, 2), round(r[name], 2)] for r in run["eval"][:-1]]
+    reached = run["summary"]["status"] == "target_reached"
+    return {
+        "seconds": run["seconds"],
+        "reached": reached,
+        "curve": curve,
+        "settings": run["settings"],
+    }
+
+
+def theirs(race, peer, settings, seed, limit):
+    env = f"gymnasium_robotics:{race.env}" if race.by_success else race.env
+    arguments = {"judges": 10, "target": race.target, "by_success": race.by_success, **settings}
+    seconds, curve = peers.run(peer, measure="race", env=env, seed=seed, limit=limit, **arguments)
+    curve = [[at, round(score, 2)] for at, score in curve]
+    return {"seconds": round(seconds, 2), "reached": curve[-1][1] >= race.target, "curve": curve}
+
+
+def recipe(settings):
+    """Our settings in SBX's words. Its layer norm is in the critics too."""
+    envs = settings["envs_per_explorer"] * settings["explorers"]
+    shared = {name: settings[name] for name in ("batch_size", "gamma", "learning_rate", "steps")}
+    shared |= {"envs": envs, "normalize": True}
+    network = {"net_arch": settings["net_arch"]}
+    if settings["algo"] == "ppo":
+        same = {name: settings[name] for name in ("n_epochs", "gae_lambda", "clip_range")}
+        return (
+            shared
+            | same
+            | {"algo": "PPO", "n_steps": settings["rollout_steps"], "policy_kwargs": network}
+        )
+    delay, ratio = settings["policy_delay"], settings["updates_per_step"][0]
+    turns = max(round(32 / ratio / envs), 1)
+    return shared | {
+        "algo": "SAC",
+        "policy_kwargs": network | {"layer_norm": settings["layer_norm"]},
+        "train_freq": turns,
+        "gradient_steps": round(turns * envs * ratio),
+        "policy_delay": delay,
+        # It moves its targets at every update.
+        "tau": settings["tau"] / delay,
+        "n_steps": settings["n_step"],
+        "learning_starts": settings["learning_starts"],
+        "ent_coef": {"auto": "auto_0.1"}.get(settings["ent_coef"], settings["ent_coef"]),
+        "half_entropy": True,
+        **({"her": True, "judges": 1} if settings["her"] else {}),
+    }
+
+
+def median(runs):
+    """Where a run was stopped short of the target, the true median may be larger."""
+    middle = sorted(runs, key=lambda run: (not run["reached"], run["seconds"]))[
+        (len(runs) - 1) // 2
+    ]
+    return middle["seconds"], middle["reached"]
+
+
+def contest(race, kept):
+    if f"{race.env} {US} 0" not in kept.found:
+        train(f"--env {race.env} --max-seconds 3 --eval-every 0")  # Fills the compile cache.
+    runs = {US: [kept(f"{race.env} {US} {s}", functools.partial(ours, race, s)) for s in SEEDS]}
+    limit = 1.02 * race.lead * median(runs[US])[0]
+    rivals = {name: (name, settings) for name, settings in race.rivals.items()}
+    for name, (peer, settings) in (
+        rivals | {RECIPE: (SBX, recipe(runs[US][0]["settings"]))}
+    ).items():
+        runs[name] = done = []
+        for seed in SEEDS:
+            measure = functools.partial(theirs, race, peer, settings, seed, limit)
+            done.append(kept(f"{race.env} {name} {seed}", measure))
+            # Two that were stopped settle the median of three.
+            if sum(not run["reached"] for run in done) == 2 or done[0]["seconds"] > _LONG_SECONDS:
+                break
+    return runs
+
+
+def draw(results):
+    from matplotlib import pyplot
+
+    figure, grid = pyplot.subplots(2, 3, figsize=(11, 5.8), dpi=90, layout="constrained")
+    colours, lines = {US: "C0", SBX: "C1", SB3: "C2", RECIPE: "C7"}, {}
+    for axes, (race, runs) in zip(grid.flat, reversed(results), strict=False):
+        for name, seeds in runs.items():
+            for run in seeds:
+                style = {"color": colours[name], "marker": "o", "markevery": [-1] * run["reached"]}
+                (lines[name],) = axes.plot(*zip(*run["curve"], strict=True), linewidth=1.2, **style)
+        axes.axhline(race.target, color="black", linestyle=":", linewidth=1)
+        axes.set(title=race.env, xscale="log", xlabel="seconds since the command")
+        axes.set_ylabel("success rate" if race.by_success else "return")
+        axes.xaxis.set_major_locator(pyplot.LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+    grid[-1, -1].axis("off")
+    title = "One line for each seed"
+    grid[-1, -1].legend(lines.values(), lines, loc="center", title=title, frameon=False)
+    figure.savefig(DOCS / "speed.png")
+
+
+def report(kept):
+    results, rows = [(race, contest(race, kept)) for race in RACES], []
+    for race, runs in results:
+        goal = f"{race.target:.0%}" if race.by_success else f"{race.target:,}"
+        for name, seeds in runs.items():
+            times = ", ".join(f"{'' if r['reached'] else 'over '}{r['seconds']:.1f}" for r in seeds)
+            seconds, exact = median(seeds)
+            lead = f"{'' if exact else 'at least '}{seconds / median(runs[US])[0]:.1f}x"
+            rows.append(
+                [f"{race.env} to {goal}", name, times, ""]
+                if name == US
+                else ["", name, times, lead]
+            )
+    publish("performance.md", "races", ["Task", "Trainer", "Seconds, by seed", "Our lead"], rows)
+    draw(results)

@@ -1,0 +1,23 @@
+"""Measures us beside the peers, and writes the tables and the plot of docs/performance.md.
+
+It takes over an hour, with nothing else running. The peers are installed into .venv-peers, or into
+the folder that PEERS_VENV names.
+"""
+
+import argparse
+
+import equal_work
+import overheads
+import races
+import slow_simulator
+from common import Kept
+
+PARTS = {part.__name__: part for part in (equal_work, overheads, slow_simulator, races)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--resume", action="store_true", help="keep what has been measured")
+    options = parser.parse_args()
+    for name in options.parts or PARTS:
+        PARTS[name].report(Kept(name, afresh=not options.resume))

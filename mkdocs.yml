@@ -1,0 +1,25 @@
+site_name: paramserver
+site_dir: build/manual
+strict: true
+theme:
+  name: readthedocs
+exclude_docs: "*.py"
+validation:
+  anchors: warn
+nav:
+  - Quick start: index.md
+  - Running a job: running.md
+  - Your own env: envs.md
+  - Choosing an algorithm: algorithms.md
+  - Evaluation: evaluation.md
+  - Watch, plot and export: tools.md
+  - Resuming: resuming.md
+  - Clusters: clusters.md
+  - Coming from baselines: baselines.md
+  - Troubleshooting: troubleshooting.md
+  - Settings: settings.md
+  - Python API: api.md
+  - File formats: formats.md
+  - Performance: performance.md
+  - Published scores: scores.md
+  - Architecture: architecture.md

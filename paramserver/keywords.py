@@ -1,0 +1,101 @@
+"""The keywords of `train` and `evaluate` as editors see them. A test ties them to the settings."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, TypeVar
+
+from paramserver.core.settings import Code
+
+StrPath = str | os.PathLike[str]
+# One number, or the two ends of a schedule or a band.
+Ends = float | Sequence[float]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Shared(TypedDict, total=False):
+    env_kwargs: Mapping[str, Any] | None
+    max_episode_steps: int | None
+    seed: int | None
+    explorers: int | None
+    isolate_envs: bool | None
+    env_timeout: float | None
+
+
+class Scoring(_Shared, total=False):
+    episodes: int
+    best: bool
+
+
+class Training(_Shared, total=False):
+    algo: str | None
+    out: StrPath | None
+    envs_per_explorer: int | None
+    learners: int | None
+    device: str | None
+    callback: Code | None
+    render: bool | None
+    log_info: Sequence[str] | None
+    steps: float | None
+    stop_at_return: float | None
+    stop_at_success: float | None
+    max_seconds: float | None
+    observation_keys: Sequence[str] | None
+    frame_stack: int | None
+    normalize_observations: bool | None
+    learning_rate: Ends | None
+    batch_size: int | None
+    gamma: float | None
+    tau: float | None
+    net_arch: Sequence[int] | None
+    activation_fn: str | None
+    layer_norm: bool | None
+    max_grad_norm: float | None
+    precision: str | None
+    critic_observation_keys: Sequence[str] | None
+    buffer_size: float | None
+    learning_starts: int | None
+    updates_per_step: Ends | None
+    n_step: int | None
+    policy_delay: int | None
+    ent_coef: float | str | None
+    target_entropy: float | str | None
+    action_noise: str | None
+    noise_scale: Ends | None
+    prioritized: bool | None
+    her: bool | None
+    demos: StrPath | None
+    replay_from: StrPath | None
+    rollout_steps: int | None
+    n_epochs: int | None
+    gae_lambda: float | None
+    clip_range: Ends | None
+    vf_coef: float | None
+    target_kl: float | None
+    log_std_init: float | None
+    eval_every: int | str | None
+    eval_episodes: int | None
+    eval_env: Code | None
+    eval_env_kwargs: Mapping[str, Any] | None
+    save_every: int | None
+    checkpoint_seconds: float | None
+    resume: bool | None
+    init_from: StrPath | None
+    deterministic: bool | None
+    max_env_restarts: int | None
+
+
+def spelt_out(keywords: type) -> Callable[[F], F]:
+    """Puts `keywords` in a function's signature, where notebooks and `help` look for them."""
+
+    def decorate(function: F) -> F:
+        signature = inspect.signature(function)
+        *named, _ = signature.parameters.values()
+        named += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=...)
+            for name in keywords.__annotations__
+        ]
+        function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
+        return function
+
+    return decorate

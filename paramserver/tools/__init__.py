@@ -1,0 +1,1 @@
+"""What is done with a run beside training it: play, plot and export."""

@@ -1,0 +1,94 @@
+"""Reads runs' logs as curves, and groups the runs that differ only in their seed."""
+
+import difflib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paramserver.core import config, files
+from paramserver.core.codec import Array
+from paramserver.core.errors import InputError
+
+X_FIELDS = {"steps": "env_steps", "seconds": "seconds"}
+_Y_FIELDS = {
+    "train": {"return": "episode_return", "success": "success_rate"},
+    "eval": {"return": "mean_return", "success": "success_rate"},
+}
+_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Curve:
+    folder: Path
+    settings: dict[str, Any]
+    x: Array
+    y: Array
+
+
+def folders(given: Path) -> list[Path]:
+    """The run itself, or the runs that a folder holds, as a job array leaves them."""
+    if (given / files.METRICS).is_file():
+        return [given]
+    if found := sorted(log.parent for log in given.glob(f"*/{files.METRICS}")):
+        return found
+    raise InputError(f"{given} is no run folder, and holds none. Give the out of a training.")
+
+
+def read(folder: Path, x: str, y: str, kind: str) -> Curve:
+    """It has no points if the run has not logged any yet."""
+    path, name = folder / files.METRICS, _Y_FIELDS[kind].get(y, y)
+    with files.reading(path, "log"):
+        # The last line of a run in progress may be half written.
+        lines = files.read_bytes(path, files.MAX_FILE_BYTES).split(b"\n")[:-1]
+        records = [json.loads(line) for line in lines if line.strip()]
+        version = records[0]["format_version"] if records else 1
+    files.check_version("metrics", version, path)
+    with files.reading(path, "log"):
+        records = [record for record in records if record["kind"] == kind]
+        points = [(r[X_FIELDS[x]], r[name]) for r in records if _is_number(r.get(name))]
+        xs, ys = np.array(sorted(points, key=lambda point: point[0]), float).reshape(-1, 2).T
+    known = {key for record in records for key, value in record.items() if _is_number(value)}
+    if not points and y not in _Y_FIELDS[kind] and (near := difflib.get_close_matches(y, known)):
+        raise InputError(f"{folder} has not logged {y}. Did you mean {near[0]}?")
+    settings = config.describe(config.read(folder / files.CONFIG))
+    return Curve(folder, {k: v for k, v in settings.items() if k != "seed"}, xs, ys)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float)
+
+
+def grouped(curves: list[Curve]) -> list[list[Curve]]:
+    groups: dict[str, list[Curve]] = {}
+    for curve in curves:
+        groups.setdefault(repr(sorted(curve.settings.items())), []).append(curve)
+    return list(groups.values())
+
+
+def labels(groups: list[list[Curve]]) -> list[str]:
+    """Each names the algorithm, the env if envs differ, and what tells it from its namesakes."""
+    every = [group[0].settings for group in groups]
+    one_env = len({str(settings.get("env")) for settings in every}) == 1
+    heads = [f"{s.get('algo')}" + ("" if one_env else f" on {s.get('env')}") for s in every]
+    texts = []
+    for head, settings, group in zip(heads, every, groups, strict=True):
+        namesakes = [other for same, other in zip(heads, every, strict=True) if same == head]
+        differing = [k for k, v in settings.items() if any(o.get(k) != v for o in namesakes)]
+        words = [f"{name}={settings[name]}" for name in differing]
+        text = ", ".join([head, *(words if len(words) <= 3 else [str(group[0].folder)])])
+        texts.append(text + (f" ({len(group)} seeds)" if len(group) > 1 else ""))
+    return texts
+
+
+def band(curves: list[Curve]) -> tuple[Array, Array, Array, Array]:
+    """x, and the mean, lowest and highest of the runs that have come that far."""
+    if len(curves) == 1:
+        return curves[0].x, curves[0].y, curves[0].y, curves[0].y
+    start, end = max(c.x[0] for c in curves), max(c.x[-1] for c in curves)
+    x = np.unique(np.concatenate([curve.x[curve.x >= start] for curve in curves]))
+    x = x if len(x) <= _POINTS else np.linspace(start, end, _POINTS)
+    ys = np.array([np.interp(x, curve.x, curve.y, right=np.nan) for curve in curves])
+    return x, np.nanmean(ys, axis=0), np.nanmin(ys, axis=0), np.nanmax(ys, axis=0)

@@ -1,0 +1,71 @@
+"""A policy as an ONNX file, from the env's observation to the env's action."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from paramserver.core import extras, files
+from paramserver.core.actor import Actor
+from paramserver.core.errors import InputError
+from paramserver.core.observations import Leaf
+from paramserver.core.policy import load, parts
+from paramserver.core.spaces import CATEGORICAL
+
+if TYPE_CHECKING:
+    from paramserver.tools.tracing import Graph
+
+
+def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
+    """Writes the file `onnx`, and says what its inputs and its output are."""
+    path = Path(onnx).expanduser()
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"the file to write must end in .onnx, and {onnx} does not. Rename it.")
+    actor, weights = parts(load(policy, best))
+    if action_masks and actor.actions.continuous:
+        raise InputError(f"--action-masks needs discrete actions, not {actor.actions.space}.")
+    library = extras.require("onnx", "onnx", "export")
+    from paramserver.tools.tracing import Graph
+
+    graph = Graph()
+    stack = _observation(graph, actor)
+    mask: Any = None
+    if action_masks:
+        mask = graph.input("action_masks", (actor.actions.outputs,), np.bool_)
+    with np.errstate(over="ignore"):  # The largest float64 stands for "no bound".
+        action: Any = actor.actions.to_env(actor.best(actor.outputs(weights, stack), mask))
+    model = graph.model("action", action)
+    library.checker.check_model(model, full_check=True)
+    files.save(path, model.SerializeToString())
+
+    lines = [f"Wrote {path}."]
+    for role, ports in (("Input ", model.graph.input), ("Output", model.graph.output)):
+        for port in ports:
+            tensor = port.type.tensor_type
+            shape = ", ".join(size.dim_param or str(size.dim_value) for size in tensor.shape.dim)
+            dtype = library.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            lines.append(f"  {role}  {port.name}: {dtype} ({shape})")
+    return "\n".join(lines)
+
+
+def _observation(graph: "Graph", actor: Actor) -> dict[str, Any]:
+    """One input for each leaf, laid out as the columns that the actor reads."""
+    frames = actor.blueprint.frame_stack
+    stack: dict[str, Any] = {}
+    # An observation of images alone has a vector too, of no numbers.
+    vectors: list[Any] = [graph.add("Empty", np.zeros((1, frames, 0), np.float32))]
+    for leaf in actor.layout.leaves:
+        name = "/".join(["observation", *map(str, leaf.path)])
+        given: Any = graph.input(name, (frames,) * (frames > 1) + leaf.shape, _dtype(leaf))
+        if leaf.column == "vector":
+            vectors.append(given.astype(np.float32).reshape(1, frames, -1))
+        else:
+            image = given.reshape(1, frames, *(*leaf.shape, 1)[:3])
+            stack[leaf.column] = np.moveaxis(image, 2, 4) if leaf.channels_first else image
+    return {**stack, "vector": np.concatenate(vectors, axis=2)}
+
+
+def _dtype(leaf: Leaf) -> type:
+    if leaf.space.is_image:
+        return np.uint8
+    return np.int64 if leaf.space.kind in (*CATEGORICAL, "MultiBinary") else np.float32

@@ -1,0 +1,44 @@
+"""`paramserver play`: episodes in a window or a video, in this process."""
+
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from paramserver import requests
+from paramserver.core import imports, seeds, signals
+from paramserver.core.caller import ScoreRequest
+from paramserver.core.errors import Stopped
+from paramserver.launch import packages
+
+
+def play(policy: str, best: bool, episodes: Any, video: str | None, **given: Any) -> None:
+    """Episode i is episode i of `paramserver eval` with the same seed."""
+    request = requests.scoring(policy, best, episodes or (1 if video else 5), **given).request
+    assert isinstance(request, ScoreRequest)
+    packages.load("workers")
+    imports.enter(request.job, 0)
+    from workers import screens
+    from workers.show import Show
+
+    def heed_signals() -> None:
+        if signals.received():
+            raise screens.Closed
+
+    with ExitStack() as cleanup:
+        film = screens.Video(Path(video).expanduser()) if video else None
+        screen = film or screens.Window(policy, "Write a video with --video out.mp4.")
+        cleanup.enter_context(closing(screen))
+        show = cleanup.enter_context(closing(Show(request.job, 0, screen, request.policy)))
+        with suppress(screens.Closed):
+            for index, seed in enumerate(
+                seeds.episodes(request.job.seed, "score", request.episodes)
+            ):
+                played = show.episode(seed, heed_signals)
+                success = {None: "", True: ", a success", False: ", no success"}[played.success]
+                result = f"return {played.total:.5g} in {played.length} steps{success}"
+                print(f"episode {index + 1}: {result}")
+        if film is not None and signals.received():
+            raise Stopped("Stopped by a signal before the video was whole.")
+        if film is not None:
+            film.save()
+            print(f"Wrote {video}.")

@@ -1,0 +1,78 @@
+"""Draws learning curves."""
+
+import io
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from paramserver.core import extras, files
+from paramserver.core.errors import InputError
+from paramserver.tools import curves
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Without parse_math, a dollar sign in a user's text would start a formula.
+_STYLE = {"text.parse_math": False, "svg.fonttype": "none", "axes.grid": True, "grid.alpha": 0.3}
+
+
+def plot(
+    *runs: str | os.PathLike[str],
+    x: str = "steps",
+    y: str = "return",
+    evaluations: bool = False,
+    out: str | os.PathLike[str] | None = None,
+) -> "Figure":
+    """Draws runs, finished or not. Seeds of one setting become their mean and their range.
+
+    `x` is steps or seconds. `y` is return, success, or any number in the log: that of the training
+    episodes, or of the `evaluations`. `out` names a .png or .svg file to write.
+    """
+    if x not in curves.X_FIELDS:
+        raise InputError(f"x must be steps or seconds, not {x!r}.")
+    path = None if out is None else Path(out).expanduser()
+    if path is not None and path.suffix.lower() not in (".png", ".svg"):
+        raise InputError(f"the file to write must end in .png or .svg, and {out} does not.")
+    groups = curves.grouped(_read(runs, x, y, "eval" if evaluations else "train"))
+    pyplot = extras.require("matplotlib.pyplot", "plot", "plot")
+    from matplotlib.ticker import EngFormatter, PercentFormatter
+
+    with pyplot.rc_context(_STYLE):
+        figure: Figure = pyplot.figure(figsize=(7, 4.2), dpi=130, layout="constrained")
+        pyplot.close(figure)  # A notebook shows the returned figure, and would show it twice.
+        axes, lines = figure.add_subplot(), []
+        for group in groups:
+            xs, mean, low, high = curves.band(group)
+            lines += axes.plot(xs, mean, marker="o" if len(xs) < 15 else None, markersize=4)
+            axes.fill_between(xs, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
+        axes.legend(lines, curves.labels(groups), fontsize="small")
+        envs = {str(group[0].settings.get("env")) for group in groups} - {"<not saved>"}
+        episodes = f" in {'evaluation' if evaluations else 'training'}"
+        axes.set(title=envs.pop() if len(envs) == 1 else "", xlabel=x, ylabel=y + episodes)
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep="") if x == "steps" else "{x:g}")
+        if y == "success":
+            axes.set_ylim(-0.03, 1.03)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if path is not None:
+            figure.savefig(image := io.BytesIO(), format=path.suffix[1:].lower())
+            files.save(path, image.getvalue())
+    return figure
+
+
+def _read(
+    runs: tuple[str | os.PathLike[str], ...], x: str, y: str, kind: str
+) -> list[curves.Curve]:
+    if not runs or not all(isinstance(run, str | os.PathLike) for run in runs):
+        raise InputError('plot takes run folders, as in plot("runs/a", result.out).')
+    found = {f.resolve(): f for run in runs for f in curves.folders(Path(run).expanduser())}
+    read = [curves.read(folder, x, y, kind) for folder in found.values()]
+    empty = ", ".join(str(curve.folder) for curve in read if not len(curve.x))
+    lack = f"no {y} has been logged in {'an evaluation of ' if kind == 'eval' else ''}{empty}"
+    if not (drawn := [curve for curve in read if len(curve.x)]):
+        fix = "Put is_success in the env's info" if y == "success" else "Let the run go on"
+        raise InputError(f"{lack}. {fix}, or plot something else.")
+    if empty:
+        print(f"notice: {lack}, which is left out.", file=sys.stderr)
+    return drawn

@@ -1,0 +1,86 @@
+"""`train --render`: the newest policy plays in a process and an env of its own.
+
+Nothing waits for it. Its policy comes through a file, which is replaced as training goes on.
+"""
+
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from paramserver.core import codec, imports, launcher, records, seeds
+from paramserver.core.errors import Error
+from paramserver.core.messages import Job
+from paramserver.launch import packages
+
+# No other env of the job has this slot number.
+_SLOT = -1
+_CLOSE_SECONDS = 2
+
+
+class Viewer:
+    def __init__(self, job: Job) -> None:
+        """It refuses at once if no window could open."""
+        packages.load("workers")
+        from workers import screens
+
+        screens.require_window("Leave render out, and use paramserver play --video afterwards.")
+        self._folder = tempfile.TemporaryDirectory(prefix="paramserver-")
+        Path(self._folder.name, "job").write_bytes(codec.encode(job))
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def show(self, policy: bytes) -> None:
+        with contextlib.suppress(OSError):  # A full disk must not cost the run.
+            Path(self._folder.name, "draft").write_bytes(policy)
+            Path(self._folder.name, "draft").replace(Path(self._folder.name, "policy"))
+            self._process = self._process or subprocess.Popen(
+                imports.command(__name__, self._folder.name),
+                env={**launcher.ONE_THREAD, **launcher.without_launcher(os.environ)},
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def close(self) -> None:
+        self._folder.cleanup()  # This asks it to end.
+        if self._process is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_CLOSE_SECONDS)
+            self._process.kill()
+            self._process.wait()
+
+
+def main() -> None:
+    os.nice(19)
+    packages.load("workers")
+    from workers import screens
+
+    try:
+        with contextlib.suppress(screens.Closed, FileNotFoundError):
+            _watch(Path(sys.argv[2]), os.getppid())
+    except Error as error:
+        print(f"notice: training goes on without a window, since {error}", file=sys.stderr)
+
+
+def _watch(folder: Path, parent: int) -> None:
+    from workers import screens
+    from workers.show import Show
+
+    job, policy = records.build(Job, codec.decode((folder / "job").read_bytes())), folder / "policy"
+    imports.enter(job, 0)
+    loaded = policy.stat().st_mtime_ns
+
+    def refresh() -> None:
+        nonlocal loaded
+        if os.getppid() != parent:
+            raise screens.Closed
+        if (written := policy.stat().st_mtime_ns) != loaded:
+            loaded = written
+            show.use(policy.read_bytes())
+
+    show = Show(job, _SLOT, screens.Window("paramserver train"), policy.read_bytes())
+    with contextlib.closing(show):
+        for index in itertools.count():
+            show.episode(seeds.derive(job.seed, "show", index), refresh)

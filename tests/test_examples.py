@@ -1,0 +1,87 @@
+"""The examples, the notebook, and other libraries that take our policy or our types."""
+
+import inspect
+import re
+import sys
+from pathlib import Path
+
+import gymnasium
+import nbformat
+import pytest
+import testbeds
+from helpers import COLLECT, ROOT, run
+from nbclient import NotebookClient
+
+import paramserver
+from paramserver import keywords
+from paramserver.core import settings
+
+
+def example(name, **options):
+    return run([sys.executable, ROOT / "examples" / name], **options).out
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("curriculum.py", "reached the goal"), ("demos.py", "Return after")]
+)
+def test_the_examples_run(name, expected):
+    assert expected in example(name)
+
+
+def test_the_search_prunes_some_trials_and_finishes_others():
+    assert re.search(r"Pruned [1-5] of 6 trials", example("optuna_search.py"))
+
+
+def test_weights_and_biases_gets_the_run_offline():
+    folders = dict.fromkeys(("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"), ".")
+    example("wandb_logging.py", env={**folders, "WANDB_ERROR_REPORTING": "false"})
+    (log,) = Path("wandb").glob("offline-run-*/*.wandb")
+    assert b"eval/mean_return" in log.read_bytes() and b"episode_return" in log.read_bytes()
+
+
+def test_self_play_learns_to_beat_random_moves():
+    assert float(re.search(r"moves: (\S+)", example("self_play.py"))[1]) > 0.5
+
+
+def test_a_notebook_defines_an_env_trains_with_a_bar_and_plots():
+    notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
+    NotebookClient(notebook, timeout=150).execute()
+    _, training, plot, acting = (c.outputs for c in notebook.cells if c.cell_type == "code")
+    text = "".join(output.get("text", "") for output in training)
+    assert "100%|" in text and text.count("Finished") == 2
+    assert ["image/png" in output["data"] for output in plot] == [True]
+    cold, _, hot = map(float, re.findall(r"\[ ?([\d.e+-]+) *\]", acting[0]["data"]["text/plain"]))
+    assert cold > 1 > hot
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_stable_baselines3_scores_our_policy(solo, frames):
+    testbeds.require(module="stable_baselines3")
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.monitor import Monitor
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    policy = solo.train("Pendulum-v1", frame_stack=frames, **COLLECT).policy
+    ours = solo.evaluate(policy, "Pendulum-v1", episodes=1)
+    theirs = DummyVecEnv([lambda: Monitor(gymnasium.make("Pendulum-v1"))] * 2)
+    theirs.seed(ours.seeds[0])
+    returns, _ = evaluate_policy(policy, theirs, 4, return_episode_rewards=True)
+    assert len(returns) == 4 and returns[0] == pytest.approx(ours.returns[0], rel=1e-3)
+
+
+def test_editors_and_notebooks_see_every_setting():
+    assert {"env", *keywords.Training.__annotations__} == set(settings.FIELDS)
+    for train in (paramserver.train, paramserver.LocalCluster().train):
+        assert set(inspect.signature(train).parameters) == {"config", *settings.FIELDS}
+
+
+def test_a_type_checker_finds_a_misspelt_setting():
+    testbeds.require(module="mypy")
+    Path("mine.py").write_text(
+        "import paramserver\n"
+        "paramserver.train('a', learning_rate=[1e-3, 0], steps=1e6, net_arch=(8,)).policy.act(0)\n"
+        "paramserver.train('a', batchsize=3)\n"
+    )
+    check = [sys.executable, "-m", "mypy", "--follow-imports=silent", "mine.py"]
+    said = run([*check, "--cache-dir", ROOT / ".mypy_cache/user"], 1, env={"MYPYPATH": ROOT}).out
+    assert 'did you mean "batch_size"' in said and "Found 1 error" in said

@@ -1,0 +1,165 @@
+"""A policy outside paramserver: as ONNX, and with NumPy and msgpack alone."""
+
+import os
+import shutil
+import sys
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+import toys
+from gymnasium import spaces
+from helpers import COLLECT, COMMAND, ROOT, SHORT_PPO, TESTS, run
+from toys import LOPSIDED, NESTED, box
+
+import paramserver
+from paramserver.core import policy as policies
+from paramserver.tools.export import export
+
+DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
+PPO = {**SHORT_PPO, "steps": 1, "eval_every": 0}
+COLLECT = {**COLLECT, "steps": 1, "learning_starts": 0}
+
+
+def shaken(policy):
+    """Every weight matters, as it does not in a network that has hardly been trained."""
+    import jax
+
+    rng, (actor, weights) = np.random.default_rng(0), policies.parts(policy)
+    weights = jax.tree.map(lambda x: x + rng.normal(0, 0.1, x.shape).astype(x.dtype), weights)
+    return paramserver.Policy(actor.blueprint, weights)
+
+
+def samples(space, count):
+    space.seed(count)
+    empty = gymnasium.vector.utils.create_empty_array(space, count)
+    return gymnasium.vector.utils.concatenate(space, [space.sample() for _ in range(count)], empty)
+
+
+def leaf(observation, name):
+    for key in name.split("/")[1:]:
+        observation = observation[key if isinstance(observation, dict) else int(key)]
+    return observation
+
+
+def onnx_action(session, frames, **more):
+    """`frames` are batches of observations, the oldest first."""
+    feed = dict(more)
+    for port in session.get_inputs():
+        if port.name not in feed:
+            parts = [leaf(frame, port.name) for frame in frames]
+            value = np.stack(parts, axis=1) if len(parts) > 1 else parts[0]
+            feed[port.name] = value.astype(DTYPES[port.type])
+    return session.run(["action"], feed)[0]
+
+
+@pytest.mark.parametrize(
+    ("observation", "action", "settings"),
+    [
+        (box((2, 3), dtype=np.float64), box((2, 2), dtype=np.float64), {**COLLECT, "algo": "sac"}),
+        (box(3, 4990, 5010), LOPSIDED, {**COLLECT, "algo": "tqc", "activation_fn": "elu"}),
+        (box((), -5, 5, np.int64), box((), 0, 30, np.int16), {**COLLECT, "algo": "ddpg"}),
+        (NESTED, box(2, 0, 1, np.bool_), {**COLLECT, "algo": "td3", "activation_fn": "silu"}),
+        (NESTED, LOPSIDED, {**COLLECT, "observation_keys": ["a", "picture"], "frame_stack": 3}),
+        (spaces.Discrete(4, start=2), spaces.Discrete(3, start=-1), {**COLLECT, "algo": "dqn"}),
+        (box((40, 37), 0, 255, np.uint8), spaces.Discrete(5), {**COLLECT, "frame_stack": 2}),
+        (spaces.Tuple((box(2), spaces.Dict(a=box(1)))), box(2, -np.inf, np.inf), PPO),
+        (box(2), spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -5]]), PPO),
+        (spaces.MultiBinary(3), spaces.MultiBinary(3), {**PPO, "normalize_observations": False}),
+    ],
+)
+def test_onnx_acts_as_the_policy_does_at_any_batch_size(solo, observation, action, settings):
+    policy = shaken(solo.train(lambda: toys.Spaced(observation, action), **settings).policy)
+    policy.save("p.msgpack")
+    export("p.msgpack", "p.onnx", best=False, action_masks=False)
+    session = onnxruntime.InferenceSession("p.onnx")
+    for count in (1, 50):
+        frames, state = [samples(observation, count)], None
+        for i in range(1, settings.get("frame_stack", 1)):
+            frames.append(_head(samples(observation, count + i), count))
+        for frame in frames:
+            expected, state = policy.predict(frame, state)
+        got = onnx_action(session, frames)
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(got.astype(float), expected.astype(float), atol=1e-4)
+
+
+def _head(batch, count):
+    import jax
+
+    return jax.tree.map(lambda x: x[:count], batch)
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3", "dqn", "ppo"])
+def test_the_command_exports_stored_runs_and_their_best(algo):
+    shutil.copytree(TESTS / "stored/1" / algo, "run")
+    said = run([*COMMAND, "export", "run", "--best", "--onnx", "new/p.onnx"]).out
+    assert "Output  action" in said
+    policy, session = paramserver.load("run", best=True), onnxruntime.InferenceSession("new/p.onnx")
+    blueprint = policies.parts(policy)[0].blueprint
+    seen = _zeros(blueprint.observation_space)
+    got = onnx_action(session, [seen] * blueprint.frame_stack)
+    np.testing.assert_allclose(got, policy.predict(seen)[0], atol=1e-5)
+
+
+def _zeros(space):
+    if space.low is None:
+        return {key: _zeros(part) for key, part in zip(space.keys, space.parts, strict=True)}
+    return np.zeros((2, *space.shape), space.dtype)
+
+
+def test_onnx_obeys_a_mask(solo):
+    policy = solo.train(toys.Masked, out="run", **{**COLLECT, "algo": "dqn"}).policy
+    export("run", "p.onnx", best=False, action_masks=True)
+    seen, masks = np.zeros((8, 1), np.float32), np.eye(8, dtype=bool)
+    got = onnx_action(onnxruntime.InferenceSession("p.onnx"), [seen], action_masks=masks)
+    assert got.tolist() == policy.act(seen, action_masks=masks).tolist() == list(range(8))
+
+
+def test_an_export_never_takes_the_place_of_a_policy():
+    shutil.copytree(TESTS / "stored/1/sac", "run")
+    refused = run([*COMMAND, "export", "run", "--onnx", "run/policy.msgpack"], 2)
+    assert "must end in .onnx" in refused.err and paramserver.load("run")
+
+
+def python_with(*packages):
+    """A new venv that has paramserver and these packages, and nothing else."""
+    venv.create("bare")
+    (site,) = Path("bare").glob("lib/*/site-packages")
+    (site / "paramserver").symlink_to(ROOT / "paramserver")
+    (site / "workers").symlink_to(ROOT / "workers")
+    for package in map(metadata.distribution, packages):
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            (site / top).symlink_to(package.locate_file(top))
+    return Path("bare/bin/python").absolute()
+
+
+def test_a_policy_acts_with_only_numpy_and_msgpack_installed(solo):
+    policy = solo.train(toys.Walk, out="run", **COLLECT).policy
+    code = "import paramserver; print(paramserver.load('run').act([0.5, 1, 0])[0])"
+    printed = run([python_with("numpy", "msgpack"), "-I", "-c", code]).out
+    assert float(printed) == pytest.approx(policy.act([0.5, 1, 0])[0])
+
+
+def test_export_needs_only_onnx_beside_them():
+    python = python_with("numpy", "msgpack", "onnx", "protobuf", "ml_dtypes", "typing_extensions")
+    run([python, "-I", "-m", "paramserver", "export", TESTS / "stored/1/sac", "--onnx", "p.onnx"])
+    assert onnxruntime.InferenceSession("p.onnx").get_outputs()[0].name == "action"
+
+
+@pytest.mark.parametrize(
+    ("module", "words", "packages"),
+    [
+        ("onnx", ["export", "--onnx", "p.onnx"], "onnx"),
+        ("matplotlib", ["plot", "--evaluations"], "matplotlib"),
+        ("imageio_ffmpeg", ["play", "--video", "v.mp4"], "imageio-ffmpeg pygame-ce"),
+    ],
+)
+def test_a_missing_extra_gets_its_install_line(module, words, packages):
+    code = f"import sys; sys.modules['{module}'] = None; import paramserver.__main__"
+    refused = run([sys.executable, "-c", code, *words, TESTS / "stored/1/sac"], 2)
+    assert refused.err.endswith(f"{sys.executable} -m pip install {packages}{os.linesep}")
