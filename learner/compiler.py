@@ -43,7 +43,7 @@ def precision(settings: Settings, device: Any) -> str:
     if settings.precision != "auto":
         return settings.precision
     alone_on_cpu = device.platform == "cpu" and settings.learners == 1
-    return "bfloat16" if alone_on_cpu and resources.has_bfloat16() else "float32"
+    return "bfloat16" if alone_on_cpu and resources.quick_bfloat16() else "float32"
 
 
 def _keep_compilations() -> None:

@@ -30,9 +30,10 @@ def memory() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def has_bfloat16() -> bool:
-    """Whether the processor has instructions that multiply bfloat16 numbers."""
-    return _PROCESSOR.exists() and "avx512_bf16" in _PROCESSOR.read_text()
+def quick_bfloat16() -> bool:
+    """Whether bfloat16 products beat float32 ones. On Intel's processors they were no quicker."""
+    described = _PROCESSOR.read_text() if _PROCESSOR.exists() else ""
+    return "avx512_bf16" in described and "AuthenticAMD" in described
 
 
 def _variable(name: str) -> int:
