@@ -16,8 +16,10 @@
 # scancel and pre-emption send TERM. Wait for the checkpoint then, and do not requeue.
 trap 'cancelled=1' TERM
 mpi=$(paramserver doctor --srun-mpi) || exit
-srun --mpi="$mpi" --kill-on-bad-exit=1 --het-group=0,1 \
-    paramserver train --resume "$@"
+train=(paramserver train --resume "$@")
+srun --mpi="$mpi" --kill-on-bad-exit=1 \
+    --het-group=0 --cpus-per-task="${SLURM_CPUS_PER_TASK_HET_GROUP_0:-1}" "${train[@]}" : \
+    --het-group=1 --cpus-per-task="${SLURM_CPUS_PER_TASK_HET_GROUP_1:-1}" "${train[@]}"
 status=$?
 if [ "$status" = 75 ] && [ -z "$cancelled" ]; then
     scontrol requeue "$SLURM_JOB_ID"

@@ -14,6 +14,8 @@ srun --mpi="$mpi" --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1
     paramserver train --resume "$@"
 status=$?
 if [ "$status" = 75 ] && [ -z "$cancelled" ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # One job of an array has the array's own id, which would requeue all of them.
+    task=${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+    scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}$task"
 fi
 exit "$status"

@@ -1,6 +1,5 @@
 """Settles a run's settings: the user's, then a resumed run's, then the preset, then defaults."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -16,6 +15,8 @@ Values = dict[str, Any]
 _STEPS = 100_000
 _ENVS = 8
 _ROUND = 2048
+# A short budget raises the bottom of the band, so that the run still makes about this many updates.
+_FEWEST_UPDATES = 5000
 _NOISE_SCALES = {
     "normal": (0.05, 0.4),
     "ornstein-uhlenbeck": (0.05, 0.3),
@@ -61,6 +62,11 @@ def choose(request: TrainRequest, env: EnvFacts, explorers: int) -> Values:
     return values
 
 
+def require_known(algo: str) -> None:
+    if algo not in ALGORITHMS:
+        raise InputError(f"unknown algo {algo}. Choose one of: {', '.join(sorted(ALGORITHMS))}.")
+
+
 def _algorithm(given: Values, named: str | None, env: EnvFacts, actions: Actions) -> str:
     able = [name for name, cls in ALGORITHMS.items() if cls.head(actions)]
     if named is None or ("algo" not in given and named not in able):
@@ -70,8 +76,7 @@ def _algorithm(given: Values, named: str | None, env: EnvFacts, actions: Actions
             name for name in suited if env.has_goals and "her" in ALGORITHMS[name].defaults
         ]
         return (with_goals or suited)[0]
-    if named not in ALGORITHMS:
-        raise InputError(f"unknown algo {named}. Choose one of: {', '.join(sorted(ALGORITHMS))}.")
+    require_known(named)
     if named in able:
         return named
     others = " or ".join(f"--algo {name}" for name in able)
@@ -101,6 +106,10 @@ def _fill_in(values: Values, stated: Values) -> None:
         "learning_starts": 0 if borrowed else min((values["steps"] or _STEPS) // 10, 1000),
         "noise_scale": _NOISE_SCALES.get(values.get("action_noise", "")),
     }
+    if "updates_per_step" in values:
+        low, high = values["updates_per_step"]
+        enough = round(_FEWEST_UPDATES / (values["steps"] or _STEPS), 2)
+        derived["updates_per_step"] = max(low, min(enough, high / 2)), high
     values.update({k: value for k, value in derived.items() if k in values and k not in stated})
 
 
@@ -161,7 +170,3 @@ def from_described(described: Values) -> Values:
     return {name: field.default for name, field in settings.FIELDS.items()} | settings.parse(
         described
     )
-
-
-def as_settings(values: Values) -> settings.Settings:
-    return dataclasses.replace(settings.Settings(), **values)

@@ -24,7 +24,9 @@ def configure(plan: Plan, neighbours_before: int = 0) -> int:
     global _configured
     settings = plan.settings
     card = int(settings.device.partition(":")[2] or 0) + neighbours_before
-    wanted = min(plan.work // _WORK_PER_THREAD, resources.cores()) // settings.learners
+    # Learners are taken to share their cores, unless SLURM has given each task its own.
+    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else settings.learners
+    wanted = min(plan.work // _WORK_PER_THREAD // settings.learners, resources.cores() // sharing)
     threads = _USERS_THREADS or str(max(int(wanted), 1))
     now = threads, settings.device == "cpu", card
     if _configured not in (None, now):

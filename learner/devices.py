@@ -40,7 +40,13 @@ def free_address(one_host: bool) -> str:
     """Where learners meet. Nobody is asked for a password there, so it is loopback if it can be."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1" if one_host else socket.gethostname(), 0))
-        return "{}:{}".format(*probe.getsockname())
+        address, port = probe.getsockname()
+    if address.startswith("127.") and not one_host:
+        raise InputError(
+            f"{socket.gethostname()} calls itself {address}, which learners on other hosts cannot "
+            "reach. Give it its real address in /etc/hosts, or put all learners on one host."
+        )
+    return f"{address}:{port}"
 
 
 def meet(address: str, learners: int, rank: int) -> None:
@@ -77,6 +83,10 @@ class Placement:
         self._mesh = None
         if jax.distributed.is_initialized():
             everyone = {d.process_index: d for d in reversed(jax.devices(device.platform))}
+            if len(everyone) < jax.process_count():
+                raise InputError(
+                    "only some learners have a GPU. Give each one, or use --device cpu."
+                )
             self._mesh = Mesh(np.array([everyone[rank] for rank in sorted(everyone)]), (_AXIS,))
 
     def slices(self, sample: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from learner.algorithms import ALGORITHMS
 from learner.algorithms.base import Shapes
-from learner.choices import Values, as_settings
+from learner.choices import Values
 from learner.pace import Pace
 from learner.replay import goals, ring
 from paramserver.core import resources
@@ -18,6 +18,7 @@ from paramserver.core.errors import InputError
 from paramserver.core.messages import EnvFacts
 from paramserver.core.networks import View
 from paramserver.core.observations import Layout
+from paramserver.core.settings import Settings
 from paramserver.core.spaces import Space
 
 _BUFFER_SIZE = 1_000_000
@@ -49,7 +50,7 @@ class Plan:
         if not cls.on_policy:
             values = {**values, "buffer_size": self._buffer_size(values["buffer_size"])}
         self.values = values
-        self.settings = settings = as_settings(values)
+        self.settings = settings = Settings(**values)
 
         head = cls.head(self.actions)
         assert head is not None

@@ -41,6 +41,7 @@ class Trainer:
         self._state, self._weights = self._program.init(jax.device_put(seed, device))
         self._thread = futures.ThreadPoolExecutor(1, "trainer")
         self._running: deque[futures.Future[Update]] = deque()
+        self._compiling: list[futures.Future[None]] = []
         self._diverged = False
 
     def first_weights(self) -> Params:
@@ -58,7 +59,7 @@ class Trainer:
             with self.placement.context():
                 self._program.updates.lower(*inputs).compile()
 
-        self._thread.submit(compile_)
+        self._compiling.append(self._thread.submit(compile_))
 
     def _inputs(self, sample: Sample, progress: float) -> tuple[Any, Any]:
         put = self.placement.put
@@ -125,7 +126,9 @@ class Trainer:
         return None
 
     def close(self, wait: bool = False) -> None:
+        """It always waits for the compiler, which crashes a process that exits under it."""
         self._thread.shutdown(wait, cancel_futures=not wait)
+        futures.wait([job for job in self._compiling if not job.cancelled()])
 
 
 def _named(state: State) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from paramserver.core import config as config_file
-from paramserver.core import settings
+from paramserver.core import files, settings
 from paramserver.core.errors import InputError
-from paramserver.launch import slurm
+from paramserver.launch import packages, slurm
 
 
 def command(
@@ -31,8 +31,11 @@ def command(
     numbers = [settings.parse({"seed": seed})["seed"] for seed in seeds]
     if len(set(numbers)) < len(numbers) or (numbers and "seed" in flags):
         raise InputError("give each seed once, in --seeds.")
-    arguments, out = _training(flags) if script is None else (_script(script, flags), None)
-    text = slurm.job(options, setup, arguments, out, numbers)
+    if script is None:
+        given = _checked(flags)
+        text = slurm.job(_sized(options, given), setup, _training(flags), given["out"], numbers)
+    else:
+        text = slurm.job(options, setup, _script(script, flags), None, numbers)
     return slurm.submit(text) if submit else text.rstrip()
 
 
@@ -44,17 +47,43 @@ def _script(words: list[str], flags: dict[str, Any]) -> list[str]:
     return [os.path.abspath(words[0]), *words[1:]]
 
 
-def _training(flags: dict[str, Any]) -> tuple[list[str], str]:
+def _checked(flags: dict[str, Any]) -> dict[str, Any]:
     given = settings.parse({name: value for name, value in flags.items() if name != "config"})
     if "config" in flags:
         given = {**config_file.read(Path(flags["config"])), **given}
     if "out" not in given:
         raise InputError("a batch job needs --out, so that it finds its run again when requeued.")
-    if "env" not in given and not os.path.isdir(given["out"]):
+    if "env" not in given and not any(Path(given["out"]).glob(f"**/{files.CONFIG}")):
         raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
+    if given.get("render") or given.get("resume") is False:
+        raise InputError(
+            "a batch job has no screen and always resumes. Leave render and resume out."
+        )
+    if "algo" in given:
+        packages.load("learner")
+        from learner.choices import require_known
+
+        require_known(given["algo"])
+    return given
+
+
+def _sized(options: dict[str, str | None], given: dict[str, Any]) -> dict[str, str | None]:
+    """Left alone, SLURM starts one task on each node."""
+    learners, tasks = given.get("learners", 1), options.get("ntasks") or ""
+    if tasks.isdigit() and int(tasks) <= learners > 1:
+        raise InputError(
+            f"{tasks} tasks leave no explorer beside {learners} learners. Ask for more."
+        )
+    counted = any(name.startswith("ntasks") for name in options)
+    if counted or ("nodes" in options and "explorers" not in given):
+        return options
+    return {**options, "ntasks": str(learners + given.get("explorers", 1))}
+
+
+def _training(flags: dict[str, Any]) -> list[str]:
     arguments = ["-m", "paramserver", "train", "--resume"]
     for name, value in flags.items():
         if name not in ("out", "resume"):
             words = value if isinstance(value, list) else [value]
             arguments += [f"--{name.replace('_', '-')}={word}" for word in words]
-    return arguments, given["out"]
+    return arguments

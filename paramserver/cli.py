@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import sys
 import traceback
 from typing import Any, NoReturn
@@ -71,13 +72,17 @@ def main() -> NoReturn:
     # Under `python -m`, a user's own learner.py or random.py would come before everything else.
     if sys.path and sys.path[0] == os.getcwd():
         sys.path.append(sys.path.pop(0))
-    with signals.catching():
+    # Commands that have no ranks to stop in order leave the signals as they are.
+    has_ranks = launcher.launch() is not None or sys.argv[1:2] in (["train"], ["eval"], ["doctor"])
+    with signals.catching() if has_ranks else contextlib.nullcontext():
         try:
             _run(sys.argv[1:])
         except Error as error:
             status = error.exit_status
             if not isinstance(error, Stopped):
                 print(f"error: {error}", file=sys.stderr)
+        except KeyboardInterrupt:
+            status = 128 + signal.SIGINT
         except SystemExit as done:
             status = int(done.code or 0)
         except Exception:

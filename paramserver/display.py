@@ -144,5 +144,5 @@ def _pace(summary: dict[str, Any], has_band: bool) -> str:
         fewer = "--updates-per-step" if has_band else "--n-epochs"
         advice = f"The learner set the pace: a lower {fewer} or a smaller --net-arch is quicker."
     else:
-        advice = "The explorers set the pace: more --explorers would help, given cores for them."
+        advice = "The explorers set the pace: more of them (--explorers, or ranks) would help."
     return f"{ratio} updates per step{pin};\n{'':10}{shares}.\n{'':10}{advice}"

@@ -57,12 +57,12 @@ def completed(slurm, job):
     return logs
 
 
-def signal_and_requeue(slurm, job):
+def signal_and_requeue(slurm, job, out="run"):
     """Gives the signal that comes before the time limit, and skips the wait after the requeue."""
-    until(lambda: len(records("run")) > 1)
+    until(lambda: len(records(out)) > 1)
     slurm("scancel", "--signal=USR1", job)
-    until(lambda: state(slurm, job) == ["PENDING"])
-    assert summary("run")["status"] == "stopped"
+    until(lambda: set(state(slurm, job)) == {"PENDING"})
+    assert summary(out)["status"] == "stopped"
     Path("hurry").touch()
     # Nodes refuse a job's new credential while they still take it for the one just revoked.
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now+5")
@@ -78,16 +78,29 @@ def test_the_shipped_script_checkpoints_requeues_and_finishes_into_one_log(slurm
     assert len(summary("run")["explorers"]) == 3
 
 
-def test_a_users_own_script_requeues_just_the_same(slurm):
-    settings = {**COLLECT, "steps": 3000, "out": "run", "resume": True}
-    script(
-        f"import sys, paramserver; paramserver.train('toys:Dawdler', **{settings}); print(sys.argv)"
-    )
-    said = slurm(
-        *COMMAND, "slurm", "--submit", "--tasks", 2, "--script", "script.py", "--a_b", "$x y"
-    )
-    signal_and_requeue(slurm, job := said.split()[-1])
-    assert completed(slurm, job).count("'--a_b', '$x y']") == 1
+def test_a_users_own_script_requeues_just_the_same_and_leaves_its_array_alone(slurm):
+    settings = {**COLLECT, "steps": 3000, "resume": True}
+    script(f"""
+        import sys, paramserver
+        paramserver.train("toys:Dawdler", out=sys.argv[-1], **{settings})
+        print(sys.argv)
+    """)
+    options = ["--tasks", 2, "--seeds", 7, 8, "--script", "script.py", "--a_b", "$x y"]
+    job = slurm(*COMMAND, "slurm", "--submit", *options).split()[-1]
+    until(lambda: len(records("7")) > 1)
+    signal_and_requeue(slurm, f"{job}_1", "8")
+    logs = completed(slurm, job)
+    assert logs.count("'--a_b', '$x y', '--seed', '8']") == 1 == logs.count("Resuming")
+
+
+def test_a_cancelled_job_writes_a_checkpoint_and_is_not_requeued(slurm):
+    settings = flags({**SLOW, "env": "toys:Walk", "out": "run"})
+    job = slurm("sbatch", "--parsable", "-n2", ROOT / "deploy/train.sbatch", *settings)
+    until(lambda: len(records("run")) > 1)
+    slurm("scancel", job)
+    until(lambda: state(slurm, job) == ["CANCELLED"])
+    assert summary("run")["status"] == "stopped"
+    assert checkpoint("run").manifest.steps == summary("run")["env_steps"] > 0
 
 
 def test_seeds_become_an_array_in_which_text_stays_text_under_open_mpi(slurm):
@@ -133,11 +146,31 @@ def test_the_shipped_script_is_the_one_that_the_command_writes():
         (["--env", "x"], "needs --out"),
         (["--env", "x", "--out", "a", "--steps", "2.5"], "steps must be"),
         (["--env", "x", "--out", "a", "--sbatch", "comment=a\nrm b"], "on one line"),
+        (["--env", "x", "--out", "a", "--algo", "sacc"], "unknown algo sacc"),
+        (["--env", "x", "--out", "a", "--render"], "has no screen"),
+        (["--env", "x", "--out", "a", "--learners", "2", "--tasks", "2"], "leave no explorer"),
+        (["--out", "."], "no env is given"),
         (["--steps", "5", "--script", "a.py"], "Set it in the script"),
     ],
 )
 def test_a_bad_batch_job_is_refused_before_the_queue(words, message):
     assert message in run([*COMMAND, "slurm", *words], 2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "directive"),
+    [
+        ("--explorers 16 --learners 2", "ntasks=18"),
+        ("--explorers 16 --tasks 4", "ntasks=4"),
+        ("--time 2", "signal=USR1@30"),
+        ("--time 00:04:20", "signal=USR1@65"),
+        ("--time 4:00:00", "signal=USR1@120"),
+        ("--time 00:30", "signal=USR1@7"),
+    ],
+)
+def test_a_batch_job_fits_its_ranks_and_its_time(words, directive):
+    text = run([*COMMAND, "slurm", "--env", "x", "--out", "a", *words.split()]).out
+    assert f"#SBATCH --{directive}" in text.splitlines()
 
 
 def test_two_hosts_train_over_tcp_and_a_cut_link_ends_the_job_with_a_checkpoint():
@@ -205,6 +238,14 @@ def test_one_call_on_two_learners_equals_that_on_one(settings):
     one, two = (checkpoint(out).manifest.state for out in ("1", "again"))
     for name, array in one.items():
         np.testing.assert_allclose(two[name], array, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+def test_a_signal_stops_a_job_of_two_learners_with_a_checkpoint():
+    with Job(train_command("toys:Walk", **{**SHORT, "steps": 1e9, "learners": 2})) as job:
+        until(lambda: any(record["updates"] for record in records("run")))
+        job.process.terminate()
+        job.end(75)
+    assert checkpoint("run").manifest.updates == summary("run")["updates"] > 0
 
 
 def test_a_failing_env_ends_a_job_of_two_learners():

@@ -108,7 +108,8 @@ def test_the_command_exports_stored_runs_and_their_best(algo):
 
 def _zeros(space):
     if space.low is None:
-        return {key: _zeros(part) for key, part in zip(space.keys, space.parts, strict=True)}
+        parts = [_zeros(part) for part in space.parts]
+        return dict(zip(space.keys, parts, strict=True)) if space.kind == "Dict" else tuple(parts)
     return np.zeros((2, *space.shape), space.dtype)
 
 

@@ -169,9 +169,18 @@ def test_divergence_stops_the_run_and_saves_nothing_bad(cluster, env, settings, 
     assert all(np.isfinite(array).all() for array in checkpoint("run").manifest.state.values())
 
 
+@pytest.mark.parametrize(
+    ("sleep", "ratio", "side"), [(0.005, 0.1, "The explorers"), (0, 50, "The learner")]
+)
+def test_the_closing_report_says_who_set_the_pace(solo, capsys, sleep, ratio, side):
+    settings = {**SHORT, "steps": 1000 if sleep else 400, "updates_per_step": ratio}
+    solo.train(toys.Walk, env_kwargs={"sleep": sleep}, **settings)
+    assert f"{side} set the pace" in capsys.readouterr().out
+
+
 def test_a_warm_cluster_gives_each_job_its_own_settings(solo):
     def weights(**changes):
-        out = solo.train(toys.Walk, **{**SHORT, "deterministic": True, **changes}).out
+        out = solo.train(toys.Walk, **{**SHORT, "steps": 420, "deterministic": True, **changes}).out
         return (out / "policy.msgpack").read_bytes()
 
     changes = [{}, {"learning_rate": 0.01}, {"tau": 0.5}, {"ent_coef": 0.3}, {}]

@@ -167,6 +167,7 @@ def test_a_stopped_script_can_go_on_and_exits_75_if_it_does_not():
             if event.kind == "progress" and event.metrics["episodes"] > seen:
                 os.kill(os.getpid(), signal.SIGINT)
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         seen, settings = 0, dict({COLLECT}, out="run", steps=1e9, callback=interrupt)
         with paramserver.LocalCluster(1) as cluster:
             try:

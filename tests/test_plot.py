@@ -45,6 +45,12 @@ def test_seeds_of_one_setting_become_their_mean_and_their_range():
     assert corners == {(1, 0), (1, 2), (2, 2), (2, 6), (3, 4)}
 
 
+def test_runs_of_one_seed_stay_apart_and_arrays_are_found_below_a_folder():
+    for folder in ("runs/small", "runs/large/seed-0"):
+        logged(folder, [(10, 1)], seed=0)
+    assert legend(paramserver.plot("runs")) == ["sac, runs/large/seed-0", "sac, runs/small"]
+
+
 def test_a_users_text_stays_text_in_the_picture():
     note = r"$\frac{<b>&$"
     runs = [

@@ -11,7 +11,7 @@ from helpers import COLLECT, COMMAND, ROOT, run
 
 import paramserver
 from learner.algorithms import ALGORITHMS
-from paramserver import cli, presets, requests
+from paramserver import flags, presets, requests
 from paramserver.core import config, resources, settings
 
 CLEAN = 'env = "Pendulum-v1"\nalgo = "td3"\nsteps = 1000000\nbatch_size = 64\nnet_arch = [8, 8]\n'
@@ -65,7 +65,7 @@ def test_a_bad_file_gets_its_cause(data, message):
 
 
 def from_flags(*words):
-    options = cli._parse(["train", *words])
+    options = flags.parse(["train", *words])
     return settings.parse({name: options[name] for name in settings.FIELDS})
 
 

@@ -52,6 +52,8 @@ def require_window(fix: str) -> Any:
 def prepare_drawing() -> None:
     """Lets MuJoCo and pygame draw without a screen or a sound card. Call it before they load."""
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if not has_display():
+        os.environ["SDL_VIDEODRIVER"] = "dummy"
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault(
             "MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl"

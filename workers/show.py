@@ -1,6 +1,7 @@
 """Plays a policy in an env that draws itself."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from workers import screens
 from workers.envs import Env, Surroundings
 from workers.factory import Factory
 from workers.player import Player
+from workers.simulator import Fault
 
 _FPS = 30
 _FIX = (
@@ -50,9 +52,12 @@ class Show:
     def _frame(self) -> tuple[Any, float]:
         frame, fps = self._env.render()
         frame = np.asarray(frame)
-        if frame.dtype.kind not in "iuf" or frame.shape[2:] not in ((3,), (4,)):
-            raise InputError(f"{self._env.facts.name} draws no image. {_FIX}")
+        if frame.dtype.kind not in "iu" or frame.shape[2:] not in ((3,), (4,)):
+            raise InputError(f"{self._env.facts.name} draws no image of bytes. {_FIX}")
         return frame[..., :3].astype(np.uint8, copy=False), fps or _FPS
 
     def close(self) -> None:
-        self._env.close()
+        try:
+            self._env.close()
+        except Fault as fault:
+            print(f"notice: {self._env.name} {fault}", file=sys.stderr)

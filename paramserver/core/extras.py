@@ -1,6 +1,6 @@
 """Optional packages, and the line that installs each."""
 
-import importlib
+import importlib.util
 import json
 import shlex
 import sys
@@ -11,7 +11,10 @@ from paramserver.core.errors import InputError
 
 
 def install_line(*packages: str) -> str:
-    return f"Install it with: {shlex.join([sys.executable, '-m', 'pip', 'install', *packages])}"
+    installer = [sys.executable, "-m", "pip", "install"]
+    if importlib.util.find_spec("pip") is None:  # As in a venv that uv has made.
+        installer = ["uv", "pip", "install", "--python", sys.executable]
+    return f"Install it with: {shlex.join([*installer, *packages])}"
 
 
 def install_extra(extra: str) -> str:

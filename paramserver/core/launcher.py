@@ -31,8 +31,10 @@ def launch() -> Launch | None:
         if os.environ.get(rank, "").isdigit() and os.environ.get(size, "").isdigit():
             found = Launch(int(os.environ[rank]), int(os.environ[size]), size)
             # One task of srun, or its interactive shell, is a place to start a local cluster in.
-            alone = found.size == 1 or "SLURM_PTY_PORT" in os.environ
-            return None if rank == "SLURM_PROCID" and alone else found
+            # Jobs that are started from that shell inherit its variables, but not its terminal.
+            shell = "SLURM_PTY_PORT" in os.environ and any(map(os.isatty, range(3)))
+            alone = {"SLURM_PROCID": shell or found.size == 1, "PMI_RANK": shell}
+            return None if alone.get(rank) else found
     return None
 
 

@@ -163,6 +163,8 @@ def load(path: str | os.PathLike[str], best: bool = False) -> Policy:
     """The last policy of a run folder, its best one with `best=True`, or a policy file."""
     file = Path(path).expanduser()
     if file.is_dir():
+        if best and (file / files.POLICY).exists() and not (file / files.BEST).exists():
+            raise InputError(f"{file} has had no evaluation yet. Wait for one, or leave best out.")
         file /= files.BEST if best else files.POLICY
     elif best and file.exists():
         raise InputError(f"best=True needs a run folder, but {file} is a file. Leave it out.")

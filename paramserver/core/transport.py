@@ -1,12 +1,13 @@
 """Messages between ranks. Nothing here blocks, and any thread may call it."""
 
+import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from paramserver.core import messages
+from paramserver.core import VERSION, messages
 from paramserver.core.codec import DecodeError
 from paramserver.core.errors import RunError
 
@@ -89,8 +90,9 @@ class Channel:
                 job, message = messages.WIRE.unpack(data)
             except DecodeError as error:
                 raise RunError(
-                    f"rank {rank} sent a message that cannot be read: {error}. "
-                    "Install the same paramserver on every host."
+                    f"rank {rank} sent a message that cannot be read: {error}. Rank {self.rank} on "
+                    f"{socket.gethostname()} has paramserver {VERSION}: install one version on "
+                    "every host."
                 ) from None
             self._heard.add(rank)
             if isinstance(message, messages.Job):

@@ -6,6 +6,7 @@ import shutil
 import socket
 import statistics
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paramserver.core import VERSION, extras, mpi, resources
@@ -16,6 +17,7 @@ from paramserver.core.duty import Duty
 if TYPE_CHECKING:
     from learner.crew import Crew
 
+_SIBLINGS = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
 _TRIPS = 20
 _LOAD_BYTES = 4 * 2**20
 _SLOW_TRIP, _SLOW_BYTES_A_SECOND = 0.02, 20e6
@@ -26,9 +28,11 @@ BOUND = (
 
 
 def is_bound() -> bool:
-    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 < (
-        os.cpu_count() or 1
-    )
+    """Whether this rank may use only one of its host's cores, with any hyperthreads of it."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    lists = [Path(_SIBLINGS.format(cpu)) for cpu in allowed]
+    cores = {path.read_text() if path.exists() else path for path in lists}
+    return len(cores) == 1 and len(allowed) < (os.cpu_count() or 1)
 
 
 class Patient:
@@ -58,21 +62,24 @@ def _ask(crew: "Crew", explorer: int, size: int) -> tuple[float, m.Echo]:
     return time.monotonic() - began, echo
 
 
-def examine(crew: "Crew") -> Checked:
+def examine(crew: "Crew", ranks: int) -> Checked:
     echoes = [_ask(crew, explorer, 0)[1] for explorer in range(crew.size)]
     from learner import devices
 
     device, here = devices.local("auto", 0), socket.gethostname()
     lines = [
         f"paramserver {VERSION} on {mpi.library()}",
-        f"World:   {crew.size + 1} ranks on {len({here, *crew.hosts.values()})} host(s)",
+        f"World:   {ranks} ranks on {len({here, *crew.hosts.values()})} host(s)",
         f"Learner: rank 0 on {here}, {resources.cores()} core(s), "
         f"{resources.memory() / 2**30:.1f} GiB, device {device.platform} ({device.device_kind})",
     ]
     advice = [BOUND] if is_bound() else []
     if device.platform == "cpu" and shutil.which("nvidia-smi"):
         fix = extras.install_extra("cuda")
-        advice.append(f"this host has NVIDIA's driver, but JAX lacks its CUDA plugin. {fix}")
+        advice.append(
+            "this host has NVIDIA's driver, but JAX sees no GPU. The job needs one (--gpus=1 under "
+            f"SLURM), and JAX its CUDA plugin. {fix}"
+        )
 
     by_host = sorted(range(crew.size), key=crew.hosts.__getitem__)
     for host, group in itertools.groupby(by_host, crew.hosts.__getitem__):

@@ -24,7 +24,9 @@ srun --mpi="$mpi" --kill-on-bad-exit=1 --cpus-per-task="${{SLURM_CPUS_PER_TASK:-
     {command}
 status=$?
 if [ "$status" = 75 ] && [ -z "$cancelled" ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # One job of an array has the array's own id, which would requeue all of them.
+    task=${{SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}}
+    scontrol requeue "${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}$task"
 fi
 exit "$status"
 """
@@ -62,6 +64,8 @@ def job(
     command = shlex.join([sys.executable, *arguments])
     if out is not None:
         command += f" {shlex.quote(f'--out={out}')}" + ('/seed-"$seed"' if seeds else "")
+    if (seconds := _short_limit(options.get("time") or "")) is not None:
+        options = {"signal": f"USR1@{seconds // 4}", **options}
     if seeds:
         options = {"array": f"0-{len(seeds) - 1}", **options}
         setup = [
@@ -71,6 +75,13 @@ def job(
         ]
         command += ' --seed "$seed"'
     return batch_script(options, setup, shlex.join([sys.executable, "-m", "paramserver"]), command)
+
+
+def _short_limit(time: str) -> int | None:
+    """The seconds of a time limit that the usual two minutes' warning would mostly use up."""
+    found = re.fullmatch(r"(?:(?:0+-)?0+:(?=\d+:))?(\d+)(?::(\d+))?", time)
+    seconds = 60 * int(found[1]) + int(found[2] or 0) if found else 0
+    return seconds if 0 < seconds < 8 * 60 else None
 
 
 def submit(script: str) -> str:

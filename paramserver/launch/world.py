@@ -16,7 +16,15 @@ from threadpoolctl import threadpool_limits
 
 from paramserver.core import duty, imports, launcher, mpi, signals
 from paramserver.core import messages as m
-from paramserver.core.caller import Caller, Checked, CheckRequest, Request, ScoreRequest, Trained
+from paramserver.core.caller import (
+    Caller,
+    Checked,
+    CheckRequest,
+    Request,
+    ScoreRequest,
+    Trained,
+    TrainRequest,
+)
 from paramserver.core.errors import InputError, RunError
 from paramserver.core.score import Score
 from paramserver.core.transport import Channel, MemoryLink
@@ -70,6 +78,8 @@ class World:
         try:
             crew.hire(request.job)
             with _one_blas_thread():
+                if isinstance(request, CheckRequest):
+                    return doctor.examine(crew, self._link.size)
                 return _work(crew, request, caller)
         except Exception as error:
             problem = explained(error)
@@ -158,9 +168,7 @@ def _cast(task: duty.Duty) -> duty.Role:
     return Explorer(task)
 
 
-def _work(crew: "Crew", request: Request, caller: Caller) -> Trained | Score | Checked:
-    if isinstance(request, CheckRequest):
-        return doctor.examine(crew)
+def _work(crew: "Crew", request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
     if isinstance(request, ScoreRequest):
         from learner.scoring import score
 

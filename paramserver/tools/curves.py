@@ -1,6 +1,5 @@
 """Reads runs' logs as curves, and groups the runs that differ only in their seed."""
 
-import difflib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,16 +22,18 @@ _POINTS = 400
 @dataclass(frozen=True)
 class Curve:
     folder: Path
+    seed: int
     settings: dict[str, Any]
     x: Array
     y: Array
+    logged: set[str]
 
 
 def folders(given: Path) -> list[Path]:
-    """The run itself, or the runs that a folder holds, as a job array leaves them."""
-    if (given / files.METRICS).is_file():
-        return [given]
-    if found := sorted(log.parent for log in given.glob(f"*/{files.METRICS}")):
+    """The run itself, or the runs up to two levels below, as job arrays leave them."""
+    if found := sorted(
+        log.parent for n in range(3) for log in given.glob("*/" * n + files.METRICS)
+    ):
         return found
     raise InputError(f"{given} is no run folder, and holds none. Give the out of a training.")
 
@@ -51,10 +52,8 @@ def read(folder: Path, x: str, y: str, kind: str) -> Curve:
         points = [(r[X_FIELDS[x]], r[name]) for r in records if _is_number(r.get(name))]
         xs, ys = np.array(sorted(points, key=lambda point: point[0]), float).reshape(-1, 2).T
     known = {key for record in records for key, value in record.items() if _is_number(value)}
-    if not points and y not in _Y_FIELDS[kind] and (near := difflib.get_close_matches(y, known)):
-        raise InputError(f"{folder} has not logged {y}. Did you mean {near[0]}?")
     settings = config.describe(config.read(folder / files.CONFIG))
-    return Curve(folder, {k: v for k, v in settings.items() if k != "seed"}, xs, ys)
+    return Curve(folder, settings.pop("seed", 0), settings, xs, ys, known)
 
 
 def _is_number(value: object) -> bool:
@@ -62,10 +61,14 @@ def _is_number(value: object) -> bool:
 
 
 def grouped(curves: list[Curve]) -> list[list[Curve]]:
-    groups: dict[str, list[Curve]] = {}
+    """Two runs of one seed must differ in something that was not saved, so they stay apart."""
+    groups: list[list[Curve]] = []
     for curve in curves:
-        groups.setdefault(repr(sorted(curve.settings.items())), []).append(curve)
-    return list(groups.values())
+        alike = (group for group in groups if group[0].settings == curve.settings)
+        home = next((g for g in alike if all(other.seed != curve.seed for other in g)), [])
+        groups += [] if home else [home]
+        home.append(curve)
+    return groups
 
 
 def labels(groups: list[list[Curve]]) -> list[str]:
@@ -78,7 +81,8 @@ def labels(groups: list[list[Curve]]) -> list[str]:
         namesakes = [other for same, other in zip(heads, every, strict=True) if same == head]
         differing = [k for k, v in settings.items() if any(o.get(k) != v for o in namesakes)]
         words = [f"{name}={settings[name]}" for name in differing]
-        text = ", ".join([head, *(words if len(words) <= 3 else [str(group[0].folder)])])
+        telling = len(words) <= 3 and every.count(settings) == 1
+        text = ", ".join([head, *(words if telling else [str(group[0].folder)])])
         texts.append(text + (f" ({len(group)} seeds)" if len(group) > 1 else ""))
     return texts
 

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from paramserver import requests
-from paramserver.core import imports, seeds, signals
+from paramserver.core import imports, seeds
 from paramserver.core.caller import ScoreRequest
-from paramserver.core.errors import Stopped
 from paramserver.launch import packages
 
 
@@ -20,10 +19,6 @@ def play(policy: str, best: bool, episodes: Any, video: str | None, **given: Any
     from workers import screens
     from workers.show import Show
 
-    def heed_signals() -> None:
-        if signals.received():
-            raise screens.Closed
-
     with ExitStack() as cleanup:
         film = screens.Video(Path(video).expanduser()) if video else None
         screen = film or screens.Window(policy, "Write a video with --video out.mp4.")
@@ -33,12 +28,10 @@ def play(policy: str, best: bool, episodes: Any, video: str | None, **given: Any
             for index, seed in enumerate(
                 seeds.episodes(request.job.seed, "score", request.episodes)
             ):
-                played = show.episode(seed, heed_signals)
+                played = show.episode(seed, lambda: None)
                 success = {None: "", True: ", a success", False: ", no success"}[played.success]
                 result = f"return {played.total:.5g} in {played.length} steps{success}"
                 print(f"episode {index + 1}: {result}")
-        if film is not None and signals.received():
-            raise Stopped("Stopped by a signal before the video was whole.")
         if film is not None:
             film.save()
             print(f"Wrote {video}.")

@@ -1,5 +1,6 @@
 """Draws learning curves."""
 
+import difflib
 import io
 import os
 import sys
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from paramserver.core import extras, files
 from paramserver.core.errors import InputError
+from paramserver.core.settings import UNSAVED
 from paramserver.tools import curves
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ def plot(
             lines += axes.plot(xs, mean, marker="o" if len(xs) < 15 else None, markersize=4)
             axes.fill_between(xs, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
         axes.legend(lines, curves.labels(groups), fontsize="small")
-        envs = {str(group[0].settings.get("env")) for group in groups} - {"<not saved>"}
+        envs = {str(group[0].settings.get("env")) for group in groups} - {UNSAVED}
         episodes = f" in {'evaluation' if evaluations else 'training'}"
         axes.set(title=envs.pop() if len(envs) == 1 else "", xlabel=x, ylabel=y + episodes)
         axes.set_xlim(left=0)
@@ -71,6 +73,9 @@ def _read(
     empty = ", ".join(str(curve.folder) for curve in read if not len(curve.x))
     lack = f"no {y} has been logged in {'an evaluation of ' if kind == 'eval' else ''}{empty}"
     if not (drawn := [curve for curve in read if len(curve.x)]):
+        near = difflib.get_close_matches(y, {name for curve in read for name in curve.logged})
+        if near and y not in ("return", "success"):
+            raise InputError(f"{lack}. Did you mean {near[0]}?")
         fix = "Put is_success in the env's info" if y == "success" else "Let the run go on"
         raise InputError(f"{lack}. {fix}, or plot something else.")
     if empty:
