@@ -121,7 +121,7 @@ def test_demonstrations_speed_up_a_goal_task_and_stay_with_the_run(solo):
         return toys.Reach(size=7, radius=0.2)
 
     np.savez("demos.npz", **expert_table(100, env()))
-    settings = {"algo": "td3", "steps": 5000, "batch_size": 128}
+    settings = {"algo": "td3", "steps": 5000, "updates_per_step": 0.25}
     helped = score(solo, env, demos="demos.npz", out="run", **settings)
     assert helped["success_rate"] > score(solo, env, **settings)["success_rate"] + 0.4
     Path("demos.npz").unlink()
