@@ -108,6 +108,8 @@ def contest(race, kept):
         train(f"--env {race.env} --max-seconds 3 --eval-every 0")  # Fills the compile cache.
     runs = {US: [kept(f"{race.env} {US} {s}", functools.partial(ours, race, s)) for s in SEEDS]}
     limit = 1.02 * race.lead * median(runs[US])[0]
+    if limit > _LONG_SECONDS / 2:  # One long run takes less time than two of these.
+        limit = max(limit, _LONG_SECONDS)
     rivals = {name: (name, settings) for name, settings in race.rivals.items()}
     for name, (peer, settings) in (
         rivals | {RECIPE: (SBX, recipe(runs[US][0]["settings"]))}

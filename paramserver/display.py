@@ -10,7 +10,8 @@ from paramserver.core import events
 from paramserver.core.caller import Began, Notice, Trained
 
 _LINE_SECONDS = 10.0
-_BAR = "{percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt} steps [{elapsed}<{remaining}]{postfix}"
+# The bar takes what the figures leave, so that all of them fit in 80 columns.
+_BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]{postfix}"
 
 
 class Display:
