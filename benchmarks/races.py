@@ -46,7 +46,11 @@ def ours(race, seed):
     run = train(f"--env {race.env} --stop-at-{stop} {race.target} --seed {seed}")
     start_up = run["seconds"] - run["summary"]["seconds"]
     name = "success_rate" if race.by_success else "mean_return"
-    curve = [[round(r["seconds"] + start_up, 2), round(r[name], 2)] for r in run["eval"][:-1]]
+    curve = []
+    for record in run["eval"]:
+        curve.append([round(record["seconds"] + start_up, 2), round(record[name], 2)])
+        if record[name] >= race.target:
+            break
     reached = run["summary"]["status"] == "target_reached"
     return {
         "seconds": run["seconds"],
