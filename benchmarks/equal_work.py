@@ -9,12 +9,15 @@ import peers
 from common import publish, steady_rate, train
 from peers import RLLIB, SB3, SBX
 
+from paramserver.core import resources
+
 ENV, ROUNDS, SECONDS = "HalfCheetah-v5", 3, 6
 _OURS = f"--env {ENV} --no-layer-norm --no-normalize-observations --eval-every 0"
 _REPLAY = (
     "--net-arch 256 256 --batch-size 256 --n-step 1 --updates-per-step 1 --learning-starts 256"
 )
-PPO = "--algo ppo --net-arch 64 64 --rollout-steps 256 --n-epochs 10 --batch-size 64"
+# The learner waits while a round is collected, so its core gets an explorer too.
+PPO = "--algo ppo --explorers 2 --net-arch 64 64 --rollout-steps 256 --n-epochs 10 --batch-size 64"
 _LARGE = f"{PPO} --net-arch 512 512 --batch-size 2048 --precision float32"
 _FUSED = {"train_freq": 4, "gradient_steps": 32, "learning_starts": 256, "batch_size": 256}
 _FUSED |= {"policy_kwargs": {"net_arch": [256, 256]}, "warm_up": 384, "steps": 1024}
@@ -38,6 +41,15 @@ def _compile(flags):
     train(f"{_OURS} {flags} --max-seconds 1.5")
 
 
+def by_rounds(flags, learners):
+    """Steps a second from the end of the first round, which compiles, to the end of the last."""
+    rounds = 24 if learners == 1 else 4
+    logged = train(f"{_OURS} {flags} --learners {learners} --steps {rounds * 2048}")["train"]
+    first, last = next(r for r in logged if r["updates"]), logged[-1]
+    left = 1 - first["updates"] / last["updates"]
+    return left * last["env_steps"] / (last["seconds"] - first["seconds"])
+
+
 def theirs(peer, algo):
     arguments = {"seconds": SECONDS} if peer == RLLIB else {**WORK[algo][1], "envs": 8}
     return peers.run(peer, measure="rate", algo=algo, env=ENV, **arguments)[1]
@@ -45,8 +57,9 @@ def theirs(peer, algo):
 
 def in_turns(algo):
     flags = WORK[algo][0]
-    trainers = {"paramserver": lambda: ours(flags)}
-    if algo != "PPO":
+    # Records come once a second, so a rate of whole rounds needs longer.
+    trainers = {"paramserver": lambda: ours(flags, 3 * SECONDS if algo == "PPO" else SECONDS)}
+    if algo != "PPO" and resources.quick_bfloat16():
         trainers["paramserver in float32"] = lambda: ours(f"{flags} --precision float32")
     trainers |= {peer: functools.partial(theirs, peer, algo) for peer in (SBX, SB3)}
     rates = {name: [] for name in trainers}
@@ -90,15 +103,13 @@ def report(kept):
     publish("performance.md", "equal work", ["Work", "Trainer", "Steps a second", "Our lead"], rows)
 
     rows = [["float32 products of 2048 square, OpenBLAS on both cores", f"{limit:.0f}", ""]]
-    for name in ("paramserver", "paramserver in float32"):
+    for name in (name for name in found["TD3"] if name.startswith("paramserver")):
         reached = statistics.median(found["TD3"][name]) * td3_gflop()
         rows.append([f"TD3 above, {name}", f"{reached:.0f}", f"{reached / limit:.0%}"])
     publish("performance.md", "limit", ["Products", "GFLOP/s", "Of the limit"], rows)
 
     rows = []
     for name, flags in {"as above": PPO, "2 x 512, batch 2048": _LARGE}.items():
-        one, two = kept(
-            f"learners, {name}", lambda f=flags: [ours(f"{f} --learners {n}", 12) for n in (1, 2)]
-        )
+        one, two = kept(f"learners, {name}", lambda f=flags: [by_rounds(f, n) for n in (1, 2)])
         rows.append([name, f"{one:,.0f}", f"{two:,.0f}"])
     publish("performance.md", "learners", ["PPO, steps a second", "1 learner", "2 learners"], rows)

@@ -21,5 +21,9 @@ class Slow(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-def reacher():
-    return Slow(gymnasium.make("Reacher-v5"))
+def pendulum():
+    return Slow(gymnasium.make("Pendulum-v1"))
+
+
+def cartpole():
+    return Slow(gymnasium.make("CartPole-v1"))

@@ -7,20 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 import peers
 from common import publish, steady_rate, train
 
-ENV, TARGET = "slow_env:reacher", -5
+ENV = "slow_env:pendulum"
+TASKS = {
+    "Pendulum-v1 to -200, SAC": f"--env {ENV} --stop-at-return -200",
+    "CartPole-v1 to 475, PPO": "--env slow_env:cartpole --stop-at-return 475",
+}
 SEEDS = (0, 1, 2)
 
 
-def race(explorers, seed):
-    run = train(f"--env {ENV} --explorers {explorers} --stop-at-return {TARGET} --seed {seed}")
+def race(flags, explorers, seed):
+    run = train(f"{flags} --explorers {explorers} --seed {seed}")
     assert run["summary"]["status"] == "target_reached"
     return [run["seconds"], run["summary"]["env_steps"]]
 
 
-def races(explorers):
+def races(flags, explorers):
     """One explorer leaves the cores nearly idle, so its seeds run side by side."""
     with ThreadPoolExecutor(len(SEEDS) if explorers == 1 else 1) as pool:
-        return list(pool.map(functools.partial(race, explorers), SEEDS))
+        return list(pool.map(functools.partial(race, flags, explorers), SEEDS))
 
 
 def rates():
@@ -37,16 +41,19 @@ def report(kept):
     ]
     publish("performance.md", "slow rates", ["Collector", "Steps a second", "Our lead"], rows)
 
-    found = {n: kept(f"slow simulator, {n}", functools.partial(races, n)) for n in (16, 4, 1)}
-    middle = {n: statistics.median(seconds for seconds, _ in runs) for n, runs in found.items()}
-    rows = [
-        [
-            n,
-            ", ".join(f"{seconds:.0f}" for seconds, _ in found[n]),
-            ", ".join(f"{steps / 1000:.0f}k" for _, steps in found[n]),
-            f"{middle[1] / middle[n]:.1f}x",
+    rows = []
+    for task, flags in TASKS.items():
+        found = {n: kept(f"{task}, {n}", functools.partial(races, flags, n)) for n in (16, 4, 1)}
+        middle = {n: statistics.median(seconds for seconds, _ in runs) for n, runs in found.items()}
+        rows += [
+            [
+                task if n == 1 else "",
+                n,
+                ", ".join(f"{seconds:.0f}" for seconds, _ in found[n]),
+                ", ".join(f"{steps / 1000:.0f}k" for _, steps in found[n]),
+                "" if n == 1 else f"{middle[1] / middle[n]:.1f}x",
+            ]
+            for n in sorted(found)
         ]
-        for n in sorted(found)
-    ]
-    heads = ["Explorers", "Seconds, by seed", "Steps", "Sooner than one"]
+    heads = ["Task", "Explorers", "Seconds, by seed", "Steps", "Sooner than one"]
     publish("performance.md", "slow races", heads, rows)
