@@ -36,6 +36,7 @@ RACES = [
     Race("Pendulum-v1", -200, 8, dict.fromkeys((SBX, SB3), _PENDULUM)),
     Race("CartPole-v1", 475, 8, dict.fromkeys((SBX, SB3), _CARTPOLE)),
     Race("FetchReach-v4", 0.95, 6, dict.fromkeys((SBX, SB3), _REACH), by_success=True),
+    Race("InvertedDoublePendulum-v5", 9000, 5, _DEFAULTS),  # It has no preset.
     Race("HalfCheetah-v5", 5000, 15, _DEFAULTS),
     Race("Hopper-v5", 2500, 15, _DEFAULTS),
 ]
@@ -131,9 +132,9 @@ def contest(race, kept):
 def draw(results):
     from matplotlib import pyplot
 
-    figure, grid = pyplot.subplots(2, 3, figsize=(11, 5.8), dpi=90, layout="constrained")
+    figure, grid = pyplot.subplots(2, 3, figsize=(11, 6.2), dpi=90, layout="constrained")
     colours, lines = {US: "C0", SBX: "C1", SB3: "C2", RECIPE: "C7"}, {}
-    for axes, (race, runs) in zip(grid.flat, reversed(results), strict=False):
+    for axes, (race, runs) in zip(grid.flat, reversed(results), strict=True):
         for name, seeds in runs.items():
             for run in seeds:
                 style = {"color": colours[name], "marker": "o", "markevery": [-1] * run["reached"]}
@@ -144,9 +145,10 @@ def draw(results):
         axes.xaxis.set_major_locator(pyplot.LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
-    grid[-1, -1].axis("off")
     title = "One line for each seed"
-    grid[-1, -1].legend(lines.values(), lines, loc="center", title=title, frameon=False)
+    figure.legend(
+        lines.values(), lines, loc="outside lower center", ncols=4, title=title, frameon=False
+    )
     figure.savefig(DOCS / "speed.png")
 
 
