@@ -249,6 +249,7 @@ def test_a_signal_stops_a_job_of_two_learners_with_a_checkpoint():
 
 
 def test_a_failing_env_ends_a_job_of_two_learners():
-    settings = {**SHORT, "steps": 1e9, "learners": 2, "env_kwargs": {"fault": "raise", "at": 200}}
+    # The pace lets no env get this far before some updates have ended.
+    settings = {**SHORT, "steps": 1e9, "learners": 2, "env_kwargs": {"fault": "raise", "at": 600}}
     job = run(train_command("toys:Faulty", mpiexec(4), **settings), 1)
     assert "error: rank 3 on" in job.err and summary("run")["updates"] > 0
