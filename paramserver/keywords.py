@@ -58,6 +58,7 @@ class Training(_Shared, total=False):
     updates_per_step: Ends | None
     n_step: int | None
     policy_delay: int | None
+    action_l2: float | None
     ent_coef: float | str | None
     target_entropy: float | str | None
     action_noise: str | None

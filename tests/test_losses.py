@@ -59,6 +59,19 @@ def test_ddpg_losses():
     close(loss, (errors[0] ** 2 + 3 * errors[1] ** 2) / 2)
     value = np.mean([1 + 2 * np.tanh(0.2), 2 + 2 * np.tanh(0.4)])
     close(ddpg.actor_loss(state["actor"].params, state, rows)[0], -value)
+    cost = 3 * (np.tanh(0.2) ** 2 + np.tanh(0.4) ** 2) / 2
+    thrifty = algorithm("ddpg", action_l2=3)
+    close(thrifty.actor_loss(state["actor"].params, state, rows)[0], cost - value)
+
+
+@pytest.mark.parametrize(("reward", "next_value"), [(0.0, 0), (1.0, 3)])
+def test_with_hindsight_no_value_is_positive_unless_a_reward_is(reward, next_value):
+    critics = [linear([[1], [0]], [0])]
+    actor = linear([[0]], [0])
+    state = {"actor": model(actor, actor), "critic": model(critics, critics)}
+    rows = batch([[0.0], [0.0]])._replace(reward=A([-1.0, reward]))
+    _, metrics = algorithm("ddpg", her=True).critic_loss(critics, state, rows, KEY)
+    close(metrics["td_error"], [1 - (-1 + 0.5 * next_value), 2 - reward])
 
 
 def test_td3_takes_the_lower_critic_at_a_smoothed_action():

@@ -213,6 +213,28 @@ def test_a_relabelled_n_step_return_ends_where_the_new_goal_is_reached():
     assert not reward[~reached].any() and discount[~reached].all()
 
 
+def test_hindsight_favours_the_steps_that_lead_somewhere():
+    env = toys.Reach(1)
+    facts = describe(env, None)
+    layout, actions = Layout(facts.observation_space), Actions(facts.action_space)
+    schema = ring.schema(layout, actions, False, True)
+    memory = Memory(
+        Settings(batch_size=1000, gamma=0.5), schema, 100, Goals(layout, env.compute_reward, None)
+    )
+    # Of 10 episodes, only the first moves anything, at its step 1.
+    for episode, step in np.ndindex(10, 10):
+        row = {"env": 0, "episode": episode, "step": step, "action": 0, "reward": -1, "info": None}
+        row |= {"terminated": False, "truncated": step == 9}
+        row |= {
+            "vector": [episode > 0 or step > 1, 2, 0],
+            "next_vector": [episode > 0 or step > 0, 2, 0],
+        }
+        memory.add({**columns([row], schema), "info": codec.blobs([codec.encode({})])})
+    leading = memory.sample(20, 0)[1] < 2
+    assert leading[:, :500].mean() == pytest.approx(1 - 0.98**33, abs=0.02)
+    assert leading[:, 500:].mean() == pytest.approx(0.02, abs=0.005)
+
+
 def test_a_function_that_mixes_up_a_batch_is_applied_row_by_row():
     achieved, desired = np.random.default_rng(0).normal(size=(2, 3, 3))
     first_entry = Batched(lambda a, d, info: a[0] - d[0], "compute_reward")

@@ -24,6 +24,7 @@ class TD3(ActorCritic):
     defaults: ClassVar[dict[str, Any]] = {
         **OFF_POLICY,
         "policy_delay": 2,
+        "action_l2": 0.0,
         "action_noise": "normal",
         "critic_observation_keys": None,
     }
@@ -44,6 +45,9 @@ class TD3(ActorCritic):
             noise = self.target_noise * kernels.normal(key, action.shape)
             action = (action + noise.clip(-_TARGET_NOISE_CLIP, _TARGET_NOISE_CLIP)).clip(-1, 1)
         next_values = self.values(state["critic"].target, batch.next_critic_obs, action)[..., 0]
+        if self.settings.her:
+            # Hindsight fills a batch with successes. If none earns anything, no value exceeds 0.
+            next_values = next_values.clip(max=jnp.where(batch.reward.max() > 0, jnp.inf, 0))
         target = parts.td_target(batch.reward, batch.discount, next_values.min(axis=0))
         values = self.values(params, batch.critic_obs, batch.action)[..., 0]
         metrics = {"value": values.mean(), "td_error": values[0] - target}
@@ -54,7 +58,8 @@ class TD3(ActorCritic):
         outputs = parts.forward(self.settings, params, batch.obs)
         action = jnp.tanh(outputs)
         value = self.values(critics[:1], batch.critic_obs, action).mean()
-        return -value + saturation_penalty(outputs) + self.cloning(critics, batch, action), None
+        penalty = saturation_penalty(outputs) + self.settings.action_l2 * (action**2).mean()
+        return -value + penalty + self.cloning(critics, batch, action), None
 
     def update_actor(self, state: State, batch: Batch, key: Array) -> State:
         actor, loss, _ = self.optimizer.step(

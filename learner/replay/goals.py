@@ -109,7 +109,7 @@ class Goals:
         if self._terminated is not None:
             return np.asarray(self._terminated(*self._shaped(achieved, desired), infos) != 0)
         if self.seen["ended"] and not self.seen["went_on"]:
-            return self._reached(achieved, desired, infos)
+            return self.reached(achieved, desired, infos)
         return np.zeros(len(achieved), bool)
 
     def trimmed(self, rows: Columns) -> Columns:
@@ -130,11 +130,11 @@ class Goals:
 
     def observe(self, rows: Columns) -> None:
         if self._terminated is None and not self.seen["went_on"]:
-            reached = self._reached(*self._real_goals(rows), rows["info"])
+            reached = self.reached(*self._real_goals(rows), rows["info"])
             self.seen["ended"] |= bool((reached & rows["terminated"]).any())
             self.seen["went_on"] |= bool((reached & ~rows["terminated"]).any())
 
-    def _reached(self, achieved: Array, desired: Array, infos: Array) -> Array:
+    def reached(self, achieved: Array, desired: Array, infos: Array) -> Array:
         return self.reward(achieved, desired, infos) >= self.reward(achieved, achieved, infos)
 
     def _shaped(self, *goals: Array) -> tuple[Array, Array]:

@@ -11,6 +11,8 @@ from paramserver.core.observations import Columns
 RELABELLED = 0.8
 # Goals come from stretches that have ended. A long episode is cut into stretches of this length.
 _STRETCH = 1000
+# This bounds how much more often than others a rare transition is replayed.
+_REDRAWS = 32
 
 
 class Hindsight:
@@ -21,10 +23,12 @@ class Hindsight:
         self._filled = 0
         self._place = np.zeros(ring.capacity, np.int32)
         self._left = np.zeros(ring.capacity, np.int16)
+        # Whether the goal that a row's stretch ends on had still to be reached.
+        self._underway = np.zeros(ring.capacity, bool)
 
     def added(self, rows: Columns, slots: Array, ended: Array) -> None:
         self._goals.observe(rows)
-        self._left[slots] = 0
+        self._left[slots], self._underway[slots] = 0, False
         last = rows["terminated"] | rows["truncated"] | (rows["step"] % _STRETCH == _STRETCH - 1)
         for slot in [*slots[last].tolist(), *ended.tolist()]:
             self._close(slot)
@@ -42,6 +46,21 @@ class Hindsight:
         self._filled += len(stretch)
         self._order[places], self._place[stretch] = stretch, places
         self._left[stretch] = np.arange(len(stretch), 0, -1)
+        ring, span, slots = self._ring, self._goals.achieved.span, np.array(stretch)
+        last = ring.columns["next_vector"][slots[-1], span]
+        before, infos = ring.columns["vector"][slots, span], ring.take("info", slots)
+        self._underway[slots] = ~self._goals.reached(before, np.tile(last, (len(slots), 1)), infos)
+
+    def favour_underway(self, slots: Array, rng: np.random.Generator) -> None:
+        """Draws half of each batch again, in place, until it has rows where something is achieved.
+
+        Until an arm finds its block, nearly every hindsight goal is where the block lies anyway.
+        Those teach it only to keep away.
+        """
+        half = slots[:, : slots.shape[1] // 2]
+        for _ in range(_REDRAWS):
+            idle = ~self._underway[half]
+            half[idle] = self._ring.draw(rng, int(idle.sum()))
 
     def transitions(
         self, slots: Array, rng: np.random.Generator, gamma: float, n_step: int, frames: int

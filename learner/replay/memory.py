@@ -34,8 +34,11 @@ class _Store:
             self._hindsight.added(rows, slots, ended)
         return slots
 
-    def uniform(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
-        return rng.integers(self.ring.start, self.ring.end, shape) % self.ring.capacity
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
+        slots = self.ring.draw(rng, shape)
+        if self._hindsight is not None:
+            self._hindsight.favour_underway(slots, rng)
+        return slots
 
     def gather(self, slots: Array, rng: np.random.Generator, settings: Settings) -> Sample:
         form = settings.gamma, settings.n_step, settings.frame_stack
@@ -93,12 +96,12 @@ class Memory:
         settings, demos = self._settings, demo_share(self._settings)
         shape = updates, settings.batch_size - demos
         if self._priorities is None:
-            slots, weight = self._main.uniform(self.rng, shape), np.ones(shape, np.float32)
+            slots, weight = self._main.draw(self.rng, shape), np.ones(shape, np.float32)
         else:
             slots, weight = self._priorities.draw(self.rng, shape, progress)
         sample = {**self._main.gather(slots, self.rng, settings), "weight": weight}
         if self._demos is not None:
-            picked = self._demos.uniform(self.rng, (updates, demos))
+            picked = self._demos.draw(self.rng, (updates, demos))
             shown = self._demos.gather(picked, self.rng, settings)
             shown["weight"] = np.ones(picked.shape, np.float32)
             sample = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), sample, shown)

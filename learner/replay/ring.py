@@ -74,6 +74,9 @@ class Ring:
     def slots(self, start: int, end: int) -> Array:
         return np.arange(start, end) % self.capacity
 
+    def draw(self, rng: np.random.Generator, shape: int | tuple[int, int]) -> Array:
+        return rng.integers(self.start, self.end, shape) % self.capacity
+
     def take(self, name: str, slots: Array) -> Array:
         if name in self._frames:
             return self._frames[name].take(slots)

@@ -134,6 +134,9 @@ class Settings:
         "critic updates for each update of the actor and the targets",
         1,
     )
+    action_l2: float = _setting(
+        LEARNING, v.number(0), "the weight of the mean squared action in the actor's loss", 0.0
+    )
     ent_coef: float | str = _setting(
         LEARNING,
         v.entropy_weight,
