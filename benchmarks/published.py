@@ -8,8 +8,10 @@ import argparse
 import contextlib
 import functools
 import json
+import re
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import fetch_demos
 from common import DOCS, Kept, publish, scored
@@ -43,16 +45,18 @@ class Task:
 _DDPG = "CleanRL 10,374 at 1M, with action noise"
 TASKS = {
     "cheetah": Task(
-        "HalfCheetah-v5", "td3", "9,600", "RL Zoo: TQC 12,090, TD3 9,656, SAC 9,535 at 1M"
+        "HalfCheetah-v5", "tqc", "9,600", "RL Zoo: TQC 12,090, TD3 9,656, SAC 9,535 at 1M"
     ),
     "hopper": Task("Hopper-v5", "tqc", "3,100", "RL Zoo: TQC 3,754, TD3 3,606, SAC 2,326 at 1M"),
     "walker": Task("Walker2d-v5", "tqc", "4,000", "RL Zoo: TD3 4,718, TQC 4,381, SAC 3,863 at 1M"),
     "ddpg-parameter": Task("HalfCheetah-v5", "ddpg", "5,000", _DDPG, "--action-noise parameter"),
     "ddpg-action": Task("HalfCheetah-v5", "ddpg", "", _DDPG, "--action-noise normal"),
-    "hopper-ppo": Task("Hopper-v5", "ppo", "2,400", "RL Zoo 2,410, CleanRL 2,383 at 1M"),
+    "hopper-ppo": Task(
+        "Hopper-v5", "ppo", "2,400", "RL Zoo 2,410, CleanRL 2,383 at 1M", "--explorers 2"
+    ),
     "bullet": Task("Walker2DBulletEnv-v0", "sac", "1,500", ""),
     "push": Task(
-        "FetchPush-v4", "sac", "90%", "baselines 100% at 1.9M, on 19 processes", minutes=40
+        "FetchPush-v4", "ddpg", "90%", "baselines 100% at 1.9M, on 19 processes", minutes=40
     ),
     "pick": Task("FetchPickAndPlace-v4", "ddpg", "90%", "", f"--demos {DEMOS}", minutes=40),
     "slime": Task("SlimeVolley-v0", "ppo", "", ""),
@@ -68,8 +72,10 @@ def measure(task, seed):
         run = scored(f"{task.command} --seed {seed}", EPISODES)
     name = "mean_return" if run["score"]["success_rate"] is None else "success_rate"
     return {
+        "processor": re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0],
         "seconds": run["seconds"],
         "steps": run["summary"]["env_steps"],
+        "updates": run["summary"]["updates"],
         "measure": name,
         "score": round(run["score"][name], 2),
         "curve": [[record["env_steps"], round(record[name], 2)] for record in run["eval"]],
