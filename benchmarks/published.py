@@ -43,6 +43,7 @@ class Task:
 
 
 _DDPG = "CleanRL 10,374 at 1M, with action noise"
+_PICK = "RL Zoo: a return of -9.3 at 1M, with TQC and no demonstrations"
 TASKS = {
     "cheetah": Task(
         "HalfCheetah-v5", "tqc", "9,600", "RL Zoo: TQC 12,090, TD3 9,656, SAC 9,535 at 1M"
@@ -58,10 +59,10 @@ TASKS = {
     "push": Task(
         "FetchPush-v4", "ddpg", "90%", "baselines 100% at 1.9M, on 19 processes", minutes=40
     ),
-    "pick": Task("FetchPickAndPlace-v4", "ddpg", "90%", "", f"--demos {DEMOS}", minutes=40),
-    "slime": Task("SlimeVolley-v0", "ppo", "", ""),
-    "pen": Task("HandManipulatePen-v1", "ddpg", "", ""),
-    "pong": Task("ALE/Pong-v5", "ppo", "", "RL Zoo 21.0 at 10M"),
+    "pick": Task("FetchPickAndPlace-v4", "ddpg", "90%", _PICK, f"--demos {DEMOS}", minutes=40),
+    "slime": Task("SlimeVolley-v0", "ppo", "", "", "--explorers 2", minutes=5),
+    "pen": Task("HandManipulatePen-v1", "ddpg", "", "", minutes=5),
+    "pong": Task("ALE/Pong-v5", "ppo", "", "RL Zoo 21.0 at 10M", minutes=5),
 }
 
 
@@ -116,14 +117,15 @@ def draw(results):
 
 def row(name, found):
     task = TASKS[name]
+    title = f"`{name}`: {task.env}, {task.algo.upper()}"
     if not found:
-        return [name, task.target, "not run yet", "", "", "", task.published]
+        return [title, task.target, "not run yet", "", "", "", task.published]
     form = "{:.0%}" if found[0]["measure"] == "success_rate" else "{:,.4g}"
     scores = [
         (form if abs(run["score"]) < 100 else "{:,.0f}").format(run["score"]) for run in found
     ]
     return [
-        name,
+        title,
         task.target,
         "; ".join(scores),
         f"{found[0]['steps'] / 1e6:.2f}M",
@@ -137,8 +139,16 @@ def write(kept):
     results = {name: runs(task, kept, may_train=False) for name, task in TASKS.items()}
     heads = ["Task", "Target", "Score, by seed", "Steps", "Seconds", "Steps a second", "Published"]
     publish("scores.md", "scores", heads, [row(name, found) for name, found in results.items()])
-    commands = [[name, f"`paramserver train {task.command}`"] for name, task in TASKS.items()]
+    commands = [
+        [f"`{name}`", f"`paramserver train {task.command}`"] for name, task in TASKS.items()
+    ]
     publish("scores.md", "commands", ["Task", "Command, with `--seed` 0, 1 or 2"], commands)
+    machines = {}
+    for name, found in results.items():
+        for processor in {run["processor"] for run in found}:
+            machines.setdefault(processor, []).append(f"`{name}`")
+    rows = [[processor, ", ".join(names)] for processor, names in machines.items()]
+    publish("scores.md", "processors", ["Processor", "Tasks"], rows)
     if any(results.values()):
         draw(results)
 
