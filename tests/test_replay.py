@@ -124,14 +124,18 @@ def test_priorities_set_how_often_a_row_is_drawn_and_what_it_weighs():
     assert priorities.highest == pytest.approx(5)
 
 
-def goal_sample(env, n_step=1):
-    """Batches from 30 random episodes, as (achieved next, desired, reward, discount)."""
+def goal_memory(env, capacity, **settings):
     facts = describe(env, None)
     layout, actions = Layout(facts.observation_space), Actions(facts.action_space)
     goals = Goals(layout, attribute(env, "compute_reward"), attribute(env, "compute_terminated"))
-    settings = Settings(batch_size=4000, gamma=0.5, n_step=n_step)
     schema = ring.schema(layout, actions, False, True)
-    memory, rng, visited = Memory(settings, schema, 1000, goals), np.random.default_rng(0), {}
+    return Memory(Settings(gamma=0.5, **settings), schema, capacity, goals), layout, schema
+
+
+def goal_sample(env, n_step=1):
+    """Batches from 30 random episodes, as (achieved next, desired, reward, discount)."""
+    memory, layout, schema = goal_memory(env, 1000, batch_size=4000, n_step=n_step)
+    rng, visited = np.random.default_rng(0), {}
     for episode in range(30):
         seen, _ = env.reset(seed=episode)
         for step in range(20):
@@ -214,13 +218,7 @@ def test_a_relabelled_n_step_return_ends_where_the_new_goal_is_reached():
 
 
 def test_hindsight_favours_the_steps_that_lead_somewhere():
-    env = toys.Reach(1)
-    facts = describe(env, None)
-    layout, actions = Layout(facts.observation_space), Actions(facts.action_space)
-    schema = ring.schema(layout, actions, False, True)
-    memory = Memory(
-        Settings(batch_size=1000, gamma=0.5), schema, 100, Goals(layout, env.compute_reward, None)
-    )
+    memory, _, schema = goal_memory(toys.Reach(1), 100, batch_size=1000)
     # Of 10 episodes, only the first moves anything, at its step 1.
     for episode, step in np.ndindex(10, 10):
         row = {"env": 0, "episode": episode, "step": step, "action": 0, "reward": -1, "info": None}
