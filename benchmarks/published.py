@@ -55,14 +55,18 @@ TASKS = {
     "hopper-ppo": Task(
         "Hopper-v5", "ppo", "2,400", "RL Zoo 2,410, CleanRL 2,383 at 1M", "--explorers 2"
     ),
-    "bullet": Task("Walker2DBulletEnv-v0", "sac", "1,500", ""),
+    "bullet": Task(
+        "Walker2DBulletEnv-v0", "tqc", "1,500", "RL Zoo: TQC 2,509, SAC 2,292, TD3 2,214 at 1M"
+    ),
     "push": Task(
         "FetchPush-v4", "ddpg", "90%", "baselines 100% at 1.9M, on 19 processes", minutes=40
     ),
     "pick": Task("FetchPickAndPlace-v4", "ddpg", "90%", _PICK, f"--demos {DEMOS}", minutes=40),
-    "slime": Task("SlimeVolley-v0", "ppo", "", "", "--explorers 2", minutes=5),
-    "pen": Task("HandManipulatePen-v1", "ddpg", "", "", minutes=5),
-    "pong": Task("ALE/Pong-v5", "ppo", "", "RL Zoo 21.0 at 10M", minutes=5),
+    "slime": Task(
+        "SlimeVolley-v0", "ppo", "", "slimevolleygym: above 0 at 3M, 1.38 at best", "--explorers 2"
+    ),
+    "pen": Task("HandManipulatePen-v1", "ddpg", "", ""),
+    "pong": Task("ALE/Pong-v5", "dqn", "", "RL Zoo 20.6, CleanRL 20.3 at 10M"),
 }
 
 
