@@ -118,7 +118,8 @@ def draw(results):
             for seed, run in enumerate(results[name]):
                 label = None if seed else name
                 axes.plot(*zip(*run["curve"], strict=True), f"C{colour}", linewidth=1, label=label)
-        axes.set(title=f"{env}, {algo}", xlabel="steps", ylabel=run["measure"].replace("_", " "))
+        axes.set_title(f"{env}, {algo.upper()}", fontsize="medium")
+        axes.set(xlabel="steps", ylabel=run["measure"].replace("_", " "))
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         if len(names) > 1:
             axes.legend(fontsize="small")
