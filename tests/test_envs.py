@@ -1,5 +1,6 @@
 """Users' own envs, with every quirk."""
 
+import importlib.util
 import os
 import random
 import subprocess
@@ -215,7 +216,15 @@ def by_number():
         (lambda: LOCK and toys.Walk(), {}, "cannot be sent"),
         (lambda: None, {}, "returned a NoneType"),
         ("cartpole-v1", {}, "Did you mean CartPole-v1"),
-        ("Walker2DBulletEnv-v0", {}, "-m pip install pybullet.envs.gymnasium"),
+        pytest.param(
+            "Walker2DBulletEnv-v0",
+            {},
+            "-m pip install pybullet.envs.gymnasium",
+            marks=pytest.mark.skipif(
+                importlib.util.find_spec("pybullet_envs_gymnasium") is not None,
+                reason="the bullet extra is installed",
+            ),
+        ),
         ("no_such_module:Env-v0", {}, "needs the module no_such_module"),
         ("toys:Wakl", {}, "Did you mean toys:Walk"),
         ("envs/my_env.py:make", {}, "Write my_env:name"),
