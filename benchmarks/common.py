@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from paramserver.core import files
+from paramserver.core.formats import files
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parent / "docs"

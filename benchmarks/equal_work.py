@@ -9,7 +9,7 @@ import peers
 from common import publish, steady_rate, train
 from peers import RLLIB, SB3, SBX
 
-from paramserver.core import resources
+from paramserver.core.system import resources
 
 ENV, ROUNDS, SECONDS = "HalfCheetah-v5", 3, 6
 _OURS = f"--env {ENV} --no-layer-norm --no-normalize-observations --eval-every 0"

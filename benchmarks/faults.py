@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 from common import COMMAND, mpiexec, ranks, records, start, timed
 
-from learner import checkpoints
+from learner.storage import checkpoints
 
 KILLS_PER_RUN = 10
 SETTINGS = shlex.split(

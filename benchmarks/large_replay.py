@@ -90,11 +90,12 @@ def soak(folder, minutes):
 
 
 def sampling(*_):
-    from learner.replay import memory, ring
-    from paramserver.core import actions, observations, settings, spaces
+    from learner.replay import buffer, ring
+    from paramserver.core.config import settings
+    from paramserver.core.spaces import actions, observations, space
 
     def box(size):
-        return spaces.Space("Box", -np.ones(size), np.ones(size))
+        return space.Space("Box", -np.ones(size), np.ones(size))
 
     schema = ring.schema(observations.Layout(box(17)), actions.Actions(box(6)), False, False)
     rows = {name: np.zeros((16_000, *shape), dtype) for name, (shape, dtype) in schema.items()}
@@ -102,7 +103,7 @@ def sampling(*_):
     stores, grown = {}, {}
     for size in (10**6, 10**7):
         before = psutil.Process().memory_info().rss
-        stores[size] = memory.Memory(
+        stores[size] = buffer.Memory(
             settings.Settings(batch_size=128, gamma=0.99, n_step=3), schema, size
         )
         for episode in range(size // 16_000 + 1):

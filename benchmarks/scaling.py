@@ -65,16 +65,17 @@ def rows(counts):
 
 def costs():
     """Rank 0's own code and a real MPI link, with this one process at both ends of it."""
-    from learner import choices, devices
-    from learner.plan import Plan
-    from learner.run import Run
-    from paramserver.core import caller, messages, mpi, transport
-    from workers.describe import describe
+    from learner.setup import resolve_settings
+    from learner.setup.run_spec import Plan
+    from learner.state import Run
+    from learner.updates import devices
+    from paramserver.core.comm import client_protocol, messages, mpi, transport
+    from workers.envs.describe import describe
 
     env, explorers, steps = describe(Synthetic(), None), 1000, 100
     given = {"envs_per_explorer": 1, "updates_per_step": 0, "learning_starts": 0, "steps": 1e9}
-    request = caller.TrainRequest(None, {"env": "synthetic", **given}, {}, {}, False)
-    run = Run(Plan(choices.choose(request, env, explorers), env), None, print)
+    request = client_protocol.TrainRequest(None, {"env": "synthetic", **given}, {}, {}, False)
+    run = Run(Plan(resolve_settings.choose(request, env, explorers), env), None, print)
     run.prepare_networks(devices.local("cpu", 0))
     run.prepare_memory(masked=False)
     link = mpi.MpiLink()

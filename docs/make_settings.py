@@ -3,7 +3,7 @@
 import itertools
 
 from learner.algorithms import ALGORITHMS
-from paramserver.core.settings import FIELDS, PER_ALGORITHM
+from paramserver.core.config.settings import FIELDS, PER_ALGORITHM
 
 print("""# Settings
 

@@ -5,20 +5,21 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from learner import checkpoints
-from learner.crew import Crew
+from learner.evaluation.evaluator import Verdict
 from learner.failures import explained
-from learner.folder import RunFolder
-from learner.referee import Verdict
+from learner.ranks import Crew
 from learner.report import records
 from learner.report.log import Log, strict_json
 from learner.report.reporter import Reporter
-from learner.run import Run
-from paramserver.core import config, files
-from paramserver.core.caller import Caller
+from learner.state import Run
+from learner.storage import checkpoints
+from learner.storage.run_folder import RunFolder
+from paramserver.core.comm.client_protocol import Caller
+from paramserver.core.comm.messages import Chunk, Played
+from paramserver.core.config import toml_file
 from paramserver.core.errors import Stopped
-from paramserver.core.files import BEST, CHECKPOINTS, CONFIG, POLICY, SUMMARY
-from paramserver.core.messages import Chunk, Played
+from paramserver.core.formats import files
+from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, POLICY, SUMMARY
 
 # After a failure, an update that is still running gets this long before its state is given up.
 _SETTLE_SECONDS = 1.5
@@ -31,7 +32,7 @@ class Loop:
         self._run, self._crew, self._folder = run, crew, folder
         self._server, self._referee, self._settings = run.server, run.referee, run.settings
         folder.reopen()
-        folder.write(CONFIG, config.dumps(run.described).encode(errors="replace"))
+        folder.write(CONFIG, toml_file.dumps(run.described).encode(errors="replace"))
         if run.new_demos is not None:
             demos = files.seal("segment", run.new_demos)
             folder.write(f"{CHECKPOINTS}/{checkpoints.DEMOS}", demos)

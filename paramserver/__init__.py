@@ -6,13 +6,13 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from paramserver.core import VERSION as __version__
+from paramserver.core.env_slot import env_slot
 from paramserver.core.errors import Error, InputError, RunError, Stopped
-from paramserver.core.slot import env_slot
 
 if TYPE_CHECKING:
     from paramserver.api import LocalCluster, Result, evaluate, is_main, train
     from paramserver.core.events import Episode, Evaluation, Event, Progress
-    from paramserver.core.policy import Policy, load
+    from paramserver.core.policy.policy import Policy, load
     from paramserver.core.score import Score
     from paramserver.tools.plotting import plot
 
@@ -42,7 +42,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("LocalCluster", "Result", "evaluate", "is_main", "train"), "api"),
     **dict.fromkeys(("Episode", "Evaluation", "Event", "Progress"), "core.events"),
-    **dict.fromkeys(("Policy", "load"), "core.policy"),
+    **dict.fromkeys(("Policy", "load"), "core.policy.policy"),
     "Score": "core.score",
     "plot": "tools.plotting",
 }
@@ -63,4 +63,4 @@ def __dir__() -> list[str]:
 def _leave_mpi() -> None:
     """A rank that ends without having joined says so, or rank 0 would wait for it."""
     if "mpi4py.MPI" in sys.modules:
-        importlib.import_module("paramserver.launch.world").leave()
+        importlib.import_module("paramserver.launch.rank").leave()

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from paramserver import requests
-from paramserver.audience import Audience
-from paramserver.core import resources, signals
-from paramserver.core.caller import Notice, Trained, TrainRequest
+from paramserver.client import requests
+from paramserver.client.callbacks import Audience
+from paramserver.client.display import Display, closing_report
+from paramserver.core.comm.client_protocol import Notice, Trained, TrainRequest
+from paramserver.core.config.settings import Code, parse
 from paramserver.core.errors import Error, Stopped
-from paramserver.core.policy import Policy, load
+from paramserver.core.policy.policy import Policy, load
 from paramserver.core.score import Score
-from paramserver.core.settings import Code, parse
-from paramserver.display import Display, closing_report
+from paramserver.core.system import resources, signals
 from paramserver.keywords import Scoring, StrPath, Training, spelt_out
-from paramserver.launch import doctor, world
-from paramserver.launch.local import Ranks
+from paramserver.launch import doctor, rank
+from paramserver.launch.local_cluster import Ranks
 
 _MOST_DEFAULT_EXPLORERS = 32
 
@@ -87,7 +87,7 @@ class LocalCluster:
         return self._ranks
 
     def _run(self, place_order: Callable[[], requests.Order]) -> Any:
-        launched = world.enter()
+        launched = rank.enter()
         order = place_order()
         ranks = launched or self._local(order)
         wanted, explorers = (
@@ -148,4 +148,4 @@ def check() -> str:
 
 def is_main() -> bool:
     """False on the explorers' ranks of a script under `mpiexec`, and True anywhere else."""
-    return world.is_main()
+    return rank.is_main()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
-from paramserver.core.settings import Code
+from paramserver.core.config.settings import Code
 
 StrPath = str | os.PathLike[str]
 # One number, or the two ends of a schedule or a band.

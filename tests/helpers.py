@@ -125,7 +125,7 @@ def summary(out):
 
 
 def checkpoint(out):
-    from learner import checkpoints
+    from learner.storage import checkpoints
 
     return checkpoints.find(Path(out), print)
 

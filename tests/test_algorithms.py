@@ -12,7 +12,7 @@ from helpers import COLLECT, COMMAND, SHORT, SHORT_PPO, checkpoint, latest, repl
 from minari.data_collector import EpisodeBuffer
 
 import paramserver
-from learner import checkpoints
+from learner.storage import checkpoints
 
 # Deterministic runs make these scores the same at every try.
 LEARN = {"deterministic": True, "net_arch": [32, 32], "batch_size": 32, "eval_episodes": 100}

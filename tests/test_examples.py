@@ -14,7 +14,7 @@ from nbclient import NotebookClient
 
 import paramserver
 from paramserver import keywords
-from paramserver.core import settings
+from paramserver.core.config import settings
 
 
 def example(name, **options):

@@ -17,7 +17,7 @@ from helpers import COLLECT, COMMAND, ROOT, SHORT_PPO, TESTS, run
 from toys import LOPSIDED, NESTED, box
 
 import paramserver
-from paramserver.core import policy as policies
+from paramserver.core.policy import policy as policies
 from paramserver.tools.export import export
 
 DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}

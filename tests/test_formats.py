@@ -18,8 +18,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import paramserver
-from learner import checkpoints
-from paramserver.core import codec, files, messages, policy
+from learner.storage import checkpoints
+from paramserver.core.comm import messages
+from paramserver.core.formats import codec, files
+from paramserver.core.policy import policy
 
 # Never regenerate these. A new format version gets a new folder beside the old ones.
 STORED = sorted(TESTS.glob("stored/*/*/"))

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from learner import kernels, normalizer, parameter_noise
-from learner.algorithms import ALGORITHMS, dqn, parts, ppo, sac, tqc
+from learner.algorithms import ALGORITHMS, common, dqn, kernels, ppo, sac, tqc
 from learner.algorithms.base import Batch, Shapes
-from paramserver.core import networks, settings
-from paramserver.core.actions import Actions
-from paramserver.core.actor import Actor, Blueprint
-from paramserver.core.networks import Inputs
-from paramserver.core.spaces import Space
+from learner.server import parameter_noise
+from learner.updates import normalizer
+from paramserver.core.config import settings
+from paramserver.core.policy import networks
+from paramserver.core.policy.actor import Actor, Blueprint
+from paramserver.core.policy.networks import Inputs
+from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.space import Space
 
 A = jnp.array
 KEY = jax.random.PRNGKey(0)
@@ -37,7 +39,7 @@ def linear(w, b):
 
 
 def model(params, target=None):
-    return parts.Model(params, None, target)
+    return common.Model(params, None, target)
 
 
 def batch(action, **more):
@@ -159,7 +161,7 @@ def test_dqn_is_double_dueling_and_masked():
 
 def test_cloning_copies_only_what_the_critic_prefers():
     action, shown = A([[0.0, 0], [0, 0]]), A([[1.0, 2], [3, 3]])
-    close(parts.cloning_loss(action, shown, A([0.0, 1]), A([0.5, 0.5])), 5 / 2)
+    close(common.cloning_loss(action, shown, A([0.0, 1]), A([0.5, 0.5])), 5 / 2)
     close(dqn.margin_loss(A([[1.0, 5], [3, 2.8]]), A([1, 0]), A(0.5)), (0 + 0.3) / 2)
 
 
@@ -203,7 +205,7 @@ def test_masked_choices_have_no_probability_and_no_entropy():
 
 
 def test_adam_clips_and_follows_its_schedule():
-    optimizer = parts.Optimizer(settings.Settings(learning_rate=(1.0, 0.0), max_grad_norm=1.0))
+    optimizer = common.Optimizer(settings.Settings(learning_rate=(1.0, 0.0), max_grad_norm=1.0))
     start = optimizer.init(A([0.0, 0.0]))
     moved, _, _ = optimizer.step(start, lambda x: ((x * A([30, -40])).sum(), None), A(0.75))
     close(moved.params, [-0.25, 0.25])

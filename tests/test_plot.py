@@ -9,12 +9,14 @@ import pytest
 from helpers import COLLECT, COMMAND, Job, records, run, train_command, until
 
 import paramserver
-from paramserver.core import config
+from paramserver.core.config import toml_file
 
 
 def logged(folder, points, **settings):
     Path(folder).mkdir(parents=True)
-    Path(folder, "config.toml").write_text(config.dumps({"env": "E-v0", "algo": "sac", **settings}))
+    Path(folder, "config.toml").write_text(
+        toml_file.dumps({"env": "E-v0", "algo": "sac", **settings})
+    )
     lines = [
         {
             "kind": "train",

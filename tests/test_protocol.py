@@ -7,11 +7,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from learner.credit import Rounds, Stream
-from learner.evaluation import Match, Schedule
-from learner.pace import Pace
-from learner.server import ParameterServer
-from paramserver.core.messages import Call, Chunk, Played
+from learner.evaluation.task import Match, Schedule
+from learner.server.credit import Rounds, Stream
+from learner.server.parameter_server import ParameterServer
+from learner.server.update_ratio import Pace
+from paramserver.core.comm.messages import Call, Chunk, Played
 
 
 class Explorer:

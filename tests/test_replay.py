@@ -8,17 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from learner.replay import ring
+from learner.replay.buffer import Memory
 from learner.replay.goals import Batched, Goals
-from learner.replay.memory import Memory
 from learner.replay.prioritized import Priorities
 from learner.replay.transitions import recorded, transitions
-from paramserver.core import codec
-from paramserver.core.actions import Actions
-from paramserver.core.observations import Layout
-from paramserver.core.settings import Settings
-from paramserver.core.spaces import Space
-from workers.describe import describe
-from workers.factory import attribute
+from paramserver.core.config.settings import Settings
+from paramserver.core.formats import codec
+from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.observations import Layout
+from paramserver.core.spaces.space import Space
+from workers.envs.describe import describe
+from workers.envs.factory import attribute
 
 NUMBER = Space("Box", np.zeros(1), np.ones(1))
 IMAGE = Space("Box", np.zeros((8, 8), np.uint8), np.full((8, 8), 255, np.uint8))

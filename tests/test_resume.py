@@ -27,7 +27,7 @@ from helpers import (
 )
 
 import paramserver
-from learner import folder
+from learner.storage import run_folder
 
 
 def assert_log_is_one_story(out):
@@ -241,8 +241,8 @@ def test_a_second_job_on_one_folder_is_refused_and_a_dead_owner_replaced(cluster
 
 
 def test_an_owner_on_another_host_is_replaced_when_its_lease_runs_out(monkeypatch):
-    monkeypatch.setattr(folder, "LEASE_SECONDS", 6.0)
-    first, second = folder.RunFolder("run"), folder.RunFolder("run")
+    monkeypatch.setattr(run_folder, "LEASE_SECONDS", 6.0)
+    first, second = run_folder.RunFolder("run"), run_folder.RunFolder("run")
     first.claim(print, bool)
     marker = Path("run/.owner")
     text = marker.read_text().replace(os.uname().nodename, "elsewhere")

@@ -11,8 +11,11 @@ from helpers import COLLECT, COMMAND, ROOT, run
 
 import paramserver
 from learner.algorithms import ALGORITHMS
-from paramserver import flags, presets, requests
-from paramserver.core import config, resources, settings
+from paramserver import presets
+from paramserver.cli import flags
+from paramserver.client import requests
+from paramserver.core.config import settings, toml_file
+from paramserver.core.system import resources
 
 CLEAN = 'env = "Pendulum-v1"\nalgo = "td3"\nsteps = 1000000\nbatch_size = 64\nnet_arch = [8, 8]\n'
 PARSED = {"env": "Pendulum-v1", "algo": "td3", "steps": 10**6, "batch_size": 64, "net_arch": (8, 8)}
@@ -20,7 +23,7 @@ PARSED = {"env": "Pendulum-v1", "algo": "td3", "steps": 10**6, "batch_size": 64,
 
 def read(data):
     Path("run.toml").write_bytes(data)
-    return config.read(Path("run.toml"))
+    return toml_file.read(Path("run.toml"))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +58,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
         (b"updates_per_step = [2, 1]", r"\[low, high\]"),
         (b"gamma = nan", "gamma in run.toml must be a number"),
         (b"format_version = 2", "Upgrade"),
-        (b"#" * (config.MAX_BYTES + 1), "over the limit"),
+        (b"#" * (toml_file.MAX_BYTES + 1), "over the limit"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paramserver.core import observations, seeds
-from paramserver.core.actor import Actor
-from paramserver.core.codec import Array
-from paramserver.core.messages import Call, OpenEpisode, Start
-from paramserver.core.observations import Columns, Layout
-from workers import infos
-from workers.envs import Env
+from paramserver.core import seeds
+from paramserver.core.comm.messages import Call, OpenEpisode, Start
+from paramserver.core.formats.codec import Array
+from paramserver.core.policy.actor import Actor
+from paramserver.core.spaces import observations
+from paramserver.core.spaces.observations import Columns, Layout
+from workers.chunk_builder import Outbox
+from workers.envs import infos
+from workers.envs.supervised import Env
 from workers.exploration import Exploration, spread
-from workers.outbox import Outbox
 
 
 @dataclass

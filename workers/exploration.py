@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from paramserver.core import networks
-from paramserver.core.actor import Actor
-from paramserver.core.codec import Array
 from paramserver.core.errors import RunError
-from paramserver.core.networks import Params
-from paramserver.core.observations import Columns
+from paramserver.core.formats.codec import Array
+from paramserver.core.policy import networks
+from paramserver.core.policy.actor import Actor
+from paramserver.core.policy.networks import Params
+from paramserver.core.spaces.observations import Columns
 
 # Ornstein-Uhlenbeck noise forgets this share of itself at each step.
 _OU_PULL = 0.15

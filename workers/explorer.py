@@ -3,18 +3,19 @@
 import time
 from typing import Any
 
-from paramserver.core import calls, codec
-from paramserver.core import messages as m
-from paramserver.core.duty import Duty
+from paramserver.core.comm import env_calls
+from paramserver.core.comm import messages as m
+from paramserver.core.comm.job_session import Duty
+from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
-from paramserver.core.slot import EnvSlot
-from paramserver.core.spaces import Space
+from paramserver.core.formats import codec
+from paramserver.core.spaces.space import Space
+from workers.chunk_builder import Outbox
 from workers.collector import Collector
-from workers.envs import Env, Surroundings
-from workers.factory import Factory
-from workers.outbox import Outbox
-from workers.player import Player
-from workers.simulator import Fault
+from workers.envs.checked import Fault
+from workers.envs.factory import Factory
+from workers.envs.supervised import Env, Surroundings
+from workers.eval_runner import Player
 from workers.watchdog import Watchdog
 
 _CHUNK_SECONDS = 0.05
@@ -97,7 +98,7 @@ class Explorer:
         for i in range(0, count, size):
             collector = Collector(envs[i : i + size], start, self._job.seed, total)
             self._collectors.append(collector)
-            if not collector.begin(start.episodes[i : i + size], calls.unpack_all(start.calls)):
+            if not collector.begin(start.episodes[i : i + size], env_calls.unpack_all(start.calls)):
                 self._send(
                     m.Note(
                         f"{envs[i].name} did not replay its open episode from seed and actions. "

@@ -5,9 +5,9 @@ import sys
 import threading
 import traceback
 
-from paramserver.core.duty import Dismissed, Duty
-from paramserver.core.messages import Failure, Note, Stop
-from workers.envs import Surroundings
+from paramserver.core.comm.job_session import Dismissed, Duty
+from paramserver.core.comm.messages import Failure, Note, Stop
+from workers.envs.supervised import Surroundings
 
 _WARN_SECONDS = 10.0
 # How long an env's call may hold up a job that is ending.

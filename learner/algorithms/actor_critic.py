@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner.algorithms import parts
+from learner.algorithms import common
 from learner.algorithms.base import Algorithm, Batch, Metrics, Shapes, State
-from learner.replay.memory import demo_share
-from paramserver.core.networks import Inputs, Params
-from paramserver.core.settings import Settings
+from learner.replay.buffer import demo_share
+from paramserver.core.config.settings import Settings
+from paramserver.core.policy.networks import Inputs, Params
 
 
 class ActorCritic(Algorithm):
@@ -20,7 +20,7 @@ class ActorCritic(Algorithm):
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         super().__init__(settings, shapes)
-        self.optimizer = parts.Optimizer(settings)
+        self.optimizer = common.Optimizer(settings)
 
     @abstractmethod
     def critic_loss(
@@ -35,9 +35,9 @@ class ActorCritic(Algorithm):
     def new_state(self, key: Array, actor_outputs: int, actor_target: bool) -> State:
         settings, shapes = self.settings, self.shapes
         key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
-        actor = parts.new_network(actor_key, shapes.obs, settings.net_arch, actor_outputs)
+        actor = common.new_network(actor_key, shapes.obs, settings.net_arch, actor_outputs)
         critics = [
-            parts.new_network(
+            common.new_network(
                 critic_key,
                 shapes.critic_obs,
                 settings.net_arch,
@@ -73,7 +73,7 @@ class ActorCritic(Algorithm):
 
     def values(self, critics: Params, obs: Inputs, action: Array) -> Array:
         """(critics, batch, critic_outputs)"""
-        return jnp.stack([parts.forward(self.settings, one, obs, action) for one in critics])
+        return jnp.stack([common.forward(self.settings, one, obs, action) for one in critics])
 
     def cloning(self, critics: Params, batch: Batch, action: Array) -> Array | float:
         """The pull towards the demonstrations at the end of the batch, on the values' scale."""
@@ -87,4 +87,4 @@ class ActorCritic(Algorithm):
             jax.lax.stop_gradient(self.values(critics[:1], obs, a).mean(axis=(0, 2)))
             for a in (action, shown)
         )
-        return jnp.abs(value).mean() * parts.cloning_loss(action, shown, value, shown_value)
+        return jnp.abs(value).mean() * common.cloning_loss(action, shown, value, shown_value)

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
-from paramserver.core.actions import Actions
-from paramserver.core.networks import Inputs, Params
-from paramserver.core.settings import Settings
+from paramserver.core.config.settings import Settings
+from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.spaces.actions import Actions
 
 State = dict[str, Any]
 Metrics = dict[str, Array]

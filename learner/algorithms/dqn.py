@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from learner.algorithms import parts
+from learner.algorithms import common
 from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Metrics, State
-from learner.replay.memory import demo_share
-from paramserver.core.actions import Actions
-from paramserver.core.networks import Inputs, Params
+from learner.replay.buffer import demo_share
+from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.spaces.actions import Actions
 
 # A demonstrated action must lead by this share of the values' size.
 _MARGIN = 0.1
@@ -57,13 +57,13 @@ class DQN(Algorithm):
 
     def init(self, key: Array) -> State:
         settings, outputs = self.settings, self.actions.outputs + 1
-        params = parts.new_network(
+        params = common.new_network(
             key, self.shapes.obs, settings.net_arch, outputs, layer_norm=settings.layer_norm
         )
-        return {"q": parts.Optimizer(settings).init(params, target=True)}
+        return {"q": common.Optimizer(settings).init(params, target=True)}
 
     def values(self, params: Params, obs: Inputs) -> Array:
-        return dueling(parts.forward(self.settings, params, obs))
+        return dueling(common.forward(self.settings, params, obs))
 
     def loss(self, params: Params, state: State, batch: Batch) -> tuple[Array, Metrics]:
         q, action = state["q"], batch.action[:, 0]
@@ -71,7 +71,7 @@ class DQN(Algorithm):
         next_value = double_q(online, slow, batch.next_mask)
         values = self.values(params, batch.obs)
         value = pick(values, action)
-        error = value - parts.td_target(batch.reward, batch.discount, next_value)
+        error = value - common.td_target(batch.reward, batch.discount, next_value)
         loss = (batch.weight * optax.squared_error(error)).mean()
         if count := demo_share(self.settings):
             margin = _MARGIN * jax.lax.stop_gradient(jnp.abs(value).mean())
@@ -79,7 +79,7 @@ class DQN(Algorithm):
         return loss, {"value": value.mean(), "td_error": error}
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
-        q, loss, metrics = parts.Optimizer(self.settings).step(
+        q, loss, metrics = common.Optimizer(self.settings).step(
             state["q"], lambda params: self.loss(params, state, batch), batch.progress
         )
         return {"q": q.follow(self.settings.tau)}, {**metrics, "critic_loss": loss}

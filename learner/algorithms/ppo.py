@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner import devices
-from learner.algorithms import parts
+from learner.algorithms import common
 from learner.algorithms.base import Algorithm, Batch, Metrics, State
-from paramserver.core.actions import Actions
-from paramserver.core.networks import Inputs, Params
+from learner.updates import devices
+from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.spaces.actions import Actions
 
 _REWARD_CLIP = 10.0
 _FORBIDDEN = -1e9
@@ -30,7 +30,7 @@ def discounted_sums(terms: Array, decay: Array, reverse: bool) -> Array:
 def gae(
     reward: Array, discount: Array, continues: Array, value: Array, next_value: Array, lam: float
 ) -> Array:
-    errors = parts.td_target(reward, discount, next_value) - value
+    errors = common.td_target(reward, discount, next_value) - value
     return discounted_sums(errors, lam * discount * continues, reverse=True)
 
 
@@ -82,18 +82,18 @@ class PPO(Algorithm):
         return "gaussian" if actions.continuous else "categorical"
 
     @property
-    def optimizer(self) -> parts.Optimizer:
-        return parts.Optimizer(self.settings, eps=1e-5)
+    def optimizer(self) -> common.Optimizer:
+        return common.Optimizer(self.settings, eps=1e-5)
 
     def init(self, key: Array) -> State:
         settings, shapes, hidden = self.settings, self.shapes, self.settings.net_arch
         key, actor_key, critic_key = jax.random.split(key, 3)
-        actor = parts.new_network(
+        actor = common.new_network(
             actor_key, shapes.obs, hidden, self.actions.outputs, last_gain=0.01
         )
         if self.actions.continuous:
             actor["log_std"] = jnp.full(self.actions.size, settings.log_std_init, jnp.float32)
-        critic = parts.new_network(
+        critic = common.new_network(
             critic_key, shapes.critic_obs, hidden, 1, layer_norm=settings.layer_norm
         )
         return {
@@ -109,13 +109,13 @@ class PPO(Algorithm):
         return self.settings.n_epochs * math.ceil(rows / self.settings.batch_size)
 
     def likelihood(self, actor: Params, rows: dict[str, Any]) -> tuple[Array, Array]:
-        outputs = parts.forward(self.settings, actor, rows["obs"])
+        outputs = common.forward(self.settings, actor, rows["obs"])
         if self.actions.continuous:
             return gaussian(outputs, actor["log_std"], rows["action"])
         return categorical(outputs, self.actions.spans, rows["action"], rows["mask"])
 
     def value(self, critic: Params, obs: Inputs) -> Array:
-        return parts.forward(self.settings, critic, obs)[:, 0]
+        return common.forward(self.settings, critic, obs)[:, 0]
 
     def loss(self, params: Params, rows: dict[str, Any], clip: Array) -> tuple[Array, Metrics]:
         log_prob, entropy = self.likelihood(params["actor"], rows)
@@ -134,7 +134,7 @@ class PPO(Algorithm):
         settings, count = self.settings, len(batch.reward)
         returns, scale = _return_scale(state["returns"], batch)
         rows = self.prepare(state["networks"].params, batch, scale)
-        clip = parts.scheduled(settings.clip_range, batch.progress)
+        clip = common.scheduled(settings.clip_range, batch.progress)
 
         def step(carry: tuple[Any, Array], picked: Array) -> tuple[tuple[Any, Array], Metrics]:
             before, going = carry

@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner import kernels
-from learner.algorithms import parts
+from learner.algorithms import common, kernels
 from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import OFF_POLICY, Batch, State
-from paramserver.core import networks
-from paramserver.core.actions import Actions
-from paramserver.core.networks import Inputs, Params
+from paramserver.core.policy import networks
+from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.spaces.actions import Actions
 
 # Much higher, and entropy outweighs a reward of 1 that ends the episode.
 _FIRST_TEMPERATURE = 0.1
@@ -62,7 +61,7 @@ class SAC(ActorCritic):
         )
 
     def sample(self, params: Params, obs: Inputs, key: Array) -> tuple[Array, Array]:
-        mean, log_std = networks.mean_and_log_std(jnp, parts.forward(self.settings, params, obs))
+        mean, log_std = networks.mean_and_log_std(jnp, common.forward(self.settings, params, obs))
         return squashed_sample(mean, log_std, kernels.normal(key, mean.shape))
 
     def critic_loss(
@@ -81,8 +80,8 @@ class SAC(ActorCritic):
     ) -> tuple[Array, Array]:
         """The critics' loss and each TD error. `bonus` is what the next action's entropy adds."""
         values = values[..., 0]
-        target = parts.td_target(batch.reward, batch.discount, self.worth(next_values) + bonus)
-        return parts.squared_error(values, target, batch.weight), values[0] - target
+        target = common.td_target(batch.reward, batch.discount, self.worth(next_values) + bonus)
+        return common.squared_error(values, target, batch.weight), values[0] - target
 
     def worth(self, values: Array) -> Array:
         """One value for each action, out of all that the critics say."""

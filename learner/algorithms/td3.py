@@ -5,12 +5,11 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from learner import kernels
-from learner.algorithms import parts
+from learner.algorithms import common, kernels
 from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import OFF_POLICY, Batch, State
-from paramserver.core.actions import Actions
-from paramserver.core.networks import Params
+from paramserver.core.policy.networks import Params
+from paramserver.core.spaces.actions import Actions
 
 _TARGET_NOISE_CLIP = 0.5
 
@@ -40,7 +39,7 @@ class TD3(ActorCritic):
     def critic_loss(
         self, params: Params, state: State, batch: Batch, key: Array
     ) -> tuple[Array, Any]:
-        action = jnp.tanh(parts.forward(self.settings, state["actor"].target, batch.next_obs))
+        action = jnp.tanh(common.forward(self.settings, state["actor"].target, batch.next_obs))
         if self.target_noise:
             noise = self.target_noise * kernels.normal(key, action.shape)
             action = (action + noise.clip(-_TARGET_NOISE_CLIP, _TARGET_NOISE_CLIP)).clip(-1, 1)
@@ -48,14 +47,14 @@ class TD3(ActorCritic):
         if self.settings.her:
             # Hindsight fills a batch with successes. If none earns anything, no value exceeds 0.
             next_values = next_values.clip(max=jnp.where(batch.reward.max() > 0, jnp.inf, 0))
-        target = parts.td_target(batch.reward, batch.discount, next_values.min(axis=0))
+        target = common.td_target(batch.reward, batch.discount, next_values.min(axis=0))
         values = self.values(params, batch.critic_obs, batch.action)[..., 0]
         metrics = {"value": values.mean(), "td_error": values[0] - target}
-        return parts.squared_error(values, target, batch.weight), metrics
+        return common.squared_error(values, target, batch.weight), metrics
 
     def actor_loss(self, params: Params, state: State, batch: Batch) -> tuple[Array, None]:
         critics = state["critic"].params
-        outputs = parts.forward(self.settings, params, batch.obs)
+        outputs = common.forward(self.settings, params, batch.obs)
         action = jnp.tanh(outputs)
         value = self.values(critics[:1], batch.critic_obs, action).mean()
         penalty = saturation_penalty(outputs) + self.settings.action_l2 * (action**2).mean()

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner.algorithms import parts
+from learner.algorithms import common
 from learner.algorithms.base import Batch
 from learner.algorithms.sac import SAC
 
@@ -56,7 +56,7 @@ class TQC(SAC):
         self, values: Array, next_values: Array, bonus: Array, batch: Batch
     ) -> tuple[Array, Array]:
         atoms = truncated(next_values, _DROPPED_PER_CRITIC * self.critics) + bonus[:, None]
-        target = parts.td_target(batch.reward[:, None], batch.discount[:, None], atoms)
+        target = common.td_target(batch.reward[:, None], batch.discount[:, None], atoms)
         error = self.worth(values) - target.mean(axis=-1)
         return quantile_huber_loss(values, target, batch.weight), error
 

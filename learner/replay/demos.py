@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from learner.replay.ring import Schema
-from paramserver.core import codec, extras, resources
-from paramserver.core.actions import Actions
 from paramserver.core.errors import InputError
-from paramserver.core.observations import Columns, Layout
+from paramserver.core.formats import codec
+from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.observations import Columns, Layout
+from paramserver.core.system import extras, resources
 
 _LAYOUT = (
     "It needs observations, next_observations, actions, rewards, terminations and truncations, "

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core import codec
-from paramserver.core.codec import Array
 from paramserver.core.errors import InputError, RunError
-from paramserver.core.observations import Columns, Layout, Leaf
+from paramserver.core.formats import codec
+from paramserver.core.formats.codec import Array
+from paramserver.core.spaces.observations import Columns, Layout, Leaf
 
 Function = Callable[[Any, Any, Any], Any]
 _LARGE_INFO_BYTES = 256

@@ -5,8 +5,8 @@ import numpy as np
 from learner.replay.goals import Goals
 from learner.replay.ring import NONE, Ring
 from learner.replay.transitions import Sample, transitions
-from paramserver.core.codec import Array
-from paramserver.core.observations import Columns
+from paramserver.core.formats.codec import Array
+from paramserver.core.spaces.observations import Columns
 
 RELABELLED = 0.8
 # Goals come from stretches that have ended. A long episode is cut into stretches of this length.

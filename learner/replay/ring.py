@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from learner.replay.frames import SharedFrames
-from paramserver.core.actions import Actions
-from paramserver.core.codec import Array
-from paramserver.core.observations import Columns, Layout
+from paramserver.core.formats.codec import Array
+from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.observations import Columns, Layout
 
 Schema = dict[str, tuple[tuple[int, ...], Any]]
 NONE = -1

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from learner.report import tensorboard
-from paramserver.core import files
-from paramserver.core.files import METRICS
+from paramserver.core.formats import files
+from paramserver.core.formats.files import METRICS
 
 
 def strict_json(value: Any, **options: Any) -> bytes:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from learner.referee import Verdict
-from learner.run import Run
-from paramserver.core import files
+from learner.evaluation.evaluator import Verdict
+from learner.state import Run
+from paramserver.core.formats import files
 
 
 def _stamp(kind: str, run: Run) -> dict[str, Any]:

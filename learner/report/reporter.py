@@ -3,13 +3,13 @@
 import math
 import time
 
-from learner.referee import Verdict
+from learner.evaluation.evaluator import Verdict
 from learner.report import records
 from learner.report.log import Log
-from learner.run import Run
+from learner.state import Run
 from paramserver.core import events
-from paramserver.core.caller import Caller, Notice
-from paramserver.core.messages import Chunk
+from paramserver.core.comm.client_protocol import Caller, Notice
+from paramserver.core.comm.messages import Chunk
 
 _RECORD_SECONDS = 1.0
 _DELIVERY_SECONDS = 0.02

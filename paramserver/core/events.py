@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 if TYPE_CHECKING:
-    from paramserver.core.policy import Policy
+    from paramserver.core.policy.policy import Policy
 
 
 class Run(Protocol):

@@ -9,13 +9,15 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paramserver.core import VERSION, extras, mpi, resources
-from paramserver.core import messages as m
-from paramserver.core.caller import Checked
-from paramserver.core.duty import Duty
+from paramserver.core import VERSION
+from paramserver.core.comm import messages as m
+from paramserver.core.comm import mpi
+from paramserver.core.comm.client_protocol import Checked
+from paramserver.core.comm.job_session import Duty
+from paramserver.core.system import extras, resources
 
 if TYPE_CHECKING:
-    from learner.crew import Crew
+    from learner.ranks import Crew
 
 _SIBLINGS = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
 _TRIPS = 20
@@ -64,7 +66,7 @@ def _ask(crew: "Crew", explorer: int, size: int) -> tuple[float, m.Echo]:
 
 def examine(crew: "Crew", ranks: int) -> Checked:
     echoes = [_ask(crew, explorer, 0)[1] for explorer in range(crew.size)]
-    from learner import devices
+    from learner.updates import devices
 
     device, here = devices.local("auto", 0), socket.gethostname()
     lines = [

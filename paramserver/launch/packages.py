@@ -4,7 +4,7 @@ import importlib.machinery
 import importlib.util
 import sys
 
-from paramserver.core import imports
+from paramserver.core.system import imports
 
 
 def load(name: str) -> None:

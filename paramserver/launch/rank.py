@@ -1,81 +1,239 @@
-"""The program of a local cluster's ranks. Rank 0 takes its jobs from the caller's socket."""
+"""This process as one rank of an MPI world: rank 0 runs jobs, and the others serve it."""
 
+import atexit
 import contextlib
+import ctypes
 import faulthandler
-import gc
+import os
 import socket
 import sys
+import threading
 import time
-from typing import NoReturn
+from collections import deque
+from typing import TYPE_CHECKING, NoReturn
 
-from paramserver.core import signals
-from paramserver.core.caller import Began, Controls, Notice, TrainRequest
-from paramserver.core.errors import Error, RunError
-from paramserver.core.events import Event
-from paramserver.launch import line, world
+from threadpoolctl import threadpool_limits
 
-_POLL_SECONDS = 0.02
+from paramserver.core.comm import job_session, mpi
+from paramserver.core.comm import messages as m
+from paramserver.core.comm.client_protocol import (
+    Caller,
+    Checked,
+    CheckRequest,
+    Request,
+    ScoreRequest,
+    Trained,
+    TrainRequest,
+)
+from paramserver.core.comm.transport import Channel, MemoryLink
+from paramserver.core.errors import InputError, RunError
+from paramserver.core.score import Score
+from paramserver.core.system import imports, launcher_env, signals
+from paramserver.launch import doctor, packages
+
+if TYPE_CHECKING:
+    from learner.ranks import Crew
+    from learner.state import GoalEnv
+
+_START_SECONDS = 45.0
+_START_SECONDS_PER_RANK = 0.5
 
 
-class _DistantCaller:
-    def __init__(self, to_caller: line.Line, listening: bool) -> None:
-        self._line, self._listening = to_caller, listening
-        self._stop = False
-        self._polled = 0.0
+class World:
+    def __init__(self, launch: launcher_env.Launch) -> None:
+        self._pid = os.getpid()
+        self._link = _start_mpi(launch)
+        self._channel = Channel(self._link)
+        self.rank, self.size = self._link.rank, max(self._link.size, 2)
+        # A rank that never answered Stop can only be ended by an abort.
+        self.stuck = False
+        self.status = 0
+        self._served = self._left = False
 
-    def tell(self, news: Notice | Began) -> None:
-        with contextlib.suppress(EOFError):
-            self._line.send(news)
+    def serve(self) -> NoReturn:
+        """Explores until rank 0 exits, and then ends this process."""
+        faulthandler.enable()
+        os.environ.update({**launcher_env.ONE_THREAD, **os.environ})
+        self._served = True
+        with signals.catching(), _one_blas_thread():
+            job_session.serve(self._channel, _cast)
+            # What follows in the user's script is rank 0's, its `finally` blocks included.
+            atexit._run_exitfuncs()
+            exit_now(0)
 
-    def deliver(self, events: list[Event], controls: Controls) -> None:
+    def run(self, request: Request, caller: Caller) -> Trained | Score | Checked:
+        if self.stuck and self._link.size > 1:
+            raise RunError("a rank is still stuck in the last job. Start the program again.")
+        if request.job.learners >= self.size:
+            raise InputError(
+                f"{self._link.size} rank(s) leave no explorer beside {request.job.learners} "
+                "learners. Start more ranks."
+            )
+        imports.enter(request.job, 0)
+        packages.load("learner")
+        from learner.failures import explained
+        from learner.ranks import Crew
+
+        channel = self._channel if self._link.size > 1 else _explorer_thread()
+        crew, self.status = Crew(channel, caller, request.job.learners), 0
         try:
-            for message in (*events, line.Deliver()):
-                self._line.send(message)
-            while self._listening and not isinstance(answer := self._line.receive(), line.Seen):
-                if isinstance(answer, line.Interrupt):
-                    self._stop = True
-                elif (data := getattr(controls, answer.method)(*answer.arguments)) is not None:
-                    self._line.send(line.PolicyFile(data))
-        except EOFError:
-            self._stop = True
-        else:
-            if self._listening and answer.error is not None:
-                raise RunError(answer.error)
+            crew.hire(request.job)
+            with _one_blas_thread():
+                if isinstance(request, CheckRequest):
+                    return doctor.examine(crew, self._link.size)
+                return _work(crew, request, caller)
+        except Exception as error:
+            problem = explained(error)
+            self.status = problem.exit_status
+            raise problem from None
+        finally:
+            with contextlib.suppress(Exception):  # MPI itself may be what failed.
+                crew.see_off(patient=not self.status)
+            self.stuck = bool(crew.working)
+            if channel is not self._channel:
+                channel.send(1, m.Shutdown())
 
-    def wants_stop(self) -> bool:
-        if not self._stop and time.monotonic() >= self._polled + _POLL_SECONDS:
-            self._polled = time.monotonic()
-            try:
-                self._stop = isinstance(self._line.receive(0), line.Interrupt)
-            except EOFError:
-                self._stop = True
-        return self._stop or signals.received() > 0
-
-
-def main() -> NoReturn:
-    faulthandler.enable()
-    with signals.catching():
-        here = world.enter()
-        assert here is not None
-        # JAX makes objects by the hundred thousand, which the default would scan again and again.
-        gc.set_threshold(50_000)
-        with contextlib.suppress(EOFError, OSError), socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(sys.argv[-1])
-            _take_jobs(here, line.Line(connection))
-        world.exit_now(0)
+    def leave(self) -> None:
+        if self._left or os.getpid() != self._pid:
+            return
+        self._left = True
+        if self.stuck and self._link.size > 1:
+            self._link.abort(self.status)
+        if self.rank == 0:
+            for rank in range(1, self._link.size):
+                self._channel.send(rank, m.Shutdown())
+        elif not self._served:
+            self._channel.send(0, m.Absent())
+        self._link.close()
+        if self.status and "SLURM_STEP_ID" in os.environ:
+            # srun would kill the ranks that are still leaving, and report that in place of this.
+            time.sleep(1)
 
 
-def _take_jobs(here: world.World, to_caller: line.Line) -> None:
-    while True:
-        request = to_caller.receive()
-        if isinstance(request, line.Interrupt | line.Order | line.Seen):  # Too late for their job.
-            continue
-        signals.forget()
-        caller = _DistantCaller(to_caller, isinstance(request, TrainRequest) and request.listening)
-        try:
-            result: object = here.run(request, caller)
-        except Error as error:
-            result = line.Failed(error.exit_status, str(error))
-        if here.stuck:
-            to_caller.send(line.Stuck())
-        to_caller.send(result)
+_world: World | None = None
+
+
+def join() -> World | None:
+    """The world that a launcher put this process in, if there is one."""
+    global _world
+    if _world is None and (launch := launcher_env.launch()) is not None:
+        _world = World(launch)
+    return _world
+
+
+def enter() -> World | None:
+    """As `join`, but it returns only on rank 0."""
+    world = join()
+    if world is not None and world.rank:
+        world.serve()
+    return world
+
+
+def is_main() -> bool:
+    launch = launcher_env.launch()
+    if launch is not None and launch.size > 1:
+        join()  # A rank that then skips `train` can tell rank 0 so when it exits.
+    return launch is None or launch.rank == 0
+
+
+def leave() -> None:
+    if mpi.started() and (world := join()) is not None:
+        world.leave()
+
+
+def exit_now(status: int) -> NoReturn:
+    """Ends this rank without waiting for the interpreter to take JAX or a simulator apart."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    if _world is not None:
+        _world.status = status
+        _world.leave()
+    # Not os._exit: MPICH signs off with its launcher in a C exit handler, and without that the
+    # launcher kills the other ranks and loses this status.
+    ctypes.CDLL(None).exit(status)
+    raise SystemExit(status)
+
+
+def _cast(task: job_session.Duty) -> job_session.Role:
+    if task.job.eval_recipe is None:
+        return doctor.Patient(task)
+    if task.channel.rank < task.job.learners:
+        packages.load("learner")
+        from learner.updates.extra_learner import Assistant
+
+        return Assistant(task)
+    packages.load("workers")
+    from workers.explorer import Explorer
+
+    return Explorer(task)
+
+
+def _work(crew: "Crew", request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
+    if isinstance(request, ScoreRequest):
+        from learner.eval_job import score
+
+        return score(crew, request)
+    # The explorers build their envs while JAX loads.
+    from learner.train_job import train
+
+    def build(number: int) -> "GoalEnv":
+        packages.load("workers")
+        from workers.envs import goal_env
+
+        assert request.job.recipe is not None
+        return goal_env.GoalEnv(request.job.recipe, number)
+
+    return train(crew, request, caller, build)
+
+
+def _one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    limits: contextlib.AbstractContextManager[object] = threadpool_limits(1, "blas")
+    return limits
+
+
+def _explorer_thread() -> Channel:
+    boxes: list[deque[tuple[int, bytes | bytearray]]] = [deque(), deque()]
+    theirs = Channel(MemoryLink(1, boxes))
+    threading.Thread(
+        target=job_session.serve, args=(theirs, _cast), name="explorer", daemon=True
+    ).start()
+    return Channel(MemoryLink(0, boxes))
+
+
+def _start_mpi(launch: launcher_env.Launch) -> mpi.MpiLink:
+    seconds = _START_SECONDS + _START_SECONDS_PER_RANK * launch.size
+
+    def give_up() -> None:
+        print(
+            f"error: rank {launch.rank} on {socket.gethostname()} waited {seconds:.0f} s for the "
+            "other ranks to start MPI. "
+            f"{launcher_env.RIGHT_FORM} If you do so, check that the hosts can reach each other.",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(InputError.exit_status)
+
+    # One message is enough, so the other ranks leave it to rank 0 if that is waiting too.
+    timer = threading.Timer(seconds + (5 if launch.rank else 0), give_up)
+    timer.daemon = True
+    timer.start()
+    try:
+        link = mpi.MpiLink()
+    finally:
+        timer.cancel()
+    if link.size != launch.size:
+        link.close()
+        if launch.rank:
+            exit_now(0)
+        fix = (
+            "Add --mpi=pmi2 to srun, or --mpi=pmix if your MPI is Open MPI."
+            if launch.variable.startswith("SLURM")
+            else "Use the mpiexec that belongs to the MPI library, or unset MPI4PY_MPIABI and "
+            "MPI4PY_LIBMPI."
+        )
+        raise InputError(
+            f"the launcher started {launch.size} ranks, but MPI sees {link.size}, so each would "
+            f"train alone. {fix}"
+        )
+    return link

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paramserver.core import extras, files
-from paramserver.core.actor import Actor
 from paramserver.core.errors import InputError
-from paramserver.core.observations import Leaf
-from paramserver.core.policy import load, parts
-from paramserver.core.spaces import CATEGORICAL
+from paramserver.core.formats import files
+from paramserver.core.policy.actor import Actor
+from paramserver.core.policy.policy import load, parts
+from paramserver.core.spaces.observations import Leaf
+from paramserver.core.spaces.space import CATEGORICAL
+from paramserver.core.system import extras
 
 if TYPE_CHECKING:
-    from paramserver.tools.tracing import Graph
+    from paramserver.tools.onnx_graph import Graph
 
 
 def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
@@ -25,7 +26,7 @@ def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
     if action_masks and actor.actions.continuous:
         raise InputError(f"--action-masks needs discrete actions, not {actor.actions.space}.")
     library = extras.require("onnx", "onnx", "export")
-    from paramserver.tools.tracing import Graph
+    from paramserver.tools.onnx_graph import Graph
 
     graph = Graph()
     stack = _observation(graph, actor)

@@ -4,9 +4,10 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from paramserver import requests
-from paramserver.core import imports, seeds
-from paramserver.core.caller import ScoreRequest
+from paramserver.client import requests
+from paramserver.core import seeds
+from paramserver.core.comm.client_protocol import ScoreRequest
+from paramserver.core.system import imports
 from paramserver.launch import packages
 
 
@@ -16,8 +17,8 @@ def play(policy: str, best: bool, episodes: Any, video: str | None, **given: Any
     assert isinstance(request, ScoreRequest)
     packages.load("workers")
     imports.enter(request.job, 0)
-    from workers import screens
-    from workers.show import Show
+    from workers.render import screens
+    from workers.render.playback import Show
 
     with ExitStack() as cleanup:
         film = screens.Video(Path(video).expanduser()) if video else None

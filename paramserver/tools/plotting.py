@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paramserver.core import extras, files
+from paramserver.core.config.settings import UNSAVED
 from paramserver.core.errors import InputError
-from paramserver.core.settings import UNSAVED
+from paramserver.core.formats import files
+from paramserver.core.system import extras
 from paramserver.tools import curves
 
 if TYPE_CHECKING:

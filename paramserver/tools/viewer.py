@@ -11,9 +11,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from paramserver.core import codec, imports, launcher, records, seeds
+from paramserver.core import seeds
+from paramserver.core.comm.messages import Job
 from paramserver.core.errors import Error
-from paramserver.core.messages import Job
+from paramserver.core.formats import codec, from_dict
+from paramserver.core.system import imports, launcher_env
 from paramserver.launch import packages
 
 # No other env of the job has this slot number.
@@ -25,7 +27,7 @@ class Viewer:
     def __init__(self, job: Job) -> None:
         """It refuses at once if no window could open."""
         packages.load("workers")
-        from workers import screens
+        from workers.render import screens
 
         screens.require_window("Leave render out, and use paramserver play --video afterwards.")
         self._folder = tempfile.TemporaryDirectory(prefix="paramserver-")
@@ -38,7 +40,7 @@ class Viewer:
             Path(self._folder.name, "draft").replace(Path(self._folder.name, "policy"))
             self._process = self._process or subprocess.Popen(
                 imports.command(__name__, self._folder.name),
-                env={**launcher.ONE_THREAD, **launcher.without_launcher(os.environ)},
+                env={**launcher_env.ONE_THREAD, **launcher_env.without_launcher(os.environ)},
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
@@ -55,7 +57,7 @@ class Viewer:
 def main() -> None:
     os.nice(19)
     packages.load("workers")
-    from workers import screens
+    from workers.render import screens
 
     try:
         with contextlib.suppress(screens.Closed, FileNotFoundError):
@@ -65,10 +67,13 @@ def main() -> None:
 
 
 def _watch(folder: Path, parent: int) -> None:
-    from workers import screens
-    from workers.show import Show
+    from workers.render import screens
+    from workers.render.playback import Show
 
-    job, policy = records.build(Job, codec.decode((folder / "job").read_bytes())), folder / "policy"
+    job, policy = (
+        from_dict.build(Job, codec.decode((folder / "job").read_bytes())),
+        folder / "policy",
+    )
     imports.enter(job, 0)
     loaded = policy.stat().st_mtime_ns
 

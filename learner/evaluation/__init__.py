@@ -1,0 +1,1 @@
+"""When to evaluate, and which policy is the best."""

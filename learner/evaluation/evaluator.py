@@ -1,0 +1,112 @@
+"""Evaluation during training: when it happens, what it found, and which policy is the best."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from learner.evaluation.task import Match, Schedule
+from learner.server.credit import Rule
+from paramserver.core import seeds
+from paramserver.core.config.settings import Settings
+from paramserver.core.score import Score, digest
+
+# An explorer this much slower than the fastest would only hold an evaluation up.
+_TOO_SLOW = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The score of the policy that was frozen at `env_steps` and `updates`."""
+
+    score: Score
+    policy: bytes
+    env_steps: int
+    updates: int
+    best: bool
+
+    @property
+    def digest(self) -> dict[str, Any]:
+        return {**digest(self.score), "env_steps": self.env_steps}
+
+
+class Referee:
+    def __init__(self, settings: Settings, rule: Rule, saved: dict[str, Any]) -> None:
+        self._settings, self._rule = settings, rule
+        racing = (settings.stop_at_return, settings.stop_at_success) != (None, None)
+        self._schedule = Schedule.of(settings.eval_every, settings.steps, racing)
+        self._schedule.last = saved.get("last", 0)
+        # Costs in steps and in seconds do not add up.
+        self._unit = "steps" if settings.deterministic else "seconds"
+        self._schedule.spent = saved.get(self._unit, 0.0)
+        self._step_cost: float | None = 1.0 if settings.deterministic else None
+        self.best: dict[str, Any] | None = saved.get("best")
+        self.best_policy: bytes | None = saved.get("best_policy")
+        # The policy that reached the target, with its `env_steps` and `updates`.
+        self.winner: dict[str, Any] | None = saved.get("winner")
+        self.match: Match | None = None
+        self._matches = 0
+        self._frozen = (0, 0)
+
+    @property
+    def gate(self) -> float:
+        if self.match is not None and self._settings.deterministic:
+            return 0
+        return self._schedule.gate(None if self.match is None else self._frozen[0])
+
+    def is_due(self, steps: int, seconds: float, episode_length: float) -> bool:
+        if self.match is not None or steps < self._schedule.due:
+            return False
+        rates = [account.rate for account in self._rule.accounts]
+        step_cost = self._step_cost or 1 / max(*rates, 1e-9)
+        total = steps if self._settings.deterministic else seconds * len(rates)
+        cost = self._settings.eval_episodes * episode_length * step_cost
+        return self._schedule.is_due(steps, cost, total)
+
+    def begin(self, policy: bytes, steps: int, updates: int, closing: bool = False) -> None:
+        """All but the closing evaluation share their seeds, so that their scores compare."""
+        settings, rates = self._settings, [account.rate for account in self._rule.accounts]
+        purpose = "closing" if closing else "check"
+        starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
+        players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
+        self._matches += 1
+        self.match, self._frozen = Match(self._matches, policy, starts, players), (steps, updates)
+
+    def verdict(self) -> Verdict | None:
+        match, settings = self.match, self._settings
+        if match is None or not match.done:
+            return None
+        self.match, score = None, match.score()
+        steps = sum(score.lengths)
+        if not settings.deterministic:
+            self._step_cost = match.seconds / max(steps, 1)
+        self._schedule.finish(self._frozen[0], steps if settings.deterministic else match.seconds)
+
+        on_target = _reaches(score.mean_return, settings.stop_at_return)
+        on_target |= _reaches(score.success_rate, settings.stop_at_success)
+        best = _merit(digest(score)) >= _merit(self.best)
+        verdict = Verdict(score, match.policy, *self._frozen, best)
+        if on_target and self.winner is None:
+            steps, updates = self._frozen
+            self.winner = {"policy": match.policy, "env_steps": steps, "updates": updates}
+        if best:
+            self.best, self.best_policy = verdict.digest, match.policy
+        return verdict
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "last": self._schedule.last,
+            self._unit: self._schedule.spent,
+            "winner": self.winner,
+            "best": self.best,
+            "best_policy": self.best_policy,
+        }
+
+
+def _merit(result: dict[str, Any] | None) -> tuple[float, float]:
+    return (
+        (0, -math.inf) if result is None else (result["success_rate"] or 0, result["mean_return"])
+    )
+
+
+def _reaches(value: float | None, target: float | None) -> bool:
+    return value is not None and target is not None and value >= target

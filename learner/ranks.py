@@ -1,0 +1,142 @@
+"""Rank 0's view of the explorers during one job. Their failures surface here, as exceptions."""
+
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from paramserver.core.comm import messages as m
+from paramserver.core.comm.client_protocol import Caller, Notice
+from paramserver.core.comm.heartbeat import Pulse
+from paramserver.core.comm.transport import Channel
+from paramserver.core.errors import InputError, RunError, Stopped
+from paramserver.core.system.launcher_env import RIGHT_FORM
+
+T = TypeVar("T")
+
+_JOIN_SECONDS = 30.0
+# How long explorers get to close their envs, after a job that ended well and after any other.
+_PATIENT, _HURRIED = 30.0, 2.0
+
+
+class Crew:
+    """Explorers are numbered from 0. Extra learners, whose ranks come first, are below 0."""
+
+    def __init__(self, channel: Channel, caller: Caller, learners: int) -> None:
+        self.size, self.assistants = channel.size - learners, range(1 - learners, 0)
+        self._first, self._members = learners, range(1 - learners, self.size)
+        self.hosts: dict[int, str] = {}
+        self.restarts = 0
+        self.working: set[int] = set()
+        self._channel, self._caller = channel, caller
+        self._pulse: Pulse | None = None
+        self._signalled = False
+        self._dismissed: float | None = None
+
+    def hire(self, job: m.Job) -> None:
+        self._channel.job += 1
+        self._limit = job.silence_limit
+        self.working = set(self._members)
+        for explorer in self._members:
+            self.send(explorer, job)
+        self._pulse = Pulse(self._channel, range(1, self._channel.size), self._limit, m.Heartbeat())
+
+    def send(self, explorer: int, message: object) -> None:
+        self._channel.send(explorer + self._first, message)
+
+    def rest(self, wait: Callable[[float], object] = time.sleep) -> None:
+        self._channel.rest(wait)
+
+    @property
+    def interrupted(self) -> bool:
+        return self._signalled or self._caller.wants_stop()
+
+    def name(self, explorer: int) -> str:
+        host = self.hosts.get(explorer)
+        return f"rank {explorer + self._first}" + (f" on {host}" if host else "")
+
+    def receive(self) -> Iterator[tuple[int, Any]]:
+        for rank, message in self._channel.receive():
+            explorer = rank - self._first
+            if isinstance(message, m.Failure):
+                if message.bad_input:
+                    raise InputError(message.text)
+                raise RunError(f"{self.name(explorer)}: {message.text}")
+            if isinstance(message, m.Absent):
+                raise InputError(f"rank {rank} ended without joining the job. {RIGHT_FORM}")
+            if not self._noted(explorer, message):
+                yield explorer, message
+        self._check_pulse()
+
+    def _noted(self, explorer: int, message: object) -> bool:
+        if isinstance(message, m.Heartbeat):
+            self.hosts[explorer] = message.host
+            self._signalled |= message.signalled
+        elif isinstance(message, m.Note):
+            self.restarts += message.restart
+            self._caller.tell(Notice(f"{self.name(explorer)}: {message.text}"))
+        return isinstance(message, m.Heartbeat | m.Note)
+
+    def _check_pulse(self) -> None:
+        assert self._pulse is not None
+        if self._pulse.error is not None:
+            raise RunError(f"MPI failed on rank 0: {self._pulse.error}")
+        if len(self.hosts) < len(self._members) and self._pulse.seconds > _JOIN_SECONDS:
+            absent = ", ".join(str(e + self._first) for e in self._members if e not in self.hosts)
+            raise InputError(f"rank {absent} did not join the job. {RIGHT_FORM}")
+        if self._pulse.silent and len(self.hosts) == len(self._members):
+            names = ", ".join(self.name(rank - self._first) for rank in self._pulse.silent)
+            raise RunError(
+                f"nothing was heard from {names} for {self._limit:g} s. Either the link is cut, or "
+                "an env has held Python's GIL for longer than env_timeout."
+            )
+
+    def gather(self, kind: type[T], members: Sequence[int] | None = None) -> list[T]:
+        """Waits for one message of this kind from each of `members`, or from each explorer."""
+        members = range(self.size) if members is None else members
+        answers: dict[int, T] = {}
+        while len(answers) < len(members):
+            if self.interrupted:
+                raise Stopped("Stopped by a signal before the job began.")
+            answers |= {e: message for e, message in self.receive() if isinstance(message, kind)}
+            if len(answers) < len(members):
+                self.rest()
+        return [answers[member] for member in members]
+
+    def learner_hosts(self) -> list[str]:
+        """The hosts of all learners, once each has been heard from."""
+        while not all(member in self.hosts for member in self.assistants):
+            list(self.receive())  # Explorers have nothing to say between Hello and Start.
+            self.rest()
+        return [socket.gethostname(), *(self.hosts[member] for member in self.assistants)]
+
+    def env(self) -> m.EnvFacts:
+        """What the explorers' first envs are like, if they agree."""
+        first, *others = (hello.env for hello in self.gather(m.Hello))
+        for explorer, other in enumerate(others, 1):
+            problem = other.mismatch(first.observation_space, first.action_space)
+            if problem := problem or first.mismatch(other.observation_space, other.action_space):
+                raise InputError(
+                    f"the env of {self.name(explorer)} differs from that of {self.name(0)}: "
+                    f"{problem}. Give every rank the same env."
+                )
+        return first
+
+    def dismiss(self) -> None:
+        if self._pulse is not None and self._dismissed is None:
+            self._pulse.stop()
+            self._dismissed = time.monotonic()
+            for explorer in self._members:
+                self.send(explorer, m.Stop())
+
+    def see_off(self, patient: bool) -> None:
+        """Waits for the explorers to finish. Those that do not stay in `working`."""
+        self.dismiss()
+        while self.working and self._dismissed is not None:
+            for rank, message in self._channel.receive():
+                self._noted(rank - self._first, message)
+                if isinstance(message, m.Bye):
+                    self.working.discard(rank - self._first)
+            if time.monotonic() > self._dismissed + (_PATIENT if patient else _HURRIED):
+                return
+            self.rest()

@@ -1,0 +1,81 @@
+"""Counts what happens in a run, for the `train` records and the summary."""
+
+import statistics
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from paramserver.core.comm.messages import Chunk
+
+_RECENT = 100
+
+
+class Tally:
+    def __init__(self, explorers: int, saved: dict[str, Any]) -> None:
+        self.episodes: int = saved.get("episodes", 0)
+        self.restarts: int = saved.get("restarts", 0)
+        self.hosts: list[str] = list(saved.get("hosts", []))
+        # Ranks that a resumed run no longer has keep their entry, so that the steps add up.
+        before = saved.get("steps", [])
+        self.steps = np.array(before + [0] * (explorers - len(before)), np.int64)
+        self.explorer_seconds = self.learner_seconds = 0.0
+        self.numbers: dict[str, float] = {}
+        self._explorers = explorers
+        self._recent: deque[list[float]] = deque(saved.get("recent", []), _RECENT)
+        self._sums: dict[str, list[float]] = {}
+        self._lag: int | None = None
+
+    def arrived(self, chunk: Chunk, updates: int) -> None:
+        self.explorer_seconds += chunk.seconds
+        if chunk.oldest >= 0:
+            self._lag = max(self._lag or 0, updates - chunk.oldest)
+        for name, (total, count) in chunk.info.items():
+            self._add(f"info/{name}", total, count)
+
+    def stored(self, chunk: Chunk) -> None:
+        self.steps += np.bincount(chunk.rows["env"] % self._explorers, minlength=len(self.steps))
+        if ended := chunk.episodes:
+            self.episodes += len(ended["total"])
+            columns = (ended[name][-_RECENT:].tolist() for name in ("total", "length", "success"))
+            self._recent.extend(map(list, zip(*columns, strict=True)))
+
+    def updated(self, metrics: dict[str, float], seconds: float) -> None:
+        self.learner_seconds += seconds
+        for name, value in metrics.items():
+            self._add(name, value, 1)
+
+    def _add(self, name: str, total: float, count: float) -> None:
+        before = self._sums.get(name, (0.0, 0.0))
+        self._sums[name] = [before[0] + total, before[1] + count]
+
+    @property
+    def episode_length(self) -> float | None:
+        return statistics.fmean(episode[1] for episode in self._recent) if self._recent else None
+
+    def take(self) -> dict[str, Any]:
+        """Means over the latest episodes, and over whatever else came since the last call."""
+        recent = self._recent
+        successes = [episode[2] for episode in recent]
+        reported = max(successes, default=-1) >= 0
+        record = {
+            "episodes": self.episodes,
+            "episode_return": statistics.fmean(e[0] for e in recent) if recent else None,
+            "episode_length": self.episode_length,
+            "success_rate": successes.count(1) / len(recent) if reported else None,
+            "policy_lag": self._lag,
+            "env_restarts": self.restarts,
+            **{name: total / count for name, (total, count) in self._sums.items()},
+            **{f"user/{name}": value for name, value in self.numbers.items()},
+        }
+        self._sums, self.numbers, self._lag = {}, {}, None
+        return record
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "episodes": self.episodes,
+            "restarts": self.restarts,
+            "hosts": list(self.hosts),
+            "steps": self.steps.tolist(),
+            "recent": list(self._recent),
+        }

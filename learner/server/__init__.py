@@ -1,0 +1,1 @@
+"""Weights, credit and the update ratio. Nothing here does I/O."""

@@ -1,0 +1,146 @@
+"""The two rules that decide who may take how many steps. Neither does any I/O."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from paramserver.core.comm.messages import Chunk
+from paramserver.core.spaces.observations import Columns
+
+# An explorer holds about this much work, and is topped up once half of it is spent.
+_HORIZON_SECONDS = 0.2
+# In big jobs it holds more, so that rank 0 sends no more grants a second than about this.
+_GRANT_RATE = 500
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Limits on the steps granted in all. `ceiling` is soft, and `budget` is hard.
+
+    `starving` says that no update is running and none can start. `ration` is then what an idle
+    explorer gets, past the ceiling.
+    """
+
+    budget: float
+    ceiling: float
+    starving: bool
+    ration: float
+
+
+@dataclass
+class Account:
+    limit: int = 0
+    received: int = 0
+    rate: float = 0.0
+
+    @property
+    def held(self) -> int:
+        return self.limit - self.received
+
+
+class Rule:
+    """Credit comes in whole steps of all of an explorer's `width` envs."""
+
+    def __init__(self, explorers: int, width: int) -> None:
+        self.accounts = [Account() for _ in range(explorers)]
+        self.width = width
+        self.granted = self.received = 0
+
+    @property
+    def drained(self) -> bool:
+        return self.granted == self.received
+
+    def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
+        """Returns what may now enter the replay."""
+        account = self.accounts[explorer]
+        account.received += len(chunk)
+        self.received += len(chunk)
+        rate = len(chunk) / max(chunk.seconds, 1e-6)
+        account.rate = rate if not account.rate else 2 / (1 / account.rate + 1 / rate)
+        return chunk
+
+    def grant(self, demand: Demand) -> list[int]:
+        """Raises some explorers' limits, and returns those explorers."""
+        raise NotImplementedError
+
+    def _give(self, explorer: int, steps: float) -> None:
+        whole = math.ceil(steps / self.width) * self.width
+        self.accounts[explorer].limit += whole
+        self.granted += whole
+
+
+class Stream(Rule):
+    """Tops explorers up in the order in which they ran low, each according to its speed."""
+
+    def __init__(self, explorers: int, width: int, most: float = math.inf) -> None:
+        """No explorer holds much more than `most` steps."""
+        super().__init__(explorers, width)
+        self._most = most
+        self._horizon = max(_HORIZON_SECONDS, 2 * explorers / _GRANT_RATE)
+        self._low = deque(range(explorers))
+        self._is_low = [True] * explorers
+
+    def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
+        super().accept(explorer, chunk)
+        account = self.accounts[explorer]
+        if not self._is_low[explorer] and account.held <= self._wanted(account) / 2:
+            self._is_low[explorer] = True
+            self._low.append(explorer)
+        return chunk
+
+    def _wanted(self, account: Account) -> float:
+        return max(min(account.rate * self._horizon, self._most), 2 * self.width)
+
+    def grant(self, demand: Demand) -> list[int]:
+        served = []
+        slack = 2 * self.width * len(self.accounts)
+        while self._low and (room := min(demand.ceiling + slack, demand.budget) - self.granted) > 0:
+            served.append(self._low.popleft())
+            self._serve(served[-1], room)
+        if demand.starving and self.granted < demand.budget:
+            for explorer in [e for e in self._low if not self.accounts[e].held]:
+                if (room := min(demand.ration, demand.budget - self.granted)) > 0:
+                    self._low.remove(explorer)
+                    served.append(explorer)
+                    self._serve(explorer, room)
+        return served
+
+    def _serve(self, explorer: int, room: float) -> None:
+        account = self.accounts[explorer]
+        self._is_low[explorer] = False
+        self._give(explorer, max(min(self._wanted(account) - account.held, room), 1))
+
+
+class Rounds(Rule):
+    """Every env takes `quota` steps with the same weights. The round enters the replay whole."""
+
+    def __init__(self, explorers: int, width: int, quota: int) -> None:
+        super().__init__(explorers, width)
+        self._quota = quota
+        self._chunks: list[Chunk] = []
+
+    def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
+        super().accept(explorer, chunk)
+        self._chunks.append(chunk)
+        if not self.drained:
+            return None
+        chunks, self._chunks = self._chunks, []
+        rows = _by_env([part.rows for part in chunks])
+        episodes = _by_env([part.episodes for part in chunks if part.episodes])
+        return Chunk(rows, episodes, chunk.version, chunk.version, 0.0)
+
+    def grant(self, demand: Demand) -> list[int]:
+        if not (self.drained and demand.starving and self.granted < demand.budget):
+            return []
+        for explorer in range(len(self.accounts)):
+            self._give(explorer, self._quota * self.width)
+        return list(range(len(self.accounts)))
+
+
+def _by_env(parts: list[Columns]) -> Columns:
+    if not parts:
+        return {}
+    order = np.concatenate([part["env"] for part in parts]).argsort(kind="stable")
+    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}

@@ -1,0 +1,107 @@
+"""The parameter server: it counts steps and updates, and answers with credit and weights."""
+
+import math
+from dataclasses import dataclass
+
+from learner.server.credit import Demand, Rounds, Rule
+from learner.server.update_ratio import Pace
+from paramserver.core.comm.messages import Call, Chunk, Grant
+from paramserver.core.formats import codec
+from paramserver.core.policy.networks import Params
+
+
+@dataclass
+class _Copy:
+    """What one explorer has been sent, and the version that it has confirmed."""
+
+    sent: int = -1
+    confirmed: int = -1
+    calls: int = 0
+
+
+class ParameterServer:
+    """It does no I/O. The version of the weights is the number of updates behind them."""
+
+    def __init__(
+        self,
+        rule: Rule,
+        pace: Pace,
+        weights: Params,
+        budget: int | None,
+        random_until: int = 0,
+        steps: int = 0,
+        updates: int = 0,
+        calls: tuple[Call, ...] = (),
+    ) -> None:
+        self.rule, self.pace, self.weights = rule, pace, weights
+        self.steps, self.updates, self.calls = steps, updates, list(calls)
+        self.running = 0
+        self.closed = False
+        self.in_rounds = isinstance(rule, Rounds)
+        self._budget = math.inf if budget is None else budget
+        self._random_until, self._first_step = random_until, steps
+        self._copies = [_Copy(calls=len(calls)) for _ in rule.accounts]
+        self._packed: bytes | None = None
+
+    def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
+        """Returns what may now enter the replay."""
+        self._copies[explorer].confirmed = chunk.version
+        ready = self.rule.accept(explorer, chunk)
+        self.steps += len(ready) if ready is not None else 0
+        return ready
+
+    @property
+    def started(self) -> int:
+        """The updates that are done or running."""
+        return self.updates + self.running * self.pace.call
+
+    @property
+    def collected(self) -> bool:
+        """Whether the last step of the run has come in."""
+        return self.rule.drained and (self.closed or self.steps >= self._budget)
+
+    @property
+    def owes_update(self) -> bool:
+        if self.closed and not self.in_rounds:
+            return False
+        return self.pace.allows_call(self.steps, self.started, self.collected)
+
+    @property
+    def idle(self) -> bool:
+        return not self.running and not self.owes_update
+
+    @property
+    def update_is_due(self) -> bool:
+        # A second call waits behind the first, so that the processor never does. In rounds its
+        # batches would depend on timing.
+        return self.running < (1 if self.in_rounds else 2) and self.owes_update
+
+    def start_update(self) -> None:
+        self.running += 1
+
+    def finish_update(self, weights: Params) -> None:
+        self.running -= 1
+        self.updates += self.pace.call
+        self.weights, self._packed = weights, None
+
+    def grants(self, progress: float, gate: float = math.inf) -> list[tuple[int, Grant]]:
+        """No credit goes past the step `gate`, for now."""
+        if self.closed:
+            return []
+        demand = Demand(
+            budget=min(self._budget, gate) - self._first_step,
+            ceiling=self.pace.step_ceiling(self.started) - self._first_step,
+            starving=self.idle,
+            ration=self.pace.steps_for(self.pace.call),
+        )
+        return [(explorer, self._grant(explorer, progress)) for explorer in self.rule.grant(demand)]
+
+    def _grant(self, explorer: int, progress: float) -> Grant:
+        copy, limit = self._copies[explorer], self.rule.accounts[explorer].limit
+        calls, copy.calls = self.calls[copy.calls :], len(self.calls)
+        current, in_flight = copy.sent == self.updates, copy.sent != copy.confirmed
+        if self.steps < self._random_until or current or in_flight:
+            return Grant(limit, progress, calls=calls)
+        copy.sent = self.updates
+        self._packed = self._packed or codec.encode(self.weights)
+        return Grant(limit, progress, self.updates, self._packed, calls)

@@ -1,0 +1,172 @@
+"""Settles a run's settings: the user's, then a resumed run's, then the preset, then defaults."""
+
+import math
+from typing import Any
+
+from learner.algorithms import ALGORITHMS
+from paramserver.core.comm.client_protocol import TrainRequest
+from paramserver.core.comm.messages import EnvFacts
+from paramserver.core.config import settings
+from paramserver.core.errors import InputError
+from paramserver.core.spaces.actions import Actions
+
+Values = dict[str, Any]
+
+_STEPS = 100_000
+_ENVS = 8
+_ROUND = 2048
+# A short budget raises the bottom of the band, so that the run still makes about this many updates.
+_FEWEST_UPDATES = 5000
+_NOISE_SCALES = {
+    "normal": (0.05, 0.4),
+    "ornstein-uhlenbeck": (0.05, 0.3),
+    "parameter": (0.1, 0.5),
+    "epsilon": (0.01, 0.2),
+}
+_FOR_GOALS = {"n_step": 1, "gamma": 0.98, "tau": 0.05}
+_FOR_IMAGES = {"batch_size": 32, "learning_rate": 5e-4, "updates_per_step": (0.125, 0.5)}
+_FOR_ROLLOUTS_OF_IMAGES = {"activation_fn": "relu", "n_epochs": 4, "ent_coef": 0.01}
+
+
+def choose(request: TrainRequest, env: EnvFacts, explorers: int) -> Values:
+    """Every setting that applies to the run. A `buffer_size` of None is left to the memory."""
+    given, stored = settings.parse(request.given), settings.parse(request.stored)
+    actions = Actions(env.action_space)
+    algo = _algorithm(given, {**request.preset, **stored, **given}.get("algo"), env, actions)
+    algorithm = ALGORITHMS[algo]
+    reads = settings.FIELDS.keys() - settings.PER_ALGORITHM | algorithm.defaults.keys()
+    for name in sorted(given.keys() - reads):
+        users = ", ".join(other for other, cls in ALGORITHMS.items() if name in cls.defaults)
+        raise InputError(
+            f"{algo} would ignore {name}. Leave it out, or set algo to one of: {users}."
+        )
+
+    shared = {name: value for name, value in request.preset.items() if name not in ALGORITHMS}
+    preset = settings.parse({**shared, **request.preset.get(algo, {})})
+    if "max_seconds" in {**stored, **given}:
+        preset["steps"] = None
+    stated = {name: value for name, value in {**preset, **stored, **given}.items() if name in reads}
+    suited: Values = {}
+    if any(leaf.is_image for _, leaf in env.observation_space.leaves()):
+        suited |= _FOR_ROLLOUTS_OF_IMAGES if algorithm.on_policy else _FOR_IMAGES
+    if "her" in reads and stated.get("her", env.has_goals):
+        suited |= {"her": True, **_FOR_GOALS}
+    defaults = {name: field.default for name, field in settings.FIELDS.items() if name in reads}
+    defaults |= settings.parse({**algorithm.defaults, **suited, "steps": _STEPS})
+    values = {**defaults, **stated, "algo": algo, "explorers": explorers}
+
+    _keep_env_count(values, given, stored)
+    _fill_in(values, stated)
+    _drop_unread(values, given, actions)
+    _check(values, env, actions)
+    return values
+
+
+def require_known(algo: str) -> None:
+    if algo not in ALGORITHMS:
+        raise InputError(f"unknown algo {algo}. Choose one of: {', '.join(sorted(ALGORITHMS))}.")
+
+
+def _algorithm(given: Values, named: str | None, env: EnvFacts, actions: Actions) -> str:
+    able = [name for name, cls in ALGORITHMS.items() if cls.head(actions)]
+    if named is None or ("algo" not in given and named not in able):
+        wanted = given.keys() & settings.PER_ALGORITHM
+        suited = [name for name in able if wanted <= ALGORITHMS[name].defaults.keys()] or able
+        with_goals = [
+            name for name in suited if env.has_goals and "her" in ALGORITHMS[name].defaults
+        ]
+        return (with_goals or suited)[0]
+    require_known(named)
+    if named in able:
+        return named
+    others = " or ".join(f"--algo {name}" for name in able)
+    if actions.continuous and not actions.bounded and named != "dqn":
+        raise InputError(
+            f"{named} needs finite action bounds, but {env.name} has {actions.space}.\n"
+            f"Give the Box real bounds, or use {others}."
+        )
+    raise InputError(f"{named} cannot act in {actions.space}, which {env.name} has. Use {others}.")
+
+
+def _keep_env_count(values: Values, given: Values, stored: Values) -> None:
+    """A run that resumes on another number of explorers keeps about as many envs."""
+    if "envs_per_explorer" in stored and "envs_per_explorer" not in given:
+        before = stored["envs_per_explorer"] * stored.get("explorers", 1)
+        values["envs_per_explorer"] = max(before // values["explorers"], 1)
+
+
+def _fill_in(values: Values, stated: Values) -> None:
+    """The defaults that depend on other settings."""
+    if values["envs_per_explorer"] is None:
+        values["envs_per_explorer"] = max(_ENVS // values["explorers"], 1)
+    envs = values["envs_per_explorer"] * values["explorers"]
+    borrowed = values.get("replay_from") is not None
+    derived = {
+        "rollout_steps": max(math.ceil(_ROUND / envs), 16),
+        "learning_starts": 0 if borrowed else min((values["steps"] or _STEPS) // 10, 1000),
+        "noise_scale": _NOISE_SCALES.get(values.get("action_noise", "")),
+    }
+    if "updates_per_step" in values:
+        low, high = values["updates_per_step"]
+        enough = round(_FEWEST_UPDATES / (values["steps"] or _STEPS), 2)
+        derived["updates_per_step"] = max(low, min(enough, high / 2)), high
+    values.update({k: value for k, value in derived.items() if k in values and k not in stated})
+
+
+def _drop_unread(values: Values, given: Values, actions: Actions) -> None:
+    unread = {
+        "noise_scale": (values.get("action_noise") == "none", "action_noise is none"),
+        "target_entropy": (not isinstance(values.get("ent_coef"), str), "ent_coef is fixed"),
+        "log_std_init": (not actions.continuous, "the actions are discrete"),
+        "stop_at_return": (values["eval_every"] == 0, "eval_every is 0"),
+        "stop_at_success": (values["eval_every"] == 0, "eval_every is 0"),
+    }
+    for name, (applies, reason) in unread.items():
+        if applies and name in given:
+            raise InputError(f"{name} would be ignored, since {reason}. Change one of the two.")
+        if applies:
+            values.pop(name, None)
+
+
+def _check(values: Values, env: EnvFacts, actions: Actions) -> None:
+    algo, space = values["algo"], env.observation_space
+    for name in ("observation_keys", "critic_observation_keys"):
+        offered = [str(key) for key in space.keys]
+        if values.get(name) is not None and space.kind != "Dict":
+            raise InputError(f"{name} needs a Dict observation, but {env.name} has {space}.")
+        for key in set(values.get(name) or ()) - set(offered):
+            raise InputError(f"{name} has {key}, but {env.name} has only: {', '.join(offered)}.")
+    if values.get("her") and not env.has_goals:
+        raise InputError(
+            f"her needs a goal env, and {env.name} is none. Give its Dict observation an "
+            "achieved_goal and a desired_goal, and give it a compute_reward."
+        )
+    if not actions.continuous and values.get("action_noise") in ("normal", "ornstein-uhlenbeck"):
+        raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
+    if ALGORITHMS[algo].on_policy and isinstance(values.get("ent_coef"), str):
+        raise InputError(f"{algo} cannot learn ent_coef. Give a number, such as 0.01.")
+    if values["deterministic"] and values["max_seconds"] is not None:
+        raise InputError(
+            "a deterministic run cannot stop by the clock. Use steps, not max_seconds."
+        )
+    if values["batch_size"] % values["learners"]:
+        raise InputError(
+            f"{values['learners']} learners cannot share a batch_size of {values['batch_size']} "
+            "evenly. Use a multiple."
+        )
+    low, high = values.get("updates_per_step", (0, 0))
+    if values["deterministic"] and high and not low:
+        raise InputError(
+            "a deterministic run keeps to the bottom of updates_per_step. Raise it above 0."
+        )
+    if values["batch_size"] < 2 and (values.get("demos") or ALGORITHMS[algo].on_policy):
+        raise InputError("batch_size must be at least 2 here. Raise it.")
+    if not max(values["learning_rate"]):
+        raise InputError("learning_rate must be above 0, or nothing is learnt.")
+
+
+def from_described(described: Values) -> Values:
+    """The values of a run whose settings have been through `config.describe`."""
+    return {name: field.default for name, field in settings.FIELDS.items()} | settings.parse(
+        described
+    )

@@ -1,0 +1,232 @@
+"""Checkpoints: immutable segments of the replay, and a manifest whose renaming commits them."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from learner.replay import ring
+from learner.replay.buffer import Memory
+from learner.storage.run_folder import RunFolder
+from paramserver.core.comm.messages import EnvFacts, OpenEpisode
+from paramserver.core.errors import InputError
+from paramserver.core.formats import files, from_dict
+from paramserver.core.formats.codec import Array
+from paramserver.core.formats.files import CHECKPOINTS
+from paramserver.core.spaces.observations import Columns
+from paramserver.core.spaces.space import Space
+
+DEMOS = "demos.msgpack"
+_KEPT = 2
+_SEGMENT_BYTES = 16 * 2**20
+# A smaller last segment is written again with the new rows, so that slow runs leave few files.
+_SMALL_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: int
+    end: int
+    token: str
+
+    @property
+    def name(self) -> str:
+        if not self.token.isalnum():
+            raise ValueError("a segment has a bad name")
+        return f"rows-{self.start:012d}-{self.token}.msgpack"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All of a run but the rows of its replay, which are those from `first_row` in `segments`."""
+
+    settings: dict[str, Any]
+    env: EnvFacts
+    spaces: tuple[Space, ...]
+    state: dict[str, Array]
+    steps: int
+    updates: int
+    seconds: float
+    pace: list[Any]
+    noise_gain: float
+    calls: Array
+    episodes: list[OpenEpisode]
+    memory: dict[str, Any]
+    tally: dict[str, Any]
+    referee: dict[str, Any]
+    log: dict[str, int]
+    first_row: int
+    segments: list[Segment]
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The checkpoint to go on from. `whole` lists its segments that can be read."""
+
+    folder: Path
+    number: int
+    manifest: Manifest
+    whole: list[Segment]
+
+    @property
+    def complete(self) -> bool:
+        return self.whole == self.manifest.segments
+
+    def rows(self) -> Iterator[Columns]:
+        for segment in self.whole:
+            skipped = max(self.manifest.first_row - segment.start, 0)
+            rows = read_rows(self.folder / segment.name)
+            yield {name: column[skipped:] for name, column in rows.items()}
+
+
+def read_rows(path: Path) -> Columns:
+    content = files.read("segment", path)
+    with files.reading(path, "segment"):
+        rows = ring.expand(content)
+        if len({len(column) for column in rows.values()}) != 1:
+            raise ValueError("its columns differ in length")
+        return rows
+
+
+def _manifests(folder: Path) -> list[tuple[int, Path]]:
+    """The newest first."""
+    found = [(path.stem[6:], path) for path in folder.glob("state-*.msgpack")]
+    return sorted(((int(n), path) for n, path in found if n.isdecimal()), reverse=True)
+
+
+def find(run: Path, say: Callable[[str], None], need_rows: bool = True) -> Saved | None:
+    """The newest whole checkpoint, or else the newest whose manifest can be read."""
+    folder, partial, problems = run / CHECKPOINTS, None, []
+    for number, path in _manifests(folder):
+        try:
+            content = files.read("checkpoint", path)
+            with files.reading(path, "checkpoint"):
+                manifest = from_dict.build(Manifest, content)
+                paths = {part: folder / part.name for part in manifest.segments}
+        except files.DamagedFileError:
+            problems.append(f"{path} is damaged")
+            continue
+        bad = [part for part, file in paths.items() if need_rows and not _is_sound(file, part)]
+        saved = Saved(folder, number, manifest, [part for part in paths if part not in bad])
+        if not bad:
+            if problems:
+                say(f"{problems[0]}. Using the checkpoint before, of step {manifest.steps:,}.")
+            return saved
+        problems.append(f"{paths[bad[0]]} is damaged or missing")
+        lost = sum(part.end - max(part.start, manifest.first_row) for part in bad)
+        partial = partial or (
+            saved,
+            f"{problems[-1]}, so {lost:,} transitions of the replay are lost",
+        )
+    if partial is not None:
+        say(f"{partial[1]}. All else is whole, as of step {partial[0].manifest.steps:,}.")
+        return partial[0]
+    if problems:
+        raise InputError(
+            f"{' and '.join(problems)}, so the critics and the optimisers are lost. Restore the "
+            f"folder from a copy, or start anew in another out. {run}/policy.msgpack may load."
+        )
+    return None
+
+
+def _is_sound(path: Path, segment: Segment) -> bool:
+    try:
+        return len(read_rows(path).get("reward", ())) == segment.end - segment.start
+    except files.DamagedFileError:
+        return False
+
+
+class Writer:
+    """Writes checkpoints from a thread of its own, one at a time."""
+
+    def __init__(self, folder: RunFolder, memory: Memory, saved: Saved | None) -> None:
+        self._folder, self._memory = folder, memory
+        self._path = folder.path / CHECKPOINTS
+        self._number = saved.number if saved else 0
+        self._segments = saved.whole if saved and saved.complete else []
+        self._before = saved.manifest.segments if saved else []
+        self._row_bytes = ring.row_bytes(memory.ring.schema)
+        self._thread = futures.ThreadPoolExecutor(1, "checkpoints")
+        self._job: futures.Future[None] | None = None
+        # Checkpoints after the one in use were damaged.
+        for number, path in _manifests(self._path):
+            if number > self._number:
+                path.unlink()
+
+    def plan(self) -> list[Segment]:
+        """The segments that will hold the replay as it is now."""
+        held = self._memory.ring
+        segments = [part for part in self._segments if part.end > held.start]
+        if segments and segments[-1].end < held.end:
+            last = segments[-1]
+            if (last.end - last.start) * self._row_bytes < _SMALL_BYTES:
+                segments.pop()
+        # Writing a segment takes three copies of it, which must be small beside the replay.
+        share = held.capacity * self._row_bytes // 64
+        size = max(min(max(share, 2 * _SMALL_BYTES), _SEGMENT_BYTES) // self._row_bytes, 1)
+        starts = range(segments[-1].end if segments else held.start, held.end, size)
+        return segments + [
+            Segment(s, min(s + size, held.end), secrets.token_hex(4)) for s in starts
+        ]
+
+    def start(
+        self, manifest: Manifest, before: Callable[[], None], after: dict[str, bytes]
+    ) -> None:
+        """Calls `before`, commits `manifest`, and then writes the files `after`."""
+        known = set(self._segments)
+        new = [part for part in manifest.segments if part not in known]
+        self._memory.hold(new[0].start if new else None)
+        self._job = self._thread.submit(self._write, manifest, new, before, after)
+
+    @property
+    def busy(self) -> bool:
+        """Raises what the last write raised."""
+        if self._job is not None and self._job.done():
+            self.wait()
+        return self._job is not None
+
+    def wait(self) -> None:
+        job, self._job = self._job, None
+        if job is not None:
+            job.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _write(
+        self,
+        manifest: Manifest,
+        new: list[Segment],
+        before: Callable[[], None],
+        after: dict[str, bytes],
+    ) -> None:
+        try:
+            for part in new:
+                rows = self._memory.export(part.start, part.end)
+                self._memory.hold(part.end)
+                self._folder.write(f"{CHECKPOINTS}/{part.name}", files.seal("segment", rows))
+            self._memory.hold(None)
+            before()
+            name = f"{CHECKPOINTS}/state-{self._number + 1:06d}.msgpack"
+            self._folder.write(name, files.seal("checkpoint", manifest))
+        except OSError:
+            if not (self._path / f"state-{self._number + 1:06d}.msgpack").exists():
+                for part in new:  # On a full disk, this makes room for the policy and the summary.
+                    (self._path / part.name).unlink(missing_ok=True)
+            raise
+        finally:
+            self._memory.hold(None)
+        self._number += 1
+        self._prune({part.name for part in self._before + manifest.segments})
+        self._segments = self._before = manifest.segments
+        for name, data in after.items():
+            self._folder.write(name, data)
+
+    def _prune(self, needed: set[str]) -> None:
+        for _, path in _manifests(self._path)[_KEPT:]:
+            path.unlink()
+        for path in self._path.glob("rows-*.msgpack"):
+            if path.name not in needed:
+                path.unlink()

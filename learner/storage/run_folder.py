@@ -1,0 +1,114 @@
+"""The run folder. One job owns it at a time, and only that job's rank 0 writes to it."""
+
+import itertools
+import json
+import re
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import SoftFileLease, Timeout
+
+from paramserver.core.errors import InputError, RunError, Stopped
+from paramserver.core.formats import files
+from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, METRICS, POLICY, SUMMARY
+
+_RUN_FILES = (CONFIG, METRICS, SUMMARY, POLICY, BEST, CHECKPOINTS)
+_OWNER = ".owner"
+# Every release must agree on this number.
+LEASE_SECONDS = 30.0
+# A killed owner on this host can take a moment to disappear.
+_DYING_SECONDS = 2.0
+
+
+def new_name(env: str, algo: str) -> str:
+    """Makes a folder under runs/ that no other run has."""
+    stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', env)[:100]}-{algo}"
+    for number in itertools.count(1):
+        path = Path("runs", f"{stem}-{number}")
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+        except OSError as error:
+            raise _unwritable(path, error) from None
+    return str(path)
+
+
+def _unwritable(path: object, error: OSError) -> InputError:
+    return InputError(f"cannot write to {path}: {error.strerror}. Choose another out.")
+
+
+class RunFolder:
+    def __init__(self, name: str) -> None:
+        self.name, self.path = name, Path(name).absolute()
+        self._lease = SoftFileLease(
+            self.path / _OWNER,
+            lease_duration=LEASE_SECONDS,
+            heartbeat_interval=5,
+            thread_local=False,
+        )
+
+    def require_no_run(self) -> None:
+        for name in _RUN_FILES:
+            if (self.path / name).exists():
+                raise InputError(
+                    f"{self.name} already holds a run (it has {name}). Choose another out, or "
+                    "continue that run with --resume."
+                )
+
+    def claim(self, say: Callable[[str], None], interrupted: Callable[[], bool]) -> None:
+        """A dead owner on this host is replaced at once, one elsewhere when its lease runs out."""
+        for waited in itertools.count():
+            if self._lease.is_locked:
+                return
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                self._lease.acquire(timeout=1)
+            except Timeout:
+                self._wait_for_owner(waited + 1, say)
+                if interrupted():
+                    raise Stopped("Stopped by a signal before the job began.") from None
+            except OSError as error:
+                raise _unwritable(self.name, error) from None
+
+    def _wait_for_owner(self, waited: int, say: Callable[[str], None]) -> None:
+        owner = self._lease.owner
+        who = "another job" if owner is None else f"process {owner.pid} on {owner.hostname}"
+        here = owner is not None and owner.hostname == socket.gethostname()
+        if waited >= (_DYING_SECONDS if here else LEASE_SECONDS + 3):
+            raise InputError(f"{self.name} is in use by {who}. Stop it, or choose another out.")
+        if waited == 1 and not here:
+            say(f"{self.name} was last held by {who}. Waiting {LEASE_SECONDS:g} s for its lease.")
+
+    def require_ownership(self) -> None:
+        owner = self._lease.owner
+        if owner is None or owner.token != self._lease.token:
+            raise RunError(
+                f"{self.name} was moved, or another job has taken it over. This job writes no more."
+            )
+
+    def write(self, name: str, data: bytes) -> None:
+        self.require_ownership()
+        (self.path / name).parent.mkdir(exist_ok=True)
+        files.replace(self.path / name, data, self.require_ownership)
+
+    def summary(self) -> dict[str, Any] | None:
+        with suppress(OSError, ValueError):
+            summary = json.loads((self.path / SUMMARY).read_bytes())
+            if isinstance(summary, dict):
+                return summary
+        return None
+
+    def reopen(self) -> None:
+        """Removes what would be stale in a run that goes on, and what a kill left half written."""
+        (self.path / SUMMARY).unlink(missing_ok=True)
+        for folder in (self.path, self.path / CHECKPOINTS, self.path / "policies"):
+            for leftover in folder.glob(f".*.[0-9]*{files.TEMPORARY}"):
+                leftover.unlink()
+
+    def release(self) -> None:
+        self._lease.release()

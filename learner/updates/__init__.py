@@ -1,0 +1,1 @@
+"""Compiles and runs updates, on one learner or several."""

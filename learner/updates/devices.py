@@ -1,0 +1,124 @@
+"""Where updates run: on one device, or on one device of each of several learners.
+
+With several, XLA splits every batch among them and averages the gradients inside the compiled
+update. An algorithm is the same code either way.
+"""
+
+import contextlib
+import os
+import socket
+from typing import Any
+
+import jax
+import jax.extend.backend
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from paramserver.core.errors import InputError
+from paramserver.core.system import extras
+
+# Before any backend starts: a card keeps its memory free for other runs.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+_AXIS = "learners"
+_MEETING_SECONDS = 60
+
+
+def local(name: str, card: int) -> Any:
+    """This process's device. `card` is the GPU that it may use."""
+    if name == "cpu" or (name == "auto" and jax.default_backend() != "gpu"):
+        return jax.local_devices(backend="cpu")[0]
+    with contextlib.suppress(RuntimeError, StopIteration):
+        return next(d for d in jax.local_devices(backend="cuda") if d.local_hardware_id == card)
+    raise InputError(
+        f"JAX finds no GPU cuda:{card} on {socket.gethostname()}. Use --device cpu, or a machine "
+        f"with one and with JAX's CUDA plugin. {extras.install_extra('cuda')}"
+    )
+
+
+def free_address(one_host: bool) -> str:
+    """Where learners meet. Nobody is asked for a password there, so it is loopback if it can be."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1" if one_host else socket.gethostname(), 0))
+        address, port = probe.getsockname()
+    if address.startswith("127.") and not one_host:
+        raise InputError(
+            f"{socket.gethostname()} calls itself {address}, which learners on other hosts cannot "
+            "reach. Give it its real address in /etc/hosts, or put all learners on one host."
+        )
+    return f"{address}:{port}"
+
+
+def meet(address: str, learners: int, rank: int) -> None:
+    """Returns once all learners have called it. Each must call `part` at the end of the job."""
+    jax.extend.backend.clear_backends()
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    jax.distributed.initialize(
+        address,
+        learners,
+        rank,
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
+        initialization_timeout=_MEETING_SECONDS,
+    )
+
+
+def part() -> None:
+    if jax.distributed.is_initialized():
+        jax.extend.backend.clear_backends()
+        jax.distributed.shutdown()
+
+
+def split(rows: Any) -> Any:
+    """Inside an update that gets its rows whole, shares a minibatch out among the learners."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return rows
+    return jax.lax.with_sharding_constraint(rows, PartitionSpec(_AXIS))
+
+
+class Placement:
+    def __init__(self, device: Any, whole_batches: bool) -> None:
+        """With `whole_batches`, every learner gets all rows, and the algorithm calls `split`."""
+        self.device, self._whole = device, whole_batches
+        self._mesh = None
+        if jax.distributed.is_initialized():
+            everyone = {d.process_index: d for d in reversed(jax.devices(device.platform))}
+            if len(everyone) < jax.process_count():
+                raise InputError(
+                    "only some learners have a GPU. Give each one, or use --device cpu."
+                )
+            self._mesh = Mesh(np.array([everyone[rank] for rank in sorted(everyone)]), (_AXIS,))
+
+    def slices(self, sample: Any) -> list[Any]:
+        """Each learner's part of batches of shape (updates, batch_size, ...)."""
+        count = 1 if self._mesh is None else self._mesh.size
+        if count == 1 or self._whole:
+            return [sample] * count
+        return [jax.tree.map(lambda x, i=i: np.split(x, count, 1)[i], sample) for i in range(count)]
+
+    def put(self, tree: Any, sliced: bool = False) -> Any:
+        """Starts moving arrays to the device. A `sliced` tree is this learner's from `slices`."""
+        if self._mesh is None:
+            return jax.device_put(tree, self.device)
+        parts = PartitionSpec(None, _AXIS) if sliced and not self._whole else PartitionSpec()
+        return jax.make_array_from_process_local_data(NamedSharding(self._mesh, parts), tree)
+
+    @property
+    def key(self) -> object:
+        """Equal for placements that can share compiled code."""
+        return self.device, self._mesh, self._whole
+
+    def compiled(self, function: Any) -> Any:
+        """It gives up its first argument, and every learner gets all of its results.
+
+        Call it inside `context`.
+        """
+        options: dict[str, Any] = {}
+        if self.device.platform == "cpu":
+            options["compiler_options"] = {"xla_cpu_prefer_vector_width": 512}
+        if self._mesh is not None:
+            options["out_shardings"] = NamedSharding(self._mesh, PartitionSpec())
+        return jax.jit(function, donate_argnums=0, **options)
+
+    def context(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext() if self._mesh is None else jax.set_mesh(self._mesh)

@@ -1,0 +1,155 @@
+"""Runs an algorithm's updates, many to one compiled call, on a thread beside the loop."""
+
+import time
+from collections import deque
+from concurrent import futures
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from learner.algorithms.base import State
+from learner.replay.transitions import Sample
+from learner.setup.run_spec import Plan
+from learner.updates import compiled
+from learner.updates.devices import Placement
+from paramserver.core import seeds
+from paramserver.core.errors import RunError
+from paramserver.core.formats.codec import Array
+from paramserver.core.policy.networks import Params
+
+
+@dataclass(frozen=True)
+class Update:
+    """The result of one compiled call. `errors` belong to the replay's `slots`."""
+
+    weights: Params
+    metrics: dict[str, float]
+    slots: Array
+    errors: Array | None
+    seconds: float
+
+
+class Trainer:
+    def __init__(self, plan: Plan, device: Any) -> None:
+        self._plan = plan
+        self.placement = Placement(device, whole_batches=plan.on_policy)
+        self._program, dials = compiled.for_run(plan, self.placement)
+        self._dials = self.placement.put(dials)
+        seed = np.uint32(seeds.derive(plan.settings.seed, "networks"))
+        self._state, self._weights = self._program.init(jax.device_put(seed, device))
+        self._thread = futures.ThreadPoolExecutor(1, "trainer")
+        self._running: deque[futures.Future[Update]] = deque()
+        self._compiling: list[futures.Future[None]] = []
+        self._diverged = False
+
+    def first_weights(self) -> Params:
+        return jax.tree.map(np.array, self._weights)
+
+    def spread(self) -> None:
+        """Joins this state to those of the other learners, which must hold the same."""
+        self._state = self.placement.put(jax.tree.map(np.array, self._state))
+
+    def compile_ahead(self, example: Sample) -> None:
+        """Uses the wait for the first steps. `example` is shaped as this learner's slices are."""
+        inputs = self._state, *self._inputs(example, 0), self._dials
+
+        def compile_() -> None:
+            with self.placement.context():
+                self._program.updates.lower(*inputs).compile()
+
+        self._compiling.append(self._thread.submit(compile_))
+
+    def _inputs(self, sample: Sample, progress: float) -> tuple[Any, Any]:
+        put = self.placement.put
+        return put(sample, sliced=True), put(np.array(progress, np.float32))
+
+    def start(self, sample: Sample, slots: Array, progress: float, done_before: int) -> None:
+        """`sample` is this learner's slice. It moves to the device while the last call runs."""
+        inputs = self._inputs(sample, progress)
+        self._running.append(self._thread.submit(self._run, inputs, sample, slots, done_before))
+
+    def _run(
+        self, inputs: tuple[Any, Any], sample: Sample, slots: Array, done_before: int
+    ) -> Update:
+        began = time.monotonic()
+        with self.placement.context():
+            self._state, *results = self._program.updates(self._state, *inputs, self._dials)
+        weights, metrics, finite = jax.tree.map(np.array, results)
+        errors = metrics.pop("td_error", None)
+        sound: Any = np.isfinite(list(metrics.values())).all(axis=0)
+        if not (finite and sound.all()):
+            self._diverged = True
+            update = done_before + 1 + (len(sound) - 1 if sound.all() else int(sound.argmin()))
+            raise RunError(_divergence(self._plan, sample, update))
+        means = {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
+        return Update(weights, means, slots, errors, time.monotonic() - began)
+
+    def finished(self) -> Update | None:
+        return (
+            self._running.popleft().result() if self._running and self._running[0].done() else None
+        )
+
+    def wait(self, seconds: float) -> None:
+        """Sleeps, but no longer than the oldest running call takes."""
+        if self._running:
+            futures.wait([self._running[0]], seconds)
+        else:
+            time.sleep(seconds)
+
+    @property
+    def diverged(self) -> bool:
+        return self._diverged
+
+    def save(self) -> dict[str, Array]:
+        """Each array of the state under its path. Call it only while no update is running."""
+        return {name: np.array(leaf) for name, leaf in _named(self._state).items()}
+
+    def restore(self, saved: dict[str, Array], networks_only: bool = False) -> str | None:
+        """Returns the first part that does not fit, and then changes nothing."""
+        ours = _named(self._state)
+        if networks_only:
+            saved = {name: x for name, x in saved.items() if _is_network(name)}
+        wanted = {name for name in ours if not networks_only or _is_network(name)}
+        for name in sorted(wanted | saved.keys()):
+            if name not in saved or name not in wanted:
+                return f"only one of them has {name}"
+            if (saved[name].shape, saved[name].dtype) != (ours[name].shape, ours[name].dtype):
+                return f"{name} has shape {saved[name].shape}, not {ours[name].shape}"
+        leaves = [
+            jax.device_put(np.array(saved.get(name, leaf)), self.placement.device)
+            for name, leaf in ours.items()
+        ]
+        self._state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
+        self._weights = self._program.weights(self._state)
+        return None
+
+    def close(self, wait: bool = False) -> None:
+        """It always waits for the compiler, which crashes a process that exits under it."""
+        self._thread.shutdown(wait, cancel_futures=not wait)
+        futures.wait([job for job in self._compiling if not job.cancelled()])
+
+
+def _named(state: State) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _is_network(name: str) -> bool:
+    return not {"optimizer", "key", "step", "actor_loss"} & set(name.split("/"))
+
+
+def _divergence(plan: Plan, sample: Sample, update: int) -> str:
+    reward, seen = (
+        float(np.abs(x).max(initial=0)) for x in (sample["reward"], sample["obs"]["vector"])
+    )
+    if reward > 1e6:
+        cause = f"Rewards reach {reward:.3g}: scale them down."
+    elif seen > 1e6:
+        cause = f"Observations reach {seen:.3g}: scale them down."
+    else:
+        cause = (
+            f"The likely cause is learning_rate ({max(plan.settings.learning_rate):g}): lower it."
+        )
+    return f"training diverged at update {update}: its numbers are no longer finite. {cause}"

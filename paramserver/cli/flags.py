@@ -1,0 +1,178 @@
+"""The commands and their flags. This imports little, so that `--help` is quick."""
+
+import argparse
+import re
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from paramserver.core import VERSION
+from paramserver.core.config import parsers, settings
+from paramserver.core.errors import InputError
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # Also -1e3.
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str], grouped: bool) -> None:
+    groups: dict[str, Any] = {}
+    for name in names:
+        field, flag = settings.FIELDS[name], name.replace("_", "-")
+        title, about = field.metadata["group"], field.metadata["about"]
+        if title not in groups:
+            groups[title] = parser.add_argument_group(title) if grouped else parser
+        add = groups[title].add_argument
+        if name not in settings.PER_ALGORITHM and field.default not in (None, (), False):
+            about += f" (default: {field.default})"
+        if field.metadata["parse"] is parsers.boolean:
+            add(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=about)
+            add(
+                f"--no-{flag}", dest=name, action="store_const", const=False, help=argparse.SUPPRESS
+            )
+        elif field.metadata.get("words"):
+            action = "extend" if field.metadata["parse"] is parsers.keywords else "store"
+            add(f"--{flag}", nargs="+", action=action, metavar="X", help=about)
+        else:
+            add(f"--{flag}", metavar="X", help=about)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="paramserver",
+        description="Reinforcement learning over MPI: many explorers, one learner, one replay.",
+    )
+    parser.add_argument("--version", action="version", version=f"paramserver {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for add in (_train, _eval, _play, _plot, _export, _slurm, _doctor, _convert_demos):
+        add(commands)
+    return parser
+
+
+def _train(commands: Any) -> None:
+    train = commands.add_parser(
+        "train",
+        help="train a policy",
+        usage="paramserver train --env ENV [settings]",
+        description="Alone, this starts a local cluster. Under mpiexec or srun, rank 0 learns and "
+        "the others explore. Flags override --config, which overrides the env's preset. "
+        "--no-NAME turns a switch off.",
+    )
+    train.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    _add_settings(train, settings.FIELDS, grouped=True)
+
+
+def _with_policy(commands: Any, name: str, about: str, usage: str = "[options]") -> Any:
+    parser = commands.add_parser(name, help=about, usage=f"paramserver {name} RUN {usage}")
+    parser.add_argument("policy", metavar="RUN", help="a run folder or a policy file")
+    parser.add_argument("--best", action="store_true", help="take the run's best policy")
+    return parser
+
+
+def _eval(commands: Any) -> None:
+    score = _with_policy(commands, "eval", "score a policy")
+    score.add_argument("--episodes", default=100, metavar="N", help="how many (default: 100)")
+    score.add_argument("--seed", default=0, metavar="N", help="picks the episodes (default: 0)")
+    score.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_settings(score, (*settings.OF_THE_ENV, "explorers"), grouped=False)
+
+
+def _play(commands: Any) -> None:
+    play = _with_policy(commands, "play", "watch a policy in a window, or write a video")
+    play.add_argument("--video", metavar="FILE", help="an .mp4 or a .gif; this needs no screen")
+    play.add_argument("--episodes", metavar="N", help="how many (default: 5, or 1 for a video)")
+    play.add_argument("--seed", default=0, metavar="N", help="picks the episodes, as for eval")
+    _add_settings(play, ("env", "env_kwargs", "max_episode_steps"), grouped=False)
+
+
+def _plot(commands: Any) -> None:
+    plot = commands.add_parser(
+        "plot",
+        help="draw learning curves",
+        description="Runs that differ only in their seed are drawn as their mean and their range.",
+    )
+    plot.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a folder of them")
+    plot.add_argument("--x", default="steps", help="steps (the default) or seconds")
+    plot.add_argument("--y", default="return", help="return (the default), success or a log field")
+    plot.add_argument("--evaluations", action="store_true", help="and not the training episodes")
+    plot.add_argument(
+        "--out", default="plot.png", metavar="FILE", help="a .png or an .svg (default: plot.png)"
+    )
+
+
+def _export(commands: Any) -> None:
+    export = _with_policy(commands, "export", "write a policy as ONNX", "--onnx FILE [options]")
+    export.add_argument("--onnx", required=True, metavar="FILE", help="the .onnx file to write")
+    export.add_argument("--action-masks", action="store_true", help="add an input for masks")
+
+
+def _doctor(commands: Any) -> None:
+    doctor = commands.add_parser(
+        "doctor",
+        help="check MPI, the hosts, the device and the links",
+        description="Run it alone, or under the launcher that you train with.",
+    )
+    doctor.add_argument("--srun-mpi", action="store_true", help="only print the --mpi for srun")
+
+
+def _slurm(commands: Any) -> None:
+    slurm = commands.add_parser(
+        "slurm",
+        help="write or submit a SLURM job",
+        usage="paramserver slurm [options] (--env ENV --out DIR [settings] | --script FILE ...)",
+        description="The job checkpoints before its time limit, requeues itself and resumes.",
+    )
+    slurm.add_argument(
+        "--submit", action="store_true", help="submit the script, and do not print it"
+    )
+    slurm.add_argument("--nodes", metavar="N")
+    slurm.add_argument("--tasks", metavar="N", help="ranks in all")
+    slurm.add_argument("--time", metavar="T", help="the limit of each try, as sbatch takes it")
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    slurm.add_argument(
+        "--sbatch", metavar="NAME=X", help="other sbatch options, by long name", **many
+    )
+    slurm.add_argument("--setup", metavar="LINE", help="shell lines to run first", **many)
+    slurm.add_argument("--seeds", metavar="N", help="a job array, into OUT/seed-N", **many)
+    slurm.add_argument(
+        "--script",
+        nargs=argparse.REMAINDER,
+        help="your Python script and its arguments; put it last",
+    )
+    slurm.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    _add_settings(slurm, settings.FIELDS, grouped=True)
+
+
+def _convert_demos(commands: Any) -> None:
+    convert = commands.add_parser(
+        "convert-demos",
+        help="convert a demo_file of OpenAI baselines",
+        description="The old file holds pickles, which can run code. Convert only what you trust.",
+    )
+    convert.add_argument("old", metavar="OLD.npz")
+    convert.add_argument("new", metavar="NEW.npz")
+    convert.add_argument("--env", required=True, help="the goal env, which supplies the rewards")
+
+
+def parse(argv: list[str]) -> dict[str, Any]:
+    """The options by name, with the command under `command`."""
+    # --batch_size is --batch-size.
+    ours = argv.index("--script") if "--script" in argv else len(argv)
+    mended = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), w) for w in argv[:ours]]
+    argv = mended + argv[ours:]
+    parsed, extra = _parser().parse_known_args(argv or ["--help"])
+    options = vars(parsed)
+    for word in extra:
+        if word.startswith("--") and parsed.command in ("train", "slurm"):
+            raise settings.unknown(word.partition("=")[0], options)
+    if extra:
+        raise InputError(f"{extra[0]} is not an option. See paramserver {parsed.command} --help.")
+    for name, value in options.items():
+        if isinstance(value, list) and name in settings.FIELDS:
+            words = settings.FIELDS[name].metadata["parse"] is parsers.keywords and len(value) > 1
+            options[name] = value if words else " ".join(value)
+    return options

@@ -1,0 +1,89 @@
+"""`paramserver slurm`: checks the job here, so that a typing error does not wait in the queue."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from paramserver.core.config import settings, toml_file
+from paramserver.core.errors import InputError
+from paramserver.core.formats import files
+from paramserver.launch import packages, slurm
+
+
+def command(
+    submit: bool,
+    nodes: str | None,
+    tasks: str | None,
+    time: str | None,
+    sbatch: list[str],
+    setup: list[str],
+    seeds: list[str],
+    script: list[str] | None,
+    **flags: Any,
+) -> str:
+    """The script, or what sbatch says of it. `flags` are those of `train`, as they were typed."""
+    named = {"nodes": nodes, "ntasks": tasks, "time": time}
+    options: dict[str, str | None] = {name: value for name, value in named.items() if value}
+    for word in sbatch:
+        name, equals, value = word.removeprefix("--").partition("=")
+        options[name] = value if equals else None
+    flags = {name: value for name, value in flags.items() if value is not None}
+    numbers = [settings.parse({"seed": seed})["seed"] for seed in seeds]
+    if len(set(numbers)) < len(numbers) or (numbers and "seed" in flags):
+        raise InputError("give each seed once, in --seeds.")
+    if script is None:
+        given = _checked(flags)
+        text = slurm.job(_sized(options, given), setup, _training(flags), given["out"], numbers)
+    else:
+        text = slurm.job(options, setup, _script(script, flags), None, numbers)
+    return slurm.submit(text) if submit else text.rstrip()
+
+
+def _script(words: list[str], flags: dict[str, Any]) -> list[str]:
+    if flags:
+        raise InputError(f"--script takes no setting such as {min(flags)}. Set it in the script.")
+    if not words or not os.path.isfile(words[0]):
+        raise InputError(f"--script needs a Python file, and {' '.join(words[:1])!r} is none.")
+    return [os.path.abspath(words[0]), *words[1:]]
+
+
+def _checked(flags: dict[str, Any]) -> dict[str, Any]:
+    given = settings.parse({name: value for name, value in flags.items() if name != "config"})
+    if "config" in flags:
+        given = {**toml_file.read(Path(flags["config"])), **given}
+    if "out" not in given:
+        raise InputError("a batch job needs --out, so that it finds its run again when requeued.")
+    if "env" not in given and not any(Path(given["out"]).glob(f"**/{files.CONFIG}")):
+        raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
+    if given.get("render") or given.get("resume") is False:
+        raise InputError(
+            "a batch job has no screen and always resumes. Leave render and resume out."
+        )
+    if "algo" in given:
+        packages.load("learner")
+        from learner.setup.resolve_settings import require_known
+
+        require_known(given["algo"])
+    return given
+
+
+def _sized(options: dict[str, str | None], given: dict[str, Any]) -> dict[str, str | None]:
+    """Left alone, SLURM starts one task on each node."""
+    learners, tasks = given.get("learners", 1), options.get("ntasks") or ""
+    if tasks.isdigit() and int(tasks) <= learners > 1:
+        raise InputError(
+            f"{tasks} tasks leave no explorer beside {learners} learners. Ask for more."
+        )
+    counted = any(name.startswith("ntasks") for name in options)
+    if counted or ("nodes" in options and "explorers" not in given):
+        return options
+    return {**options, "ntasks": str(learners + given.get("explorers", 1))}
+
+
+def _training(flags: dict[str, Any]) -> list[str]:
+    arguments = ["-m", "paramserver", "train", "--resume"]
+    for name, value in flags.items():
+        if name not in ("out", "resume"):
+            words = value if isinstance(value, list) else [value]
+            arguments += [f"--{name.replace('_', '-')}={word}" for word in words]
+    return arguments

@@ -1,0 +1,1 @@
+"""The user's side of a job: requests, callbacks and the display."""

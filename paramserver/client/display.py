@@ -1,0 +1,149 @@
+"""What the user sees: a live bar on a terminal or in a notebook, and plain lines anywhere else."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, TextIO
+
+from paramserver.core import events
+from paramserver.core.comm.client_protocol import Began, Notice, Trained
+
+_LINE_SECONDS = 10.0
+# The bar takes what the figures leave, so that all of them fit in 80 columns.
+_BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]{postfix}"
+
+
+class Display:
+    def __init__(self) -> None:
+        self._bar: Any = None
+        self._lock = threading.RLock()
+        self._steps: int | None = None
+        self._line: tuple[float, int] | None = None
+        self._latest = ""
+
+    def write(self, text: str, stream: TextIO | None = None) -> None:
+        """Prints whole lines above the bar. What the stream cannot encode is escaped."""
+        stream = stream or sys.stdout
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        with self._lock, suppress(OSError):  # A closed pipe must not cost the run.
+            if self._bar is not None:
+                self._bar.clear()
+            print(
+                text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True
+            )
+            if self._bar is not None:
+                self._bar.refresh()
+
+    def tell(self, news: Notice | Began) -> None:
+        if isinstance(news, Notice):
+            self.write(f"notice: {news.text}", sys.stderr)
+            return
+        self.write(news.text)
+        self._steps, self._line, self._latest = news.steps, None, ""
+        if sys.stdout.isatty() or "ipykernel" in sys.modules:
+            from tqdm import tqdm
+
+            self._bar = tqdm(
+                total=news.steps,
+                initial=news.env_steps,
+                file=sys.stdout,
+                unit=" steps",
+                unit_scale=True,
+                dynamic_ncols=sys.stdout.isatty()
+                and os.get_terminal_size(sys.stdout.fileno()).columns > 0,
+                ncols=110,
+                nrows=24,
+                bar_format=_BAR if news.steps else None,
+            )
+
+    def show(self, event: events.Event) -> None:
+        if isinstance(event, events.Evaluation):
+            result = outcome(event.mean_return, event.success_rate)
+            self._latest = f", eval {event.mean_return:.5g}"
+            if self._bar is None:
+                best = " (best so far)" if event.best else ""
+                self.write(f"evaluation at step {event.env_steps:,}: {result}{best}")
+        elif isinstance(event, events.Progress):
+            self._progress(event)
+
+    def _progress(self, event: events.Progress) -> None:
+        recent = event.metrics["episode_return"]
+        state = "no episode has ended yet"
+        if recent is not None:
+            state = outcome(recent, event.metrics["success_rate"])
+        if self._bar is not None:
+            with self._lock:
+                self._bar.n = min(event.env_steps, self._steps or event.env_steps)
+                self._bar.set_postfix_str(state + self._latest)
+        elif self._line is None:
+            self._line = event.seconds, event.env_steps
+        elif (passed := event.seconds - self._line[0]) >= _LINE_SECONDS:
+            rate = (event.env_steps - self._line[1]) / passed
+            total = f" of {self._steps:,}" if self._steps else ""
+            counts = f"step {event.env_steps:,}{total}, {rate:,.0f}/s, {event.updates:,} updates"
+            self.write(f"{event.seconds:.0f} s: {counts}, {state}")
+            self._line = event.seconds, event.env_steps
+
+    def end(self) -> None:
+        with self._lock:
+            bar, self._bar = self._bar, None
+            if bar is not None:
+                bar.close()
+
+
+def outcome(mean_return: float, success_rate: float | None) -> str:
+    success = "" if success_rate is None else f", success {success_rate:.0%}"
+    return f"return {mean_return:.5g}{success}"
+
+
+def score_line(result: dict[str, Any]) -> str:
+    """`result` is a `score.digest`."""
+    line = f"{outcome(result['mean_return'], result['success_rate'])} over {result['episodes']}"
+    line += " episodes" if result["episodes"] > 1 else " episode"
+    if result["confidence_interval"]:
+        line += " (95% interval of the return: {:.5g} to {:.5g})".format(
+            *result["confidence_interval"]
+        )
+    if result["capped"]:
+        line += f"; {result['capped']} did not end and were capped (see max_episode_steps)"
+    return line
+
+
+def closing_report(trained: Trained) -> str:
+    summary = trained.summary
+    if trained.untouched:
+        head = f"This run ended at step {summary['env_steps']:,}. Raise its limit to go on."
+    else:
+        status = summary["status"].replace("_", " ").capitalize()
+        head = (
+            f"{status}: {summary['env_steps']:,} steps, {summary['updates']:,} updates and "
+            f"{summary['episodes']:,} episodes in {summary['seconds']:.1f} s."
+        )
+    rows = {}
+    if summary["eval"]:
+        rows["Score"] = score_line(summary["eval"])
+    if (best := summary["best_eval"]) and best != summary["eval"]:
+        result = outcome(best["mean_return"], best["success_rate"])
+        rows["Best"] = f"step {best['env_steps']:,}, with {result} on the seeds that picked it"
+    if not summary["episodes"]:
+        rows["Note"] = "no training episode has ended. If none ever does, set max_episode_steps."
+    if summary["env_restarts"]:
+        rows["Envs"] = f"{summary['env_restarts']} restarts"
+    if summary["updates"] and not trained.untouched:
+        rows["Pace"] = _pace(summary, trained.has_band)
+    rows["Folder"] = trained.out
+    return "\n".join([head, *(f"  {name:<7} {text}" for name, text in rows.items())])
+
+
+def _pace(summary: dict[str, Any], has_band: bool) -> str:
+    busy, ratio = summary["busy"], f"{summary['updates_per_step'] or 0:.3g}"
+    pin = f" (--updates-per-step {ratio} pins that)" if has_band else ""
+    shares = "the learner was busy {learner:.0%} of the time, the explorers {explorers:.0%}"
+    shares = shares.format(**busy)
+    if busy["learner"] > busy["explorers"]:
+        fewer = "--updates-per-step" if has_band else "--n-epochs"
+        advice = f"The learner set the pace: a lower {fewer} or a smaller --net-arch is quicker."
+    else:
+        advice = "The explorers set the pace: more of them (--explorers, or ranks) would help."
+    return f"{ratio} updates per step{pin};\n{'':10}{shares}.\n{'':10}{advice}"

@@ -1,0 +1,183 @@
+"""Turns what a user asks for into a request that rank 0 can take."""
+
+import dataclasses
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from paramserver import presets
+from paramserver.core import VERSION
+from paramserver.core.comm.client_protocol import CheckRequest, Request, ScoreRequest, TrainRequest
+from paramserver.core.comm.messages import Job
+from paramserver.core.config import parsers, settings, toml_file
+from paramserver.core.config.settings import UNSAVED, Settings
+from paramserver.core.errors import InputError
+from paramserver.core.formats.files import CONFIG
+from paramserver.core.policy import policy
+from paramserver.core.system import imports
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """`explorers` is what the user asked for, and `usual` what the run had before, if anything."""
+
+    request: Request
+    explorers: int | None
+    usual: int | None = None
+    callback: Callable[[Any], object] | None = None
+    render: bool = False
+
+
+def training(keywords: Mapping[str, Any], file: Any = None) -> Order:
+    given = settings.parse(keywords)
+    if file is not None:
+        given = {**toml_file.read(Path(_checked("config", parsers.path, file))), **given}
+    stored: dict[str, Any] = {}
+    if given.get("resume"):
+        if "out" not in given:
+            raise InputError("resume needs out, the folder of the run to start or to continue.")
+        if os.path.isfile(path := Path(given["out"], CONFIG)):
+            stored = toml_file.read(path)
+    both = {**stored, **given}
+    if "env" not in both:
+        missing = f"{given['out']} holds no run to resume, and " if given.get("resume") else ""
+        raise InputError(f"{missing}no env is given. Name one, as in --env Pendulum-v1.")
+    _require_code(both)
+
+    run = Settings(**both)
+    recipe = _recipe(run.env, run.env_kwargs, run.max_episode_steps)
+    eval_recipe = recipe
+    if run.eval_env is not None or run.eval_env_kwargs is not None:
+        eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps)
+    callback = _callback(run.callback)
+    request = TrainRequest(
+        job=_job(run, recipe, eval_recipe),
+        given=toml_file.describe(given),
+        stored=toml_file.describe(stored),
+        preset=presets.find(run.env),
+        listening=callback is not None or run.render,
+    )
+    return Order(request, given.get("explorers"), stored.get("explorers"), callback, run.render)
+
+
+def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords: Any) -> Order:
+    given = settings.parse(keywords)
+    for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed"}:
+        raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
+    stored: dict[str, Any] = {}
+    if not isinstance(source, policy.Policy):
+        path = Path(_checked("the policy", parsers.path, source))
+        source = policy.load(path, best)
+        if (path / CONFIG).is_file():
+            run = Settings(**toml_file.read(path / CONFIG))
+            stored = {name: getattr(run, name) for name in settings.OF_THE_ENV}
+            stored["env"], stored["env_kwargs"] = _evaluation_env(run)
+            named = toml_file.describe(given).get("env", stored["env"])
+            if UNSAVED not in (named, stored["env"]) and named != stored["env"]:
+                stored = {}  # Another env has no use for this one's arguments.
+            elif named == UNSAVED != stored["env"]:
+                stored["env_kwargs"] = None  # A lambda brings its own.
+            elif isinstance(stored["env_kwargs"], dict):
+                given["env_kwargs"] = {**stored["env_kwargs"], **given.get("env_kwargs", {})}
+    elif best:
+        raise InputError("best=True needs a run folder, not a policy that is already loaded.")
+    both = {**stored, **given}
+    if both.get("env") is None:
+        raise InputError("a policy alone does not name its env. Give one, as in --env Pendulum-v1.")
+    _require_code(both)
+    run = Settings(**both)
+    job = _job(run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps))
+    count = _checked("episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes)
+    return Order(ScoreRequest(job, policy.to_bytes(source), count), given.get("explorers"))
+
+
+def checking() -> Order:
+    return Order(CheckRequest(_job(Settings(), None, None)), None)
+
+
+def _checked(name: str, parse: parsers.Parser, value: Any) -> Any:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InputError(f"{name} must be {error}, not {value!r}.") from None
+
+
+def _require_code(given: Mapping[str, Any]) -> None:
+    for name, value in given.items():
+        if isinstance(value, str) and value == UNSAVED:
+            raise InputError(
+                f"this run's {name} was given in Python, in a form that {CONFIG} cannot hold. "
+                f"Give {name} again."
+            )
+
+
+def _evaluation_env(run: Settings) -> tuple[Any, Any]:
+    """`eval_env_kwargs` change `env_kwargs`, unless they are for another env."""
+    if run.eval_env is not None:
+        return run.eval_env, run.eval_env_kwargs
+    parts: list[Any] = [run.env_kwargs or {}, run.eval_env_kwargs or {}]
+    return run.env, UNSAVED if UNSAVED in parts else {**parts[0], **parts[1]}
+
+
+def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes | None) -> Job:
+    folder = os.getcwd()
+    return Job(
+        version=VERSION,
+        folder=folder,
+        import_path=[*(os.path.abspath(entry) for entry in sys.path), folder],
+        recipe=recipe,
+        eval_recipe=eval_recipe,
+        seed=run.seed,
+        isolate=run.isolate_envs,
+        max_restarts=run.max_env_restarts,
+        env_timeout=run.env_timeout,
+        learners=run.learners,
+    )
+
+
+def _recipe(env: Any, kwargs: dict[str, Any] | None, time_limit: int | None) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps((env, kwargs or {}, time_limit, _registered(env))))
+    except Exception as error:
+        raise InputError(
+            f"the env cannot be sent to the explorers: {error}. Make locks, open files and "
+            "connections inside the factory, or put it in a module and name it as module:factory."
+        ) from None
+
+
+def _registered(env: Any) -> list[bytes]:
+    """The ids that this process has registered, which other ranks lack. A factory may use any."""
+    gymnasium = sys.modules.get("gymnasium")
+    if gymnasium is None or (isinstance(env, str) and ":" in env):
+        return []
+    packed = []
+    for name, spec in gymnasium.registry.items():
+        if isinstance(env, str) and name != env:
+            continue
+        where = spec.entry_point if isinstance(spec.entry_point, str) else ""
+        try:
+            if where.startswith("__main__:"):
+                spec = dataclasses.replace(spec, entry_point=imports.function(where))
+            packed.append(cloudpickle.dumps(spec))
+        except Exception:
+            if name == env:
+                raise
+    return packed
+
+
+def _callback(callback: Any) -> Callable[[Any], object] | None:
+    if isinstance(callback, str):
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        callback = imports.function(callback)
+    if inspect.isfunction(callback) or inspect.ismethod(callback):
+        try:
+            inspect.signature(callback).bind(None)
+        except TypeError:
+            raise InputError("callback must take one argument: def callback(event): ...") from None
+    return callback  # type: ignore[no-any-return]

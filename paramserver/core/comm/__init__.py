@@ -1,0 +1,1 @@
+"""Messages between ranks, MPI and heartbeats."""

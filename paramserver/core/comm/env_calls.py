@@ -1,0 +1,59 @@
+"""Arguments of a callback's calls on the envs. They are stored in checkpoints, so never pickled."""
+
+from typing import Any
+
+import numpy as np
+
+from paramserver.core.comm.messages import Call
+from paramserver.core.errors import InputError
+from paramserver.core.formats import codec, from_dict
+from paramserver.core.policy import policy
+
+
+def pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    try:
+        data = codec.encode(_tag([list(args), kwargs]))
+        unpack(data)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"call_envs cannot send its arguments: {error}. Pass numbers, text, arrays, "
+            "policies, and lists, tuples or dicts of them."
+        ) from None
+    return data
+
+
+def unpack(data: bytes) -> tuple[list[Any], dict[str, Any]]:
+    args, kwargs = _untag(codec.decode(data))
+    return args, kwargs
+
+
+def pack_all(calls: list[Call]) -> codec.Array:
+    """A run's calls as one column, since a long run has more than a list may hold."""
+    return codec.blobs([codec.encode(call) for call in calls])
+
+
+def unpack_all(column: codec.Array) -> list[Call]:
+    return [from_dict.build(Call, codec.decode(call)) for call in column]
+
+
+def _tag(value: Any) -> Any:
+    if isinstance(value, policy.Policy):
+        return ["policy", policy.to_bytes(value)]
+    if isinstance(value, dict):
+        return ["dict", [_tag(item) for item in value.items()]]
+    if isinstance(value, list | tuple):
+        return ["list" if isinstance(value, list) else "tuple", [_tag(item) for item in value]]
+    if hasattr(value, "__dataclass_fields__"):
+        raise TypeError(f"a {type(value).__name__} cannot be stored as msgpack")
+    return value
+
+
+def _untag(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if not isinstance(value, list):
+        return value
+    kind, content = value
+    if kind == "policy":
+        return policy.from_bytes(content)
+    return {"dict": dict, "list": list, "tuple": tuple}[kind](map(_untag, content))

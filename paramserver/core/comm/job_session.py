@@ -1,0 +1,116 @@
+"""How any rank but 0 gets through a job: heartbeats, orders, a failure's report, and goodbye."""
+
+import os
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from paramserver.core.comm import messages as m
+from paramserver.core.comm.heartbeat import Pulse
+from paramserver.core.comm.transport import Channel
+from paramserver.core.errors import Error, InputError
+from paramserver.core.system import imports, signals
+
+_POLL_SECONDS = 1e-3
+
+
+class Dismissed(BaseException):
+    """Rank 0 has ended the job."""
+
+
+class Role(Protocol):
+    def work(self) -> None:
+        """Goes on until `Dismissed` is raised."""
+
+    def close(self) -> None: ...
+
+
+class Duty:
+    def __init__(self, channel: Channel, job: m.Job, early: list[Any]) -> None:
+        self.channel, self.job = channel, job
+        self.orders: deque[Any] = deque(early)
+        # The pulse thread calls it with the seconds since its last call.
+        self.watch: Callable[[float], None] = lambda seconds: None
+        # False for the explorer thread of a world of one rank.
+        self.owns_process = threading.current_thread() is threading.main_thread()
+        self._polled = 0.0
+        self._signalled = False
+        self._host = socket.gethostname()
+        if self.owns_process:
+            signals.forget()
+        # Rank 0 gives up first, so that it is the one to report a cut link.
+        self._limit = 2 * job.silence_limit
+        self._pulse = Pulse(channel, [0], self._limit, m.Heartbeat(self._host), self._tick)
+
+    def send(self, message: object) -> None:
+        self.channel.send(0, message)
+
+    def poll(self) -> None:
+        """Adds new messages to `orders`. It is cheap enough to call at every step."""
+        now = time.monotonic()
+        if now - self._polled >= _POLL_SECONDS:
+            self._polled = now
+            self.orders.extend(message for _, message in self.channel.receive())
+            if self._stopped:
+                raise Dismissed
+
+    def rest(self, wait: Callable[[float], object] = time.sleep) -> None:
+        self.channel.rest(wait)
+        self._polled = 0.0
+
+    @property
+    def _stopped(self) -> bool:
+        return any(isinstance(order, m.Stop) for order in self.orders)
+
+    def perform(self, cast: Callable[["Duty"], Role]) -> None:
+        role = None
+        try:
+            imports.enter(self.job, self.channel.rank)
+            role = cast(self)
+            role.work()
+        except Dismissed:
+            pass
+        except Error as error:
+            self.send(m.Failure(str(error), isinstance(error, InputError)))
+        except BaseException:
+            self.send(m.Failure(traceback.format_exc().rstrip()))
+        while not self._stopped:
+            self.orders = deque(message for _, message in self.channel.receive())
+            self.rest()
+        if role is not None:
+            role.close()
+        self._pulse.stop()
+        sys.stdout.flush()
+        self.send(m.Bye())
+
+    def _tick(self, pulse: Pulse, seconds: float) -> None:
+        if pulse.silent and self.owns_process:
+            print(
+                f"error: rank {self.channel.rank} on {self._host} has heard nothing from rank 0 "
+                f"for {self._limit:.0f} s, and ends.",
+                file=sys.stderr,
+                flush=True,
+            )
+            os._exit(1)
+        if self.owns_process and signals.received() and not self._signalled:
+            self._signalled = True
+            self.send(m.Heartbeat(self._host, signalled=True))
+        self.watch(seconds)
+
+
+def serve(channel: Channel, cast: Callable[[Duty], Role]) -> None:
+    """Does rank 0's jobs, each in the role that `cast` gives, until rank 0 shuts down."""
+    while True:
+        arrived = [message for _, message in channel.receive()]
+        for i, message in enumerate(arrived):
+            if isinstance(message, m.Shutdown):
+                return
+            if isinstance(message, m.Job):
+                Duty(channel, message, arrived[i + 1 :]).perform(cast)
+                break
+        channel.rest()

@@ -1,0 +1,269 @@
+"""Everything that the learner and the explorers say to each other.
+
+    learner:   Job          Start          Grant  Play            Stop
+    explorer:       Hello          Ready          Chunk  Played         Bye
+
+An extra learner gets Job, Assist, Meet, State, then Work for each call, and Stop.
+A scoring job has no Start, Ready, Grant or Chunk. Notes, heartbeats and failures come at any time.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from paramserver.core.errors import InputError
+from paramserver.core.formats import codec, from_dict
+from paramserver.core.formats.codec import Array
+from paramserver.core.policy.actor import Blueprint
+from paramserver.core.spaces.space import Space, difference
+
+MAX_BYTES = 2**30
+# An explorer that says nothing for this long after `env_timeout` is taken for lost.
+_SILENCE_MARGIN = 5.0
+_SILENCE_WITHOUT_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True)
+class Job:
+    """A recipe is the cloudpickle of (env, env_kwargs, max_episode_steps, specs to register).
+
+    A scoring job has no `recipe`, and a check of the cluster has neither.
+    """
+
+    version: str
+    folder: str
+    import_path: list[str]
+    recipe: bytes | None
+    eval_recipe: bytes | None
+    seed: int
+    isolate: bool
+    max_restarts: int
+    env_timeout: float
+    learners: int
+
+    @property
+    def silence_limit(self) -> float:
+        return self.env_timeout + _SILENCE_MARGIN if self.env_timeout else _SILENCE_WITHOUT_TIMEOUT
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    name: str
+    observation_space: Space
+    action_space: Space
+    has_goals: bool = False
+    time_limit: int | None = None
+
+    def mismatch(self, observation: Space, action: Space) -> str | None:
+        """How this env fails to offer these spaces. A Dict may have further keys."""
+        keys = tuple(map(str, observation.keys))
+        offered = self.observation_space
+        if offered.kind == observation.kind == "Dict":
+            offered = offered.only(keys)
+        problem = difference("observation", observation, offered)
+        return problem or difference("action", action, self.action_space)
+
+    def require_fit(self, policy: Blueprint) -> None:
+        if problem := self.mismatch(policy.observation_space, policy.action_space):
+            raise InputError(
+                f"the policy does not fit {self.name}, where {problem}. "
+                "Use the env and the env_kwargs that it was trained with."
+            )
+
+
+@dataclass(frozen=True)
+class Hello:
+    env: EnvFacts
+
+
+@dataclass(frozen=True)
+class Call:
+    """A method to call on every env. `at` is how many steps each env had taken, in rounds."""
+
+    method: str
+    arguments: bytes
+    at: int = 0
+
+
+@dataclass(frozen=True)
+class OpenEpisode:
+    """Where one env stands. `actions`, taken since its step `at`, lead back to `checksum`."""
+
+    number: int
+    at: int | None = None
+    actions: Array | None = None
+    checksum: int = 0
+
+
+@dataclass(frozen=True)
+class Start:
+    """`spaces` lay out the observations. There is one env for each of `episodes`."""
+
+    blueprint: Blueprint
+    spaces: tuple[Space, ...]
+    episodes: list[OpenEpisode]
+    calls: Array
+    noise: str
+    noise_scale: tuple[float, ...]
+    exact: bool
+    evaluates: bool
+    keep_info: bool
+    log_info: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Ready:
+    masked: bool
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Credit up to `limit` steps in all. Until its first `weights`, an explorer acts at random."""
+
+    limit: int
+    progress: float
+    version: int = -1
+    weights: bytes | None = None
+    calls: list[Call] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Transitions as columns, in order of time for each env, and the episodes that they ended.
+
+    `version` is that of the weights now held, `oldest` that of the first row. `seconds` is the
+    time spent stepping. `info` maps a name to its sum and its count.
+    """
+
+    rows: dict[str, Array]
+    episodes: dict[str, Array]
+    version: int
+    oldest: int
+    seconds: float
+    info: dict[str, list[float]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows["reward"])
+
+
+@dataclass(frozen=True)
+class Play:
+    """One evaluation episode. `policy` comes with an explorer's first episode of an evaluation."""
+
+    evaluation: int
+    index: int
+    seed: int
+    policy: bytes | None
+
+
+@dataclass(frozen=True)
+class Played:
+    evaluation: int
+    index: int
+    total: float
+    length: int
+    success: bool | None
+    capped: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Assist:
+    """To an extra learner, which answers Ready. `neighbours_before` are learners on its host."""
+
+    settings: dict[str, Any]
+    env: EnvFacts
+    neighbours_before: int
+
+
+@dataclass(frozen=True)
+class Meet:
+    address: str
+
+
+@dataclass(frozen=True)
+class State:
+    arrays: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Work:
+    """An extra learner's part of the batches of one compiled call."""
+
+    sample: dict[str, Any]
+    progress: float
+    done_before: int
+
+
+@dataclass(frozen=True)
+class Probe:
+    size: int
+
+
+@dataclass(frozen=True)
+class Echo:
+    cores: int
+    host_cores: int
+    load: bytes
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    restart: bool = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    text: str
+    bad_input: bool = False
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    host: str = ""
+    signalled: bool = False
+
+
+@dataclass(frozen=True)
+class Stop:
+    pass
+
+
+@dataclass(frozen=True)
+class Bye:
+    pass
+
+
+@dataclass(frozen=True)
+class Absent:
+    """This rank's script ended without ever calling `train` or `evaluate`."""
+
+
+@dataclass(frozen=True)
+class Shutdown:
+    """There will be no more jobs."""
+
+
+class Vocabulary:
+    """Encodes and decodes a closed set of dataclasses, each with the id of its job."""
+
+    def __init__(self, *types: type) -> None:
+        self._types = {cls.__name__: cls for cls in types}
+
+    def pack(self, job: int, message: object) -> bytes:
+        return codec.encode([job, type(message).__name__, message])
+
+    def unpack(self, data: bytes | bytearray) -> tuple[int, Any]:
+        match codec.decode(data):
+            case [int(job), str(name), dict(fields)] if name in self._types:
+                return job, from_dict.build(self._types[name], fields)
+        raise codec.DecodeError("it is not a known message")
+
+
+BETWEEN_JOBS = (Job, Absent, Shutdown)
+WIRE = Vocabulary(
+    *BETWEEN_JOBS,
+    *(Hello, Start, Ready, Grant, Chunk, Play, Played),
+    *(Assist, Meet, State, Work, Probe, Echo),
+    *(Note, Failure, Heartbeat, Stop, Bye),
+)

@@ -1,0 +1,122 @@
+"""The one module that touches MPI. It uses only calls that return at once."""
+
+import ctypes
+import os
+import sys
+import time
+from typing import Any, NoReturn
+
+from paramserver.core.comm import messages
+from paramserver.core.errors import InputError, RunError
+
+_TAG = 20563
+
+
+def started() -> bool:
+    """Whether this process has started MPI, through us or on its own, and not yet ended it."""
+    module = sys.modules.get("mpi4py.MPI")
+    return module is not None and module.Is_initialized() and not module.Is_finalized()
+
+
+def _load() -> Any:
+    """The library, not yet started."""
+    if "OMPI_COMM_WORLD_SIZE" in os.environ or "SLURM_PMIX_MAPPING_SERV" in os.environ:
+        # The mpich wheel would win over the library that belongs to this launcher.
+        os.environ.setdefault("MPI4PY_MPIABI", "openmpi")
+    import mpi4py
+
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc.initialize = mpi4py.rc.finalize = False
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f"cannot load the MPI library ({error}). Load your site's MPI module, or start the "
+            "embedded MPICH with its own mpiexec or with srun --mpi=pmi2."
+        ) from None
+    return MPI
+
+
+def library() -> str:
+    name, version = _load().get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def srun_plugin() -> str:
+    """What `srun --mpi=` must be for the library that this environment selects."""
+    return "pmix" if library().startswith("Open MPI") else "pmi2"
+
+
+def _start() -> Any:
+    MPI = _load()
+    if not MPI.Is_initialized():
+        # Start-up waits for every rank. Unlike mpi4py, ctypes lets go of the GIL meanwhile, so a
+        # timer can say why when some rank never comes.
+        provided = ctypes.c_int()
+        ctypes.CDLL(MPI.__file__).MPI_Init_thread(
+            None, None, MPI.THREAD_SERIALIZED, ctypes.byref(provided)
+        )
+        MPI.COMM_WORLD.Set_errhandler(MPI.ERRORS_RETURN)
+    if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        raise InputError(
+            "MPI was started without support for threads, which heartbeats need. Leave "
+            "mpi4py.rc.threads and mpi4py.rc.thread_level at their defaults."
+        )
+    return MPI
+
+
+class MpiLink:
+    def __init__(self) -> None:
+        self._mpi = _start()
+        self._world = self._mpi.COMM_WORLD
+        self._status = self._mpi.Status()
+        self.rank: int = self._world.Get_rank()
+        self.size: int = self._world.Get_size()
+        # MPI does not copy, so each buffer is kept until its request completes.
+        self._sends: list[tuple[Any, bytes]] = []
+        self._receives: list[tuple[Any, int, bytearray]] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._sends or self._receives)
+
+    def send(self, rank: int, data: bytes) -> None:
+        self._sends.append((self._world.Isend(data, rank, _TAG), data))
+
+    def receive(self) -> list[tuple[int, bytes | bytearray]]:
+        self._sends = [send for send in self._sends if not send[0].Test()]
+        # A probe may only move a message to where the next one finds it.
+        while (found := self._probe() or self._probe()) is not None:
+            rank, size = self._status.Get_source(), self._status.Get_count()
+            if size > messages.MAX_BYTES:
+                raise RunError(f"rank {rank} sent {size:,} bytes, over the limit for a message.")
+            buffer = bytearray(size)
+            self._receives.append((found.Irecv(buffer), rank, buffer))
+
+        arrived: list[tuple[int, bytes | bytearray]] = []
+        waiting, stalled = [], set()
+        for request, rank, buffer in self._receives:
+            if rank not in stalled and request.Test():
+                arrived.append((rank, buffer))
+            else:
+                stalled.add(rank)
+                waiting.append((request, rank, buffer))
+        self._receives = waiting
+        return arrived
+
+    def _probe(self) -> Any:
+        return self._world.Improbe(self._mpi.ANY_SOURCE, _TAG, self._status)
+
+    def close(self) -> None:
+        deadline = time.monotonic() + 2
+        while self.busy and time.monotonic() < deadline:
+            self.receive()
+            time.sleep(1e-3)
+        self._mpi.Finalize()
+
+    def abort(self, status: int) -> NoReturn:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(0.2)  # The launcher drops what it has not yet forwarded.
+        self._world.Abort(status)
+        os._exit(status)

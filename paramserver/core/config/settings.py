@@ -1,0 +1,266 @@
+"""Every setting, defined once for flags, TOML keys and keyword arguments."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from paramserver.core.config import parsers as v
+from paramserver.core.errors import InputError
+
+Code = str | Callable[..., Any]
+Pair = tuple[float, float]
+Names = tuple[str, ...]
+
+# Stands for code or objects that a file cannot hold. Whoever repeats the run gives them again.
+UNSAVED = "<not saved>"
+
+# Settings of these groups apply only to the algorithms that list them among their defaults.
+LEARNING, PPO = "Learning", "PPO"
+JOB, STOPPING, INPUTS = "Job", "Stopping", "Observations"
+EVALUATION, SAFETY = "Evaluation", "Safety"
+
+_NAMES = v.several(v.text, "position velocity", 1000)
+_POSITIVE = v.number(0, above=True)
+_SCHEDULE = v.pair(v.number(0), "[start, end]")
+
+
+def _setting(group: str, parse: v.Parser, about: str, default: Any = None, **more: Any) -> Any:
+    metadata = {"group": group, "parse": parse, "about": about, **more}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A run's settings. One that the run's algorithm does not read keeps the neutral value here."""
+
+    env: Code = _setting(JOB, v.code, "a Gymnasium id, module:Id-v0 or module:factory")
+    env_kwargs: dict[str, Any] | None = _setting(
+        JOB, v.keywords, "arguments for the env, as key=value words or JSON", words=True
+    )
+    max_episode_steps: int | None = _setting(
+        JOB, v.integer(1), "truncate episodes after this many steps"
+    )
+    algo: str = _setting(
+        JOB, v.word(), "the algorithm, such as sac, td3 or ppo (default: chosen from the spaces)"
+    )
+    seed: int = _setting(JOB, v.integer(0), "the seed of the whole run", 0)
+    out: str | None = _setting(JOB, v.path, "the run folder (default: a new one under runs/)")
+    explorers: int = _setting(
+        JOB, v.integer(1, 100_000), "explorer processes (default: one for each core but one)"
+    )
+    envs_per_explorer: int = _setting(
+        JOB, v.integer(1, 4096), "envs in each explorer (default: about 8 in the whole job)"
+    )
+    learners: int = _setting(JOB, v.integer(1, 1024), "ranks that share each update", 1)
+    device: str = _setting(JOB, v.device, "where the learner computes: auto, cpu or cuda:N", "auto")
+    callback: Code | None = _setting(JOB, v.code, "module:function, called with each event")
+    render: bool = _setting(JOB, v.boolean, "watch the newest policy in a window", False)
+    log_info: Names = _setting(
+        JOB, _NAMES, "keys of the env's info whose mean is logged", (), words=True
+    )
+
+    steps: int | None = _setting(
+        STOPPING,
+        v.integer(1),
+        "env steps of all explorers together (default: the preset's, or 1e5)",
+    )
+    stop_at_return: float | None = _setting(
+        STOPPING, v.number(), "stop once an evaluation's mean return reaches this"
+    )
+    stop_at_success: float | None = _setting(
+        STOPPING, v.number(0, 1), "stop once an evaluation's success rate reaches this"
+    )
+    max_seconds: float | None = _setting(
+        STOPPING, _POSITIVE, "stop after this long; alone, it lifts the default limit on steps"
+    )
+
+    observation_keys: Names | None = _setting(
+        INPUTS, _NAMES, "the keys of a Dict observation that the policy reads", words=True
+    )
+    frame_stack: int = _setting(
+        INPUTS, v.integer(1, 64), "how many of the latest observations the networks see", 1
+    )
+    normalize_observations: bool = _setting(
+        INPUTS, v.boolean, "scale observations by their running mean and spread", True
+    )
+
+    learning_rate: Pair = _setting(
+        LEARNING, _SCHEDULE, "Adam's step size, or its start and end", words=True
+    )
+    batch_size: int = _setting(LEARNING, v.integer(1, 2**20), "transitions in one update")
+    gamma: float = _setting(LEARNING, v.number(0, 1), "the discount")
+    tau: float = _setting(
+        LEARNING,
+        v.number(0, 1, above=True),
+        "how far target networks move at each of their updates",
+    )
+    net_arch: tuple[int, ...] = _setting(
+        LEARNING, v.several(v.integer(1, 8192), "256 256", 16), "hidden layer sizes", words=True
+    )
+    activation_fn: str = _setting(
+        LEARNING, v.word("relu", "tanh", "elu", "silu"), "relu, tanh, elu or silu"
+    )
+    layer_norm: bool = _setting(LEARNING, v.boolean, "layer normalisation in the critics", False)
+    max_grad_norm: float = _setting(
+        LEARNING, v.number(0), "clip each gradient to this norm; 0 does not clip", 0.0
+    )
+    precision: str = _setting(
+        LEARNING,
+        v.word("auto", "float32", "bfloat16"),
+        "what wide layers multiply in: float32 or bfloat16; auto asks the processor",
+        "float32",
+    )
+    critic_observation_keys: Names | None = _setting(
+        LEARNING, _NAMES, "the keys that the critic reads (default: the policy's)", words=True
+    )
+    buffer_size: int = _setting(
+        LEARNING, v.integer(1), "transitions in the replay (default: 1e6, or what fits)"
+    )
+    learning_starts: int = _setting(
+        LEARNING, v.integer(0), "steps of random actions before the first update", 0
+    )
+    updates_per_step: Pair = _setting(
+        LEARNING,
+        v.pair(v.number(0, 1000), "[low, high]", ordered=True),
+        "updates for each env step: a number, or a band within which nobody waits",
+        words=True,
+    )
+    n_step: int = _setting(LEARNING, v.integer(1, 100), "rewards summed before bootstrapping", 1)
+    policy_delay: int = _setting(
+        LEARNING,
+        v.integer(1, 100),
+        "critic updates for each update of the actor and the targets",
+        1,
+    )
+    action_l2: float = _setting(
+        LEARNING, v.number(0), "the weight of the mean squared action in the actor's loss", 0.0
+    )
+    ent_coef: float | str = _setting(
+        LEARNING,
+        v.entropy_weight,
+        "the weight of entropy; sac and tqc learn it from 0.1 with auto, or from X with auto_X",
+    )
+    target_entropy: float | str = _setting(
+        LEARNING, v.auto(v.number()), "the entropy that auto aims for; auto is -0.5 per action"
+    )
+    action_noise: str = _setting(
+        LEARNING,
+        v.word("none", "normal", "ornstein-uhlenbeck", "parameter", "epsilon"),
+        "none, normal, ornstein-uhlenbeck, parameter or epsilon",
+        "none",
+    )
+    noise_scale: Pair = _setting(
+        LEARNING,
+        v.pair(v.number(0, 10), "[low, high]", ordered=True),
+        "the size of the noise, or a range to spread over the envs",
+        (0.0, 0.0),
+        words=True,
+    )
+    prioritized: bool = _setting(LEARNING, v.boolean, "replay surprising transitions more", False)
+    her: bool = _setting(LEARNING, v.boolean, "hindsight goals (default: on for goal envs)", False)
+    demos: str | None = _setting(LEARNING, v.path, "demonstrations: an .npz file or a Minari id")
+    replay_from: str | None = _setting(LEARNING, v.path, "start with the replay of this run")
+
+    rollout_steps: int = _setting(
+        PPO, v.integer(1, 10**6), "steps of each env in a round (default: 2048 in all)"
+    )
+    n_epochs: int = _setting(PPO, v.integer(1, 1000), "passes over each round's steps")
+    gae_lambda: float = _setting(PPO, v.number(0, 1), "the decay of the advantage estimate")
+    clip_range: Pair = _setting(
+        PPO, _SCHEDULE, "the clip of the probability ratio, or its start and end", words=True
+    )
+    vf_coef: float = _setting(PPO, v.number(0), "the weight of the value loss")
+    target_kl: float | None = _setting(
+        PPO, _POSITIVE, "end a round's updates once the KL divergence is 1.5 times this"
+    )
+    log_std_init: float = _setting(PPO, v.number(-20, 5), "the first log spread of Box actions")
+
+    eval_every: int | str = _setting(
+        EVALUATION,
+        v.auto(v.integer(0)),
+        "steps between evaluations; auto spends a tenth of the explorers' time; 0 turns all off",
+        "auto",
+    )
+    eval_episodes: int = _setting(
+        EVALUATION, v.integer(1, 100_000), "episodes in one evaluation", 10
+    )
+    eval_env: Code | None = _setting(EVALUATION, v.code, "evaluate on this env instead")
+    eval_env_kwargs: dict[str, Any] | None = _setting(
+        EVALUATION, v.keywords, "arguments that differ for evaluation", words=True
+    )
+    save_every: int = _setting(
+        EVALUATION, v.integer(0), "keep policies/<steps>.msgpack at multiples of this", 0
+    )
+
+    checkpoint_seconds: float = _setting(SAFETY, _POSITIVE, "time between checkpoints", 30.0)
+    resume: bool = _setting(SAFETY, v.boolean, "continue the run in out, or start it", False)
+    init_from: str | None = _setting(SAFETY, v.path, "start with the networks of this run")
+    deterministic: bool = _setting(
+        SAFETY, v.boolean, "the same policy bit for bit, however the ranks are timed", False
+    )
+    isolate_envs: bool = _setting(SAFETY, v.boolean, "give each env a process of its own", False)
+    max_env_restarts: int = _setting(
+        SAFETY, v.integer(0), "how often each env may be rebuilt after a fault", 0
+    )
+    env_timeout: float = _setting(
+        SAFETY, v.number(0), "seconds that one call of an env may take; 0 waits for ever", 300.0
+    )
+
+
+FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
+PER_ALGORITHM = {name for name, f in FIELDS.items() if f.metadata["group"] in (LEARNING, PPO)}
+# What scoring and playing take over from a run's config.toml, or from their caller.
+OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout")
+# These belong to one command, so a run does not store them.
+OF_THE_COMMAND = ("out", "resume", "render")
+
+_ELSEWHERE = {
+    "n_steps": "It means two things in Stable-Baselines3. Use n_step for n-step returns, or "
+    "rollout_steps for the length of a PPO round.",
+    **dict.fromkeys(("total_timesteps", "num_timesteps", "n_timesteps"), "Use steps."),
+    **dict.fromkeys(("gradient_steps", "train_freq"), "Use updates_per_step."),
+    **dict.fromkeys(("n_envs", "num_env", "workers"), "Use explorers and envs_per_explorer."),
+    "policy_kwargs": "Give net_arch and activation_fn directly.",
+    "lr": "Use learning_rate.",
+}
+
+
+def parse(raw: Mapping[str, Any], where: str = "") -> dict[str, Any]:
+    """Checked values under their proper names. None stands for "not given"."""
+    given: dict[str, Any] = {}
+    for key, value in raw.items():
+        name = proper_name(key)
+        if name not in FIELDS:
+            raise unknown(key, FIELDS, where)
+        if name in given:
+            raise InputError(f"{name} is given twice{where}. Keep one.")
+        if value is not None:
+            given[name] = _parse_one(name, value, where)
+    return given
+
+
+def proper_name(key: str) -> str:
+    return key.strip().lstrip("-").lower().replace("-", "_")
+
+
+def unknown(key: str, known: Iterable[str], where: str = "") -> InputError:
+    name = proper_name(key)
+    near = difflib.get_close_matches(name, list(known), n=1)
+    fix = f"Did you mean {near[0]}?" if near else "paramserver train --help lists the settings."
+    return InputError(f"unknown setting {key}{where}. {_ELSEWHERE.get(name, fix)}")
+
+
+def _parse_one(name: str, value: Any, where: str) -> Any:
+    if name in ("env", "eval_env") and not isinstance(value, type) and hasattr(value, "step"):
+        raise InputError(
+            f"{name} is an env instance, but every explorer builds its own. Pass a factory: "
+            f"{name}=lambda: {type(getattr(value, 'unwrapped', value)).__name__}(...), or an id."
+        )
+    if isinstance(value, str) and value == UNSAVED:
+        return value
+    try:
+        return FIELDS[name].metadata["parse"](value)
+    except ValueError as error:
+        raise InputError(f"{name}{where} must be {error}, not {repr(value)[:200]}.") from None

@@ -1,0 +1,1 @@
+"""msgpack, checksummed files and migrations."""

@@ -1,0 +1,120 @@
+"""Stored files: replaced atomically, named by format and version, and checksummed."""
+
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from paramserver.core.errors import InputError
+from paramserver.core.formats import codec
+
+# Raise a number only together with a migration and a new sample in tests/stored.
+VERSIONS = {"policy": 1, "checkpoint": 1, "segment": 1, "config": 1, "metrics": 1, "summary": 1}
+MAX_FILE_BYTES = 2**31
+_MAX_PIPED_BYTES = 2**26
+TEMPORARY = ".tmp"
+
+# What a run folder holds.
+CONFIG, METRICS, SUMMARY = "config.toml", "metrics.jsonl", "summary.json"
+POLICY, BEST, CHECKPOINTS = "policy.msgpack", "best.msgpack", "checkpoints"
+
+
+class DamagedFileError(InputError):
+    """A stored file is missing, cut off or changed."""
+
+
+def replace(path: Path, data: bytes, before_commit: Callable[[], None] = lambda: None) -> None:
+    """After a crash at any moment, `path` holds either its old content or all of `data`."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}{TEMPORARY}")
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        before_commit()
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        temporary.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def save(path: Path, data: bytes) -> None:
+    """Writes a file whose name the user has chosen."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace(path, data)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Use another path.") from None
+
+
+def seal(kind: str, content: Any) -> bytes:
+    body = codec.encode(content)
+    header = {"format": f"paramserver-{kind}", "format_version": VERSIONS[kind]}
+    return codec.encode({**header, "crc32": zlib.crc32(body, VERSIONS[kind]), "body": body})
+
+
+def unseal(kind: str, data: bytes, source: object) -> Any:
+    with reading(source, kind):
+        fields = codec.decode(data)
+        if fields["format"] != f"paramserver-{kind}":
+            raise ValueError("it holds something else")
+        version = fields["format_version"]
+        if type(version) is not int or zlib.crc32(fields["body"], version) != fields["crc32"]:
+            newer = f", or format version {version} is too new" if version != VERSIONS[kind] else ""
+            raise ValueError(f"its checksum does not match{newer}")
+    check_version(kind, version, source)
+    with reading(source, kind):
+        return codec.decode(fields["body"])
+
+
+def read(kind: str, path: Path) -> Any:
+    return unseal(kind, read_bytes(path, MAX_FILE_BYTES), path)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        # A pipe or a device has no size, and may have no end.
+        size = path.stat().st_size if path.is_file() else min(limit, _MAX_PIPED_BYTES)
+        if size <= limit:
+            with path.open("rb") as file:
+                return file.read(size)
+    except FileNotFoundError as error:
+        raise DamagedFileError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except OSError as error:  # This may pass, so it must not count as damage.
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the file.") from None
+    raise DamagedFileError(f"{path} is over the limit of {limit:,} bytes. Is it the right file?")
+
+
+def check_version(kind: str, version: object, source: object) -> None:
+    if type(version) is not int or version > VERSIONS[kind]:
+        raise InputError(
+            f"{source} has format version {version!r}, and this paramserver reads up to "
+            f"{VERSIONS[kind]}. Upgrade paramserver."
+        )
+
+
+@contextmanager
+def reading(source: object, kind: str) -> Iterator[None]:
+    """Whatever goes wrong while making sense of a file's content becomes one message."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as e:
+        raise DamagedFileError(
+            f"{source} is cut off, damaged or not a paramserver {kind} ({str(e)[:200]}). "
+            "Copy it again from where it came."
+        ) from None

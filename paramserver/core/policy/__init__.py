@@ -1,0 +1,1 @@
+"""The policy in NumPy, and its file."""

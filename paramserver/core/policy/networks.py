@@ -1,0 +1,131 @@
+"""The forward pass, written once over an array namespace: `numpy` or `jax.numpy`.
+
+A network's parameters are `{"encoders": [[layer, ...], ...], "layers": [layer, ...]}`, with one
+convolutional encoder for each image. A layer has `w` and `b`, and a `gain` if it is normalised.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paramserver.core.spaces.observations import Layout
+from paramserver.core.spaces.space import CATEGORICAL, Space
+
+Params = Any
+CLIP = 10.0
+LOG_STD_RANGE = (-5.0, 2.0)
+
+ACTIVATIONS = {
+    "relu": lambda xp, x: xp.maximum(x, 0),
+    "tanh": lambda xp, x: xp.tanh(x),
+    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
+    "silu": lambda xp, x: x * (0.5 + 0.5 * xp.tanh(0.5 * x)),
+}
+
+
+class Inputs(NamedTuple):
+    """What a network reads: features (batch, n), and images (batch, height, width, channels)."""
+
+    features: Any
+    images: tuple[Any, ...]
+
+
+class View:
+    """The part `space` of an observation, as a network's inputs."""
+
+    def __init__(self, layout: Layout, space: Space) -> None:
+        paths = dict(space.leaves())
+        self._images: list[str] = []
+        dense: list[int] = []
+        sources: list[int] = []
+        values: list[int] = []
+        for leaf in (leaf for leaf in layout.leaves if leaf.path in paths):
+            if leaf.column != "vector":
+                self._images.append(leaf.column)
+            elif leaf.space.kind in CATEGORICAL:
+                lows = leaf.space.bounds[0].ravel().tolist()
+                for i, (low, count) in enumerate(zip(lows, leaf.space.counts, strict=True)):
+                    sources += [leaf.span.start + i] * count
+                    values += range(low, low + count)
+            else:
+                dense += range(leaf.span.start, leaf.span.stop)
+        self._dense = None if len(dense) == layout.width else np.array(dense, int)
+        self._sources, self._values = np.array(sources, int), np.array(values, np.float32)
+
+    def __call__(self, xp: Any, stack: dict[str, Any], normalizer: Params | None) -> Inputs:
+        """Each column of `stack` is (batch, frames, ...). Discrete values become one-hot."""
+        raw = features = stack["vector"]
+        if normalizer is not None:
+            scaled = (raw - normalizer["mean"]) * normalizer["scale"]
+            features = xp.minimum(xp.maximum(scaled, -CLIP), CLIP)
+        if self._dense is not None:
+            one_hot = (raw[..., self._sources] == self._values).astype(xp.float32)
+            features = xp.concatenate([features[..., self._dense], one_hot], axis=-1)
+        batch, frames, width = features.shape
+        if not self._images:
+            return Inputs(features.reshape(batch, frames * width), ())
+        images = (xp.moveaxis(stack[name], 1, 3) for name in self._images)
+        return Inputs(
+            features.reshape(batch, frames * width),
+            tuple(image.reshape(*image.shape[:3], -1) for image in images),
+        )
+
+
+def forward(xp: Any, params: Params, inputs: Inputs, activation: str, action: Any = None) -> Any:
+    """A network's outputs. A critic of continuous actions is given the `action` too."""
+    return mlp(xp, params["layers"], encode(xp, params["encoders"], inputs, action), activation)
+
+
+def encode(xp: Any, encoders: Params, inputs: Inputs, action: Any = None) -> Any:
+    parts = [inputs.features]
+    for layers, image in zip(encoders, inputs.images, strict=True):
+        x = image.astype(xp.float32) * (1 / 255)
+        for layer in layers:
+            x = xp.maximum(convolve(xp, x, layer["w"]) + layer["b"], 0)
+        parts.append(x.reshape(len(x), -1))
+    if action is not None:
+        parts.append(action)
+    return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=-1)
+
+
+def mlp(xp: Any, layers: Params, x: Any, activation: str) -> Any:
+    for layer in layers[:-1]:
+        # The bias comes before the norm, which would otherwise hide the size of the input.
+        x = xp.matmul(x, layer["w"]) + layer["b"]
+        if "gain" in layer:
+            x = x - x.mean(axis=-1, keepdims=True)
+            x = x * ((x * x).mean(axis=-1, keepdims=True) + 1e-5) ** -0.5 * layer["gain"]
+        x = ACTIVATIONS[activation](xp, x)
+    return xp.matmul(x, layers[-1]["w"]) + layers[-1]["b"]
+
+
+def convolve(xp: Any, x: Any, w: Any) -> Any:
+    """An unpadded convolution as one matrix product.
+
+    `w` is (taps, taps, stride, stride, channels, outputs): the image is cut into cells of
+    stride x stride pixels, and the kernel covers taps x taps cells.
+    """
+    taps, _, stride, _, channels, outputs = w.shape
+    batch, rows, columns = len(x), x.shape[1] // stride, x.shape[2] // stride
+    cells = x[:, : rows * stride, : columns * stride]
+    cells = cells.reshape(batch, rows, stride, columns, stride, channels)
+    cells = cells.swapaxes(2, 3).reshape(batch, rows, columns, -1)
+    rows, columns = rows - taps + 1, columns - taps + 1
+    windows = [cells[:, i : i + rows, j : j + columns] for i in range(taps) for j in range(taps)]
+    patches = xp.concatenate(windows, axis=-1).reshape(batch * rows * columns, -1)
+    return xp.matmul(patches, w.reshape(-1, outputs)).reshape(batch, rows, columns, outputs)
+
+
+def mean_and_log_std(xp: Any, outputs: Any) -> tuple[Any, Any]:
+    """The two halves of a squashed Gaussian policy's outputs."""
+    half = outputs.shape[-1] // 2
+    low, high = LOG_STD_RANGE
+    return outputs[..., :half], low + (high - low) / 2 * (xp.tanh(outputs[..., half:]) + 1)
+
+
+def direction(layers: Params, rng: np.random.Generator) -> Params:
+    """Standard normal noise in the shape of `layers`."""
+    return [
+        {name: rng.standard_normal(layer[name].shape, np.float32) for name in sorted(layer)}
+        for layer in layers
+    ]

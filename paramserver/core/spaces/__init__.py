@@ -1,0 +1,1 @@
+"""Observations and actions as columns of numbers."""

@@ -1,0 +1,156 @@
+"""An observation's two forms: the env's own, and the columns that the wire and the replay hold.
+
+Every number lands in one float32 column, `vector`. Each image keeps a uint8 column of its own.
+"""
+
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paramserver.core.errors import InputError
+from paramserver.core.formats.codec import Array
+from paramserver.core.spaces.space import CATEGORICAL, Path, Space, label
+
+Columns = dict[str, Array]
+MAX_FEATURES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Leaf:
+    path: Path
+    shape: tuple[int, ...]
+    space: Space
+    column: str
+    span: slice
+    channels_first: bool = False
+
+    def pick(self, observation: Any) -> Array:
+        """This leaf's numbers, in whatever shape and dtype they came."""
+        value = observation
+        try:
+            for key in self.path:
+                value = value[key]
+        except (LookupError, TypeError):
+            raise InputError(f"{self.name} is missing from a {type(value).__name__}") from None
+        try:
+            array = np.asarray(value)
+            if array.dtype.kind in "biuf":
+                return array
+        except ValueError:
+            pass
+        got = "None" if value is None else f"a {type(value).__name__} that is not all numbers"
+        raise InputError(f"{self.name} is {got}, but its space has shape {self.shape}")
+
+    @property
+    def name(self) -> str:
+        return label("observation", self.path)
+
+
+class Layout:
+    """Where each leaf of an observation lives. The leaves of earlier spaces come first."""
+
+    def __init__(self, *spaces: Space) -> None:
+        self.leaves: list[Leaf] = []
+        self.columns: dict[str, tuple[tuple[int, ...], type]] = {}
+        width = features = 0
+        for path, part in {path: part for s in spaces for path, part in s.leaves()}.items():
+            if part.is_image:
+                name = f"image{len(self.columns)}"
+                shape = (*part.shape, 1)[:3]
+                first = len(part.shape) == 3 and shape[0] < min(shape[1:])
+                self.columns[name] = ((*shape[1:], shape[0]) if first else shape, np.uint8)
+                self.leaves.append(Leaf(path, part.shape, part, name, slice(None), first))
+            else:
+                span = slice(width, width + part.size)
+                self.leaves.append(Leaf(path, part.shape, part, "vector", span))
+                width += part.size
+                features += sum(part.counts) if part.kind in CATEGORICAL else part.size
+        if features > MAX_FEATURES:
+            raise InputError(
+                f"the observation has {features:,} inputs, and the limit is {MAX_FEATURES:,}. "
+                "Leave parts out with observation_keys, or describe a large Discrete as a Box."
+            )
+        self.width = width
+        self.columns["vector"] = ((width,), np.float32)
+        # Most envs give one vector of floats, which `write` need not take apart.
+        plain = [leaf for leaf in self.leaves if not leaf.path and leaf.space.dtype.kind == "f"]
+        self._plain = (width,) if plain and plain[0].shape == (width,) else None
+
+    def empty(self, *batch: int) -> Columns:
+        columns = self.columns.items()
+        return {name: np.zeros((*batch, *shape), dtype) for name, (shape, dtype) in columns}
+
+    def write(self, observation: Any, into: Columns, row: int) -> None:
+        """Copies one observation. `check` then finds values that are not finite."""
+        is_floats = type(observation) is np.ndarray and observation.dtype.kind == "f"
+        if is_floats and observation.shape == self._plain:
+            into["vector"][row] = observation
+            return
+        for leaf in self.leaves:
+            value = leaf.pick(observation)
+            if value.shape != leaf.shape:
+                raise _wrong_shape(leaf, value)
+            _store(leaf, value, into[leaf.column], row, ())
+
+    def convert(self, observation: Any) -> tuple[Columns, bool]:
+        """One observation or a batch as a batch of columns, and whether it was a batch."""
+        values = [leaf.pick(observation) for leaf in self.leaves]
+        batch = values[0].shape[:1] if values[0].ndim > len(self.leaves[0].shape) else ()
+        columns = self.empty(*(batch or (1,)))
+        for leaf, value in zip(self.leaves, values, strict=True):
+            if value.shape != (*batch, *leaf.shape):
+                raise _wrong_shape(leaf, value)
+            _store(leaf, value, columns[leaf.column], slice(None), batch)
+        self.check(columns["vector"])
+        return columns, bool(batch)
+
+    def check(self, vector: Array) -> None:
+        if np.isfinite(vector).all():
+            return
+        for leaf in self.leaves:
+            if leaf.column == "vector":
+                _require_finite(leaf, vector[..., leaf.span])
+
+    def under(self, keys: Collection[Any]) -> list[Leaf]:
+        """The leaves below these top-level keys."""
+        return [leaf for leaf in self.leaves if leaf.path[:1] and leaf.path[0] in keys]
+
+
+def _store(leaf: Leaf, value: Array, column: Array, row: Any, batch: tuple[int, ...]) -> None:
+    space = leaf.space
+    if space.dtype.kind != "f" and value.dtype != space.dtype:
+        _require_finite(leaf, value)
+        value = value.astype(space.dtype)
+    if space.kind in CATEGORICAL and ((value < space.low) | (value > space.high)).any():
+        raise InputError(f"{leaf.name} is {value}, which is outside {space}")
+    if leaf.column == "vector":
+        column[row, leaf.span] = value.reshape(*batch, leaf.span.stop - leaf.span.start)
+    elif leaf.channels_first:
+        column[row] = np.moveaxis(value, -3, -1)
+    else:
+        column[row] = value.reshape(*batch, *column.shape[1:])
+
+
+def _require_finite(leaf: Leaf, value: Array) -> None:
+    bad = value[~np.isfinite(value)]
+    if bad.size:
+        raise InputError(f"{leaf.name} holds {bad[0]}, and must be finite as a float32")
+
+
+def _wrong_shape(leaf: Leaf, value: Array) -> InputError:
+    return InputError(f"{leaf.name} has shape {value.shape}, but its space has shape {leaf.shape}")
+
+
+def push(stack: Columns, frame: Columns) -> Columns:
+    """Stacks (batch, frames, ...) with the oldest frame dropped and `frame` as the newest."""
+    return {
+        name: np.concatenate([old[:, 1:], frame[name][:, None]], axis=1)
+        for name, old in stack.items()
+    }
+
+
+def checksum(layout: Layout, columns: Columns, row: int, prefix: str = "") -> int:
+    return zlib.crc32(b"".join(columns[prefix + name][row].tobytes() for name in layout.columns))

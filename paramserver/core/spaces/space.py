@@ -1,0 +1,109 @@
+"""Gymnasium spaces as plain data, so that a policy loads without Gymnasium."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paramserver.core.formats.codec import Array
+
+CATEGORICAL = ("Discrete", "MultiDiscrete")
+Path = tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """A leaf has inclusive bounds of its own shape and dtype. A Dict or a Tuple has parts."""
+
+    kind: str
+    low: Array | None = None
+    high: Array | None = None
+    keys: tuple[Any, ...] = ()
+    parts: tuple["Space", ...] = ()
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        if self.low is None or self.high is None:
+            raise ValueError(f"a {self.kind} space has no bounds")
+        return self.low, self.high
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.bounds[0].shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.bounds[0].dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def counts(self) -> list[int]:
+        """How many values each entry of a discrete space can take."""
+        low, high = (bound.ravel().tolist() for bound in self.bounds)
+        return [top - bottom + 1 for bottom, top in zip(low, high, strict=True)]
+
+    @property
+    def is_image(self) -> bool:
+        """Bytes from 0 to 255, with a height and a width of at least 8, and maybe channels."""
+        if self.kind != "Box" or self.dtype != np.uint8 or len(self.shape) not in (2, 3):
+            return False
+        return bool(sorted(self.shape)[-2] >= 8 and self.bounds[1].min() == 255)
+
+    def leaves(self, path: Path = ()) -> list[tuple[Path, "Space"]]:
+        if self.low is not None:
+            return [(path, self)]
+        parts = zip(self.keys, self.parts, strict=True)
+        return [leaf for key, part in parts for leaf in part.leaves((*path, key))]
+
+    def only(self, keys: tuple[str, ...] | None) -> "Space":
+        """A Dict cut down to `keys`. None keeps everything."""
+        if keys is None:
+            return self
+        kept = [i for i, key in enumerate(self.keys) if str(key) in keys]
+        names, parts = tuple(self.keys[i] for i in kept), tuple(self.parts[i] for i in kept)
+        return Space(self.kind, keys=names, parts=parts)
+
+    def __str__(self) -> str:
+        if self.low is None:
+            inner = (f"{key!r}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
+            return f"{self.kind}({', '.join(inner)})"
+        low, high = self.bounds
+        if self.kind == "Discrete":
+            return f"Discrete({self.counts[0]}{f', start={low}' if low else ''})"
+        if self.kind == "MultiBinary":
+            return f"MultiBinary({self.shape})"
+        if self.kind == "MultiDiscrete":
+            return f"MultiDiscrete({self.counts}{f', start={low.tolist()}' if low.any() else ''})"
+        return f"Box({_brief(low)}, {_brief(high)}, {self.shape}, {self.dtype})"
+
+
+def _brief(bound: Array) -> str:
+    if bound.size and bound.min() == bound.max():
+        return f"{float(bound.min()):g}"
+    return np.array2string(bound.ravel(), threshold=6, edgeitems=2, precision=3, separator=", ")
+
+
+def label(name: str, path: Path) -> str:
+    return name + "".join(f"[{key!r}]" for key in path)
+
+
+def difference(name: str, ours: Space, theirs: Space) -> str | None:
+    """The first part in which `theirs` differs, in words.
+
+    The bounds of an observation's Box do not matter to a network. Those of an action do.
+    """
+    left, right = dict(ours.leaves()), dict(theirs.leaves())
+    if left.keys() != right.keys():
+        return f"the {name} space is {theirs}, not {ours}"
+    for path, a in left.items():
+        b = right[path]
+        same = (a.kind, a.shape, a.is_image) == (b.kind, b.shape, b.is_image)
+        if same and (a.kind != "Box" or name == "action"):
+            same = all(map(np.array_equal, a.bounds, b.bounds))
+        if not same:
+            return f"{label(name, path)} is {b}, not {a}"
+    return None

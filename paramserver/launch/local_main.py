@@ -1,0 +1,85 @@
+"""The program of a local cluster's ranks. Rank 0 takes its jobs from the caller's socket."""
+
+import contextlib
+import faulthandler
+import gc
+import socket
+import sys
+import time
+from typing import NoReturn
+
+from paramserver.core.comm.client_protocol import Began, Controls, Notice, TrainRequest
+from paramserver.core.errors import Error, RunError
+from paramserver.core.events import Event
+from paramserver.core.system import signals
+from paramserver.launch import client_socket, rank
+
+_POLL_SECONDS = 0.02
+
+
+class _DistantCaller:
+    def __init__(self, to_caller: client_socket.Line, listening: bool) -> None:
+        self._line, self._listening = to_caller, listening
+        self._stop = False
+        self._polled = 0.0
+
+    def tell(self, news: Notice | Began) -> None:
+        with contextlib.suppress(EOFError):
+            self._line.send(news)
+
+    def deliver(self, events: list[Event], controls: Controls) -> None:
+        try:
+            for message in (*events, client_socket.Deliver()):
+                self._line.send(message)
+            while self._listening and not isinstance(
+                answer := self._line.receive(), client_socket.Seen
+            ):
+                if isinstance(answer, client_socket.Interrupt):
+                    self._stop = True
+                elif (data := getattr(controls, answer.method)(*answer.arguments)) is not None:
+                    self._line.send(client_socket.PolicyFile(data))
+        except EOFError:
+            self._stop = True
+        else:
+            if self._listening and answer.error is not None:
+                raise RunError(answer.error)
+
+    def wants_stop(self) -> bool:
+        if not self._stop and time.monotonic() >= self._polled + _POLL_SECONDS:
+            self._polled = time.monotonic()
+            try:
+                self._stop = isinstance(self._line.receive(0), client_socket.Interrupt)
+            except EOFError:
+                self._stop = True
+        return self._stop or signals.received() > 0
+
+
+def main() -> NoReturn:
+    faulthandler.enable()
+    with signals.catching():
+        here = rank.enter()
+        assert here is not None
+        # JAX makes objects by the hundred thousand, which the default would scan again and again.
+        gc.set_threshold(50_000)
+        with contextlib.suppress(EOFError, OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(sys.argv[-1])
+            _take_jobs(here, client_socket.Line(connection))
+        rank.exit_now(0)
+
+
+def _take_jobs(here: rank.World, to_caller: client_socket.Line) -> None:
+    while True:
+        request = to_caller.receive()
+        if isinstance(
+            request, client_socket.Interrupt | client_socket.Order | client_socket.Seen
+        ):  # Too late for their job.
+            continue
+        signals.forget()
+        caller = _DistantCaller(to_caller, isinstance(request, TrainRequest) and request.listening)
+        try:
+            result: object = here.run(request, caller)
+        except Error as error:
+            result = client_socket.Failed(error.exit_status, str(error))
+        if here.stuck:
+            to_caller.send(client_socket.Stuck())
+        to_caller.send(result)

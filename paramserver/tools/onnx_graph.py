@@ -1,0 +1,141 @@
+"""An array that writes down what NumPy does to it, as ONNX nodes.
+
+So the exported graph is the very code that `act` runs. Each `Traced` carries a real array for a
+batch of one, from which shapes and types follow. The batch stays free, since it is always in the
+first axis.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from onnx import helper, numpy_helper
+
+from paramserver.core.formats.codec import Array
+
+_OPSET, _IR_VERSION = 17, 8
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "power": "Pow",
+    "matmul": "MatMul",
+    "maximum": "Max",
+    "minimum": "Min",
+    "tanh": "Tanh",
+    "exp": "Exp",
+    "rint": "Round",
+    "greater": "Greater",
+    "equal": "Equal",
+}
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+
+    def input(self, name: str, shape: tuple[int, ...], dtype: Any) -> "Traced":
+        traced = Traced(self, name, np.zeros((1, *shape), dtype))
+        self._inputs.append(_port(name, traced.example))
+        return traced
+
+    def add(self, operator: str, example: Array, *operands: Any, **attributes: Any) -> "Traced":
+        """An array with no numbers needs no node, and `concatenate` leaves it out."""
+        name = f"{operator}_{len(self._nodes)}"
+        if example.size:
+            names = [x.name if isinstance(x, Traced) else self._constant(x) for x in operands]
+            self._nodes.append(helper.make_node(operator, names, [name], **attributes))
+        return Traced(self, name, example)
+
+    def _constant(self, value: Any) -> str:
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def model(self, name: str, result: "Traced") -> onnx.ModelProto:
+        nodes = [*self._nodes, helper.make_node("Identity", [result.name], [name])]
+        outputs = [_port(name, result.example)]
+        graph = helper.make_graph(nodes, "policy", self._inputs, outputs, self._constants)
+        opsets = [helper.make_opsetid("", _OPSET)]
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="paramserver"
+        )
+
+
+def _port(name: str, example: Array) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(example.dtype)
+    return helper.make_tensor_value_info(name, kind, ["batch", *example.shape[1:]])
+
+
+def _examples(values: Sequence[Any]) -> list[Any]:
+    return [value.example if isinstance(value, Traced) else value for value in values]
+
+
+class Traced(NDArrayOperatorsMixin):
+    def __init__(self, graph: Graph, name: str, example: Array) -> None:
+        self._add, self.name, self.example = graph.add, name, example
+        self.shape: tuple[int, ...] = example.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def _alike(self, values: Sequence[Any]) -> list[Any]:
+        """Constants take this array's type, so that the graph never widens to float64."""
+        return [x if isinstance(x, Traced) else np.asarray(x, self.example.dtype) for x in values]
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *values: Any) -> Any:
+        if ufunc is np.expm1:
+            return np.exp(self) - 1
+        operands = self._alike(values)
+        return self._add(_OPERATORS[ufunc.__name__], ufunc(*_examples(operands)), *operands)
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        if function is np.concatenate:
+            example = np.concatenate(_examples(arguments[0]), **options)
+            parts = [part for part in arguments[0] if part.example.size]
+            return self._add("Concat", example, *parts, axis=options["axis"])
+        if function is np.where:
+            operands = [arguments[0], *arguments[1]._alike(arguments[1:])]
+            return self._add("Where", np.where(*_examples(operands)), *operands)
+        if function is np.moveaxis:
+            order = list(range(len(self.shape)))
+            order.insert(arguments[2], order.pop(arguments[1]))
+            return self._transposed(order)
+        return NotImplemented
+
+    def _transposed(self, order: list[int]) -> "Traced":
+        return self._add("Transpose", self.example.transpose(order), self, perm=order)
+
+    def swapaxes(self, first: int, second: int) -> "Traced":
+        order = list(range(len(self.shape)))
+        order[first], order[second] = second, first
+        return self._transposed(order)
+
+    def reshape(self, *shape: int) -> "Traced":
+        example = self.example.reshape(shape)
+        return self._add("Reshape", example, self, np.array([-1, *example.shape[1:]], np.int64))
+
+    def astype(self, dtype: Any) -> "Traced":
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self._add("Cast", self.example.astype(dtype), self, to=kind)
+
+    def mean(self, axis: int, keepdims: bool) -> "Traced":
+        example = self.example.mean(axis, keepdims=keepdims)
+        return self._add("ReduceMean", example, self, axes=[axis], keepdims=int(keepdims))
+
+    def argmax(self, axis: int, keepdims: bool) -> "Traced":
+        example = np.argmax(self.example, axis, keepdims=keepdims)
+        return self._add("ArgMax", example, self, axis=axis, keepdims=int(keepdims))
+
+    def __getitem__(self, index: tuple[Any, ...]) -> "Traced":
+        """Slices and lists of places, on any axis but the batch's."""
+        result, last = self, len(self.shape) - 1
+        for axis, part in [(last, index[1])] if index[0] is ... else list(enumerate(index))[1:]:
+            places = np.arange(result.shape[axis], dtype=np.int64)[part]
+            example = result.example.take(places, axis)
+            result = self._add("Gather", example, result, places, axis=axis)
+        return result

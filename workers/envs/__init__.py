@@ -1,0 +1,1 @@
+"""Builds, checks, isolates and batches the user's envs."""

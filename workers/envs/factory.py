@@ -1,0 +1,206 @@
+"""Builds a user's env from any of the ways to name one."""
+
+import contextlib
+import difflib
+import importlib
+import inspect
+import re
+import sys
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from paramserver.core.errors import InputError
+from paramserver.core.system import extras, imports
+
+# Ids that a well-known package registers when it is imported: (pattern, module, our extra).
+ADD_ONS = (
+    (r"Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen", "gymnasium_robotics", "robotics"),
+    (r"ALE/|\w+NoFrameskip-v", "ale_py", "atari"),
+    (r"SlimeVolley", "slimevolleygym", "slimevolley"),
+    (r"\w+BulletEnv-v", "pybullet_envs_gymnasium", "bullet"),
+)
+_EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "opencv": "atari"}
+_ATARI_TIME_LIMIT = 27_000
+_FRAMES = "rgb_array"
+
+
+class Factory:
+    """Calling it gives a new env with Gymnasium's API."""
+
+    def __init__(self, recipe: bytes) -> None:
+        self.recipe, self._draws = recipe, False
+        try:
+            self._env, self._kwargs, self.time_limit, specs = cloudpickle.loads(recipe)
+        except (ImportError, AttributeError) as error:
+            for name in imports.OWN_PACKAGES:
+                if name in str(error) and (file := imports.hidden_module(name)):
+                    raise imports.clash(name, file) from None
+            raise InputError(
+                f"an explorer cannot load the env: {error}. Put its code where every rank can "
+                "import it."
+            ) from None
+        for spec in specs:
+            with contextlib.suppress(ImportError, AttributeError):  # It may never be asked for.
+                _register(cloudpickle.loads(spec))
+
+    @property
+    def opens_window(self) -> bool:
+        return bool(self._kwargs.get("render_mode") == "human")
+
+    def ask_for_frames(self) -> None:
+        self._draws = True
+
+    def __call__(self) -> Any:
+        env = self._checked()
+        if self._draws:  # Also where the factory had no argument for it.
+            with contextlib.suppress(AttributeError):
+                getattr(env, "unwrapped", env).render_mode = _FRAMES
+        return env
+
+    def _make_drawing(self) -> Any:
+        try:
+            return self._make({**self._kwargs, "render_mode": _FRAMES})
+        except TypeError as error:
+            if not re.search("render_mode|takes no", str(error)):
+                raise
+        return self._make(self._kwargs)
+
+    def _checked(self) -> Any:
+        try:
+            env = self._make_drawing() if self._draws else self._make(self._kwargs)
+        except TypeError as error:
+            wrong = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+            if wrong is None or wrong[1] not in self._kwargs:
+                raise
+            raise InputError(f"the env takes no argument {wrong[1]}. Check env_kwargs.") from None
+        except gymnasium.error.DependencyNotInstalled as error:
+            extra = next((e for word, e in _EXTRAS.items() if word in str(error).lower()), None)
+            fix = f" {extras.install_extra(extra)}" if extra else f" {error}"
+            raise InputError(f"{self._env} needs a package that is missing.{fix}") from None
+        if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_async"):
+            env.close()
+            raise InputError(
+                "the env factory returned a vector env. Return a single env, as in "
+                'env=lambda: gymnasium.make("CartPole-v1"), and set envs_per_explorer.'
+            )
+        if not all(hasattr(env, a) for a in ("reset", "step", "observation_space", "action_space")):
+            raise InputError(
+                f"the env factory returned a {type(env).__name__}. Return an env that has reset, "
+                "step, observation_space and action_space."
+            )
+        return _modernised(env)
+
+    def _make(self, given: dict[str, Any]) -> Any:
+        env = self._env
+        if isinstance(env, str) and ":" in env:
+            where, _, name = env.partition(":")
+            module = imports.module(where, env)
+            if name.isidentifier() and not _versions(name):
+                env = imports.function(env)
+            else:
+                env = getattr(module, name) if callable(getattr(module, name, None)) else name
+        if callable(env):
+            return env(**given)
+        if isinstance(env, str):
+            _import_add_on(env)
+            if (old := _old_gym_spec(env)) is not None:
+                self.time_limit = self.time_limit or old.max_episode_steps
+                maker = old.entry_point
+                maker = maker if callable(maker) else imports.function(maker)
+                return maker(**{**old.kwargs, **given})
+            env = _spec(env)
+        if str(env.entry_point).startswith("ale_py"):
+            self.time_limit = self.time_limit or _ATARI_TIME_LIMIT
+            return _atari(env, given)
+        kwargs = dict(given)
+        asked = kwargs.pop("max_episode_steps", None)
+        self.time_limit = self.time_limit or asked or env.max_episode_steps
+        # Our own checks go further than those of Gymnasium's checker.
+        kwargs = {"disable_env_checker": True, **kwargs}
+        return gymnasium.make(env, max_episode_steps=self.time_limit, **kwargs)
+
+
+def _register(spec: Any) -> None:
+    if spec.id not in gymnasium.registry and isinstance(spec.entry_point, str):
+        # A package that registers its own ids would warn of each if it were imported later.
+        importlib.import_module(re.split("[.:]", spec.entry_point)[0])
+    gymnasium.registry[spec.id] = spec
+
+
+def _import_add_on(name: str) -> None:
+    for pattern, module, extra in ADD_ONS:
+        if name not in gymnasium.registry and re.match(pattern, name):
+            try:
+                importlib.import_module(module)
+            except ModuleNotFoundError as error:
+                raise InputError(
+                    f"{name} is not registered, and {error.name}, which has such envs, is "
+                    f"missing. {extras.install_extra(extra)}"
+                ) from None
+
+
+def _old_gym_spec(name: str) -> Any:
+    old = sys.modules.get("gym")
+    if old is None or name in gymnasium.registry:
+        return None
+    registry = old.envs.registry
+    return getattr(registry, "env_specs", registry).get(name)
+
+
+def _versions(name: str) -> list[Any]:
+    return [spec for spec in gymnasium.registry.values() if spec.id.rsplit("-v", 1)[0] == name]
+
+
+def _spec(name: str) -> Any:
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    if versions := _versions(name):
+        return max(versions, key=lambda spec: spec.version or 0)
+    known = {key.lower(): key for key in gymnasium.registry}
+    near = difflib.get_close_matches(name.lower(), known, n=1)
+    raise InputError(
+        f"unknown env {name}. "
+        + (f"Did you mean {known[near[0]]}? " if near else "")
+        + "For an env of your own, write module:Id-v0 or module:factory."
+    )
+
+
+def _atari(spec: Any, kwargs: dict[str, Any]) -> Any:
+    """No-op starts, 4 frames to a step, and 84 x 84 grey pixels, unless RAM is asked for."""
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    if kwargs.get("obs_type") == "ram":
+        return gymnasium.make(spec, disable_env_checker=True, **kwargs)
+    kwargs = {"obs_type": "grayscale", **kwargs}
+    skip = kwargs.pop("frameskip", 4)
+    env = gymnasium.make(spec, disable_env_checker=True, frameskip=1, **kwargs)
+    return gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip)
+
+
+def _modernised(env: Any) -> Any:
+    """Puts an env of the old Gym behind Shimmy."""
+    parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
+    seeded = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
+    if seeded and not type(env.action_space).__module__.startswith("gym."):
+        return env
+    try:
+        from workers.envs.old_gym import adapt
+    except ImportError:
+        raise InputError(
+            f"{type(env).__name__} has the old Gym API, which needs Shimmy. "
+            + extras.install_extra("gym")
+        ) from None
+    return adapt(env, seeded)
+
+
+def attribute(env: Any, name: str) -> Any:
+    """An attribute of the env or of any wrapper around it, or None."""
+    try:
+        return (
+            env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
+        )
+    except AttributeError:
+        return None

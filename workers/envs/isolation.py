@@ -1,0 +1,169 @@
+"""A `Simulator` in a process of its own, which can crash or hang without harming the explorer."""
+
+import contextlib
+import ctypes
+import faulthandler
+import os
+import signal
+import socket
+import subprocess
+import sys
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from paramserver.core.comm.messages import EnvFacts
+from paramserver.core.env_slot import EnvSlot
+from paramserver.core.errors import InputError
+from paramserver.core.formats import codec, from_dict
+from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.observations import Columns, Layout
+from paramserver.core.spaces.space import Space
+from paramserver.core.system import imports, launcher_env, signals
+from workers.envs import infos
+from workers.envs.checked import Fault, Outcome, Simulator
+from workers.envs.factory import Factory
+
+_BOOT = (
+    "import sys; sys.path.insert(0, sys.argv[1]); from workers.envs.isolation import main; main()"
+)
+# Starting Python on a busy node is not the env's doing.
+_BOOT_SECONDS = 60.0
+_PR_SET_PDEATHSIG = 1
+
+
+class IsolatedSimulator:
+    def __init__(self, factory: Factory, place: EnvSlot, seed: int, timeout: float) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # A new interpreter, since a process that has started MPI must not fork.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, str(imports.HOME), str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env=launcher_env.without_launcher(os.environ),
+                start_new_session=True,
+            )
+        self._pipe = Connection(ours.detach())
+        self.masked = False
+        try:
+            self._timeout: float | None = _BOOT_SECONDS
+            self._ask("start-up", sys.path)
+            self._timeout = timeout or None
+            facts = self._ask("its constructor", factory.recipe, *place, seed)
+        except BaseException:
+            self._kill()
+            raise
+        self.facts = from_dict.build(EnvFacts, facts)
+
+    def configure(self, spaces: tuple[Space, ...], exact: bool) -> None:
+        self._ask("configure", spaces, exact)
+
+    def reset(self, seed: int, into: Columns, row: int) -> None:
+        self.masked, observation = self._ask("reset", seed)
+        _copy(observation, into, row)
+
+    def step(self, action: Any, into: Columns, row: int) -> Outcome:
+        (reward, terminated, truncated, info), observation = self._ask("step", action)
+        _copy(observation, into, row)
+        return reward, terminated, truncated, info
+
+    def call(self, method: str, arguments: bytes) -> None:
+        self._ask("call", method, arguments)
+
+    def close(self) -> None:
+        try:
+            if self._process.returncode is None:
+                self._ask("close")
+        finally:
+            self._kill()
+
+    def _ask(self, call: str, *arguments: Any) -> Any:
+        try:
+            self._pipe.send_bytes(codec.encode([call, arguments]))
+            if not self._answered():
+                self._kill()
+                raise Fault(f"did not return from {call} within env_timeout ({self._timeout:g} s).")
+            kind, content = codec.decode(self._pipe.recv_bytes())
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            code = self._kill()
+            how = f"of {signal.Signals(-code).name}" if code < 0 else f"with status {code}"
+            raise Fault(f"died {how} in {call}.") from None
+        except Fault:
+            raise
+        except BaseException:  # The job is ending, and this answer will never be read.
+            self._kill()
+            raise
+        if kind != "ok":
+            raise (Fault if kind == "fault" else InputError)(content)
+        return content
+
+    def _answered(self) -> bool:
+        # The pipe outlives a dead env if a child of the env holds it, so look at the process too.
+        waited = 0.0
+        while not self._pipe.poll(0.1):
+            if self._process.poll() is not None:
+                raise EOFError
+            waited += 0.1
+            if self._timeout is not None and waited >= self._timeout:
+                return False
+        return True
+
+    def _kill(self) -> int:
+        if not self._pipe.closed:
+            self._pipe.close()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        return self._process.wait()
+
+
+def _copy(observation: Columns, into: Columns, row: int) -> None:
+    for name, column in into.items():
+        column[row] = observation[name][0]
+
+
+class _Child:
+    def answer(self, call: str, arguments: list[Any]) -> Any:
+        match call, arguments:
+            case "start-up", [path]:
+                sys.path[:] = path
+            case "its constructor", [recipe, number, evaluation, seed]:
+                self._env = Simulator(Factory(recipe), EnvSlot(number, evaluation), seed)
+                return self._env.facts
+            case "configure", [described, exact]:
+                spaces = tuple(from_dict.build(Space, space) for space in described)
+                self._env.configure(spaces, exact)
+                choices = Actions(self._env.facts.action_space).outputs
+                self._seen = {**Layout(*spaces).empty(1), "mask": np.ones((1, choices), bool)}
+            case "reset", [seed]:
+                self._env.reset(seed, self._seen, 0)
+                return self._env.masked, self._seen
+            case "step", [action]:
+                action = action.copy() if isinstance(action, np.ndarray) else action
+                *flags, info = self._env.step(action, self._seen, 0)
+                return (*flags, infos.plain(info)), self._seen
+            case "call", [method, packed]:
+                self._env.call(method, packed)
+            case "close", []:
+                self._env.close()
+        return None
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    faulthandler.enable()
+    pipe, child = Connection(int(sys.argv[2])), _Child()
+    # A batch system signals every process of the job. The explorer decides when this one ends.
+    with signals.catching(), contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            call, arguments = codec.decode(pipe.recv_bytes())
+            try:
+                answer = ["ok", child.answer(call, arguments)]
+            except (Fault, InputError) as error:
+                answer = ["fault" if isinstance(error, Fault) else "input", str(error)]
+            sys.stdout.flush()
+            pipe.send_bytes(codec.encode(answer))

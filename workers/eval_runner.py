@@ -1,0 +1,73 @@
+"""Plays evaluation episodes, one at a time and whole, so that only the seed decides each."""
+
+import dataclasses
+import random
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from paramserver.core.comm.messages import Play, Played
+from paramserver.core.errors import RunError
+from paramserver.core.policy import policy
+from paramserver.core.spaces import observations
+from workers.envs import infos
+from workers.envs.supervised import Env
+
+# Where an env states no time limit, an episode is cut after this many steps.
+CAP = 10_000
+
+
+class Player:
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def use(self, policy_file: bytes) -> None:
+        self._actor, self._weights = policy.parts(policy.from_bytes(policy_file))
+        self._env.configure((self._actor.blueprint.observation_space,))
+
+    def play(self, order: Play, between_steps: Callable[[], None]) -> Played:
+        """`between_steps` is called after the reset and after each step."""
+        if order.policy is not None:
+            self.use(order.policy)
+        # The training envs of this process go on from where their global generators were.
+        numpy_state, python_state = np.random.get_state(), random.getstate()
+        try:
+            # The part of an episode before a crash is no score. Its seed might crash again.
+            while (played := self._episode(order, between_steps)) is None:
+                order = dataclasses.replace(order, seed=order.seed + 1)
+            return played
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
+
+    def _episode(self, order: Play, between_steps: Callable[[], None]) -> Played | None:
+        began = time.monotonic()
+        actor, env, actions = self._actor, self._env, self._actor.actions
+        seen = actor.layout.empty(1)
+        if not actions.continuous:
+            seen["mask"] = np.ones((1, actions.outputs), bool)
+        env.reset(order.seed, seen, 0)
+        between_steps()
+        frames = actor.blueprint.frame_stack
+        # With one frame, the stack is a view that follows `seen`.
+        stack = {name: seen[name][:, None] for name in actor.layout.columns}
+        if frames > 1:
+            stack = {name: column.repeat(frames, axis=1) for name, column in stack.items()}
+
+        total, length, success, ended = 0.0, 0, None, False
+        while not ended and length < (env.facts.time_limit or CAP):
+            outputs = actor.outputs(self._weights, stack)
+            if not np.isfinite(outputs).all():
+                raise RunError("training diverged: the policy's outputs are not finite.")
+            move = actions.to_env(actor.best(outputs, seen.get("mask")))
+            if (outcome := env.step(actions.single(move, 0), seen, 0)) is None:
+                return None
+            reward, terminated, truncated, info = outcome
+            total, length, ended = total + reward, length + 1, terminated or truncated
+            success = infos.success(info, success)
+            if frames > 1:
+                stack = observations.push(stack, seen)
+            between_steps()
+        seconds = time.monotonic() - began
+        return Played(order.evaluation, order.index, total, length, success, not ended, seconds)

@@ -1,0 +1,63 @@
+"""Plays a policy in an env that draws itself."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from paramserver.core.comm.messages import Job, Play, Played
+from paramserver.core.env_slot import EnvSlot
+from paramserver.core.errors import InputError
+from paramserver.core.policy import policy
+from workers.envs.checked import Fault
+from workers.envs.factory import Factory
+from workers.envs.supervised import Env, Surroundings
+from workers.eval_runner import Player
+from workers.render import screens
+
+_FPS = 30
+_FIX = (
+    'Let it take render_mode="rgb_array", and return an array of (height, width, 3) bytes from '
+    "render(). For an env that opens a window of its own, add --env-kwargs render_mode=human."
+)
+
+
+class Show:
+    def __init__(self, job: Job, number: int, screen: screens.Screen, data: bytes) -> None:
+        """`data` is a policy file, and `number` that of the env's slot."""
+        assert job.eval_recipe is not None
+        screens.prepare_drawing()
+        self._screen = screen
+        around = Surroundings(dataclasses.replace(job, isolate=False, max_restarts=0), print)
+        factory = Factory(job.eval_recipe)
+        self._own_window = factory.opens_window and isinstance(screen, screens.Window)
+        if not self._own_window:
+            factory.ask_for_frames()
+        self._env = Env(factory, EnvSlot(number, True), around)
+        self._env.facts.require_fit(policy.parts(policy.from_bytes(data))[0].blueprint)
+        self._player = Player(self._env)
+        self.use = self._player.use
+        self.use(data)
+
+    def episode(self, seed: int, between_steps: Callable[[], None]) -> Played:
+        def draw() -> None:
+            if not self._own_window:
+                self._screen.show(*self._frame())
+            between_steps()
+
+        return self._player.play(Play(0, 0, seed, None), draw)
+
+    def _frame(self) -> tuple[Any, float]:
+        frame, fps = self._env.render()
+        frame = np.asarray(frame)
+        if frame.dtype.kind not in "iu" or frame.shape[2:] not in ((3,), (4,)):
+            raise InputError(f"{self._env.facts.name} draws no image of bytes. {_FIX}")
+        return frame[..., :3].astype(np.uint8, copy=False), fps or _FPS
+
+    def close(self) -> None:
+        try:
+            self._env.close()
+        except Fault as fault:
+            print(f"notice: {self._env.name} {fault}", file=sys.stderr)
