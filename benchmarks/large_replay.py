@@ -97,13 +97,15 @@ def sampling(*_):
     def box(size):
         return space.Space("Box", -np.ones(size), np.ones(size))
 
-    schema = ring.schema(observations.Layout(box(17)), actions.Actions(box(6)), False, False)
+    schema = ring.schema(
+        observations.ObservationLayout(box(17)), actions.ActionLayout(box(6)), False, False
+    )
     rows = {name: np.zeros((16_000, *shape), dtype) for name, (shape, dtype) in schema.items()}
     rows["step"], rows["env"] = np.divmod(np.arange(16_000), 16)
     stores, grown = {}, {}
     for size in (10**6, 10**7):
         before = psutil.Process().memory_info().rss
-        stores[size] = buffer.Memory(
+        stores[size] = buffer.ReplayBuffer(
             settings.Settings(batch_size=128, gamma=0.99, n_step=3), schema, size
         )
         for episode in range(size // 16_000 + 1):

@@ -66,8 +66,8 @@ def rows(counts):
 def costs():
     """Rank 0's own code and a real MPI link, with this one process at both ends of it."""
     from learner.setup import resolve_settings
-    from learner.setup.run_spec import Plan
-    from learner.state import Run
+    from learner.setup.run_spec import RunSpec
+    from learner.state import RunState
     from learner.updates import devices
     from paramserver.core.comm import client_protocol, messages, mpi, transport
     from workers.envs.describe import describe
@@ -75,7 +75,7 @@ def costs():
     env, explorers, steps = describe(Synthetic(), None), 1000, 100
     given = {"envs_per_explorer": 1, "updates_per_step": 0, "learning_starts": 0, "steps": 1e9}
     request = client_protocol.TrainRequest(None, {"env": "synthetic", **given}, {}, {}, False)
-    run = Run(Plan(resolve_settings.choose(request, env, explorers), env), None, print)
+    run = RunState(RunSpec(resolve_settings.choose(request, env, explorers), env), None, print)
     run.prepare_networks(devices.local("cpu", 0))
     run.prepare_memory(masked=False)
     link = mpi.MpiLink()

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from learner.evaluation.evaluator import Verdict
+from learner.evaluation.evaluator import EvalResult
 from learner.failures import explained
-from learner.ranks import Crew
+from learner.ranks import RemoteRanks
 from learner.report import records
 from learner.report.log import Log, strict_json
 from learner.report.reporter import Reporter
-from learner.state import Run
+from learner.state import RunState
 from learner.storage import checkpoints
 from learner.storage.run_folder import RunFolder
-from paramserver.core.comm.client_protocol import Caller
-from paramserver.core.comm.messages import Chunk, Played
+from paramserver.core.comm.client_protocol import Client
+from paramserver.core.comm.messages import Chunk, EvalEpisodeResult
 from paramserver.core.config import toml_file
 from paramserver.core.errors import Stopped
 from paramserver.core.formats import files
@@ -27,28 +27,28 @@ _SETTLE_SECONDS = 1.5
 
 class Loop:
     def __init__(
-        self, run: Run, crew: Crew, folder: RunFolder, caller: Caller, listening: bool
+        self, run: RunState, ranks: RemoteRanks, folder: RunFolder, client: Client, listening: bool
     ) -> None:
-        self._run, self._crew, self._folder = run, crew, folder
-        self._server, self._referee, self._settings = run.server, run.referee, run.settings
+        self._run, self._ranks, self._folder = run, ranks, folder
+        self._server, self._evaluator, self._settings = run.server, run.referee, run.settings
         folder.reopen()
         folder.write(CONFIG, toml_file.dumps(run.described).encode(errors="replace"))
         if run.new_demos is not None:
             demos = files.seal("segment", run.new_demos)
             folder.write(f"{CHECKPOINTS}/{checkpoints.DEMOS}", demos)
             run.new_demos = None
-        self._writer = checkpoints.Writer(folder, run.memory, run.saved)
+        self._writer = checkpoints.CheckpointWriter(folder, run.memory, run.saved)
         self._log = Log(folder.path, run.saved.manifest.log if run.saved else {})
-        self._reporter = Reporter(run, self._log, caller, listening)
-        run.tally.hosts[: crew.size] = [crew.hosts[explorer] for explorer in range(crew.size)]
+        self._reporter = Reporter(run, self._log, client, listening)
+        run.tally.hosts[: ranks.size] = [ranks.hosts[explorer] for explorer in range(ranks.size)]
         self._began = self._saved_at = time.monotonic()
         self._kept_up_to = self._server.steps
         self._stopped = False
-        self._verdict: Verdict | None = None
-        self._closing: Verdict | None = None
+        self._verdict: EvalResult | None = None
+        self._closing: EvalResult | None = None
 
     def train(self) -> None:
-        server, referee = self._server, self._referee
+        server, referee = self._server, self._evaluator
         self._reporter.record(to_log=self._run.saved is None)
         self._checkpoint()
         self._reporter.deliver(at_once=True)
@@ -65,7 +65,12 @@ class Loop:
         self._reporter.deliver(at_once=True)
 
     def _turn(self) -> None:
-        run, server, crew, exact = self._run, self._server, self._crew, self._settings.deterministic
+        run, server, ranks, exact = (
+            self._run,
+            self._server,
+            self._ranks,
+            self._settings.deterministic,
+        )
         self._receive()
         run.finish_updates()
         # An exact run decides things only between rounds, where timing has no say.
@@ -77,7 +82,7 @@ class Loop:
         if self._reporter.record_is_due:
             self._reporter.record()
 
-        interrupted = crew.interrupted
+        interrupted = ranks.interrupted
         due = time.monotonic() >= self._saved_at + self._settings.checkpoint_seconds
         saving = (not self._writer.busy and due) or interrupted
         if saving and (server.idle if exact else not server.running):
@@ -87,26 +92,26 @@ class Loop:
             saving = False
 
         if not interrupted:
-            for explorer, grant in server.grants(run.progress, self._referee.gate):
-                crew.send(explorer, grant)
+            for explorer, grant in server.grants(run.progress, self._evaluator.gate):
+                ranks.send(explorer, grant)
         if server.update_is_due and (exact or not saving):
-            for assistant, work in zip(crew.assistants, run.start_update(), strict=True):
-                crew.send(assistant, work)
+            for learner, work in zip(ranks.extra_learners, run.start_update(), strict=True):
+                ranks.send(learner, work)
         else:
-            crew.rest(run.trainer.wait)
+            ranks.rest(run.updater.wait)
 
     def _receive(self) -> None:
-        for explorer, message in self._crew.receive():
+        for explorer, message in self._ranks.receive():
             if isinstance(message, Chunk):
                 if (stored := self._run.accept(explorer, message)) is not None:
                     self._reporter.chunk(stored)
-            elif isinstance(message, Played) and self._referee.match is not None:
-                self._referee.match.record(explorer, message)
-        self._run.tally.restarts += self._crew.restarts
-        self._crew.restarts = 0
+            elif isinstance(message, EvalEpisodeResult) and self._evaluator.match is not None:
+                self._evaluator.match.record(explorer, message)
+        self._run.tally.restarts += self._ranks.restarts
+        self._ranks.restarts = 0
 
     def _evaluate(self) -> None:
-        run, server, referee = self._run, self._server, self._referee
+        run, server, referee = self._run, self._server, self._evaluator
         if (verdict := referee.verdict()) is not None:
             self._verdict = verdict
             self._reporter.verdict(verdict)
@@ -120,7 +125,7 @@ class Loop:
                 referee.begin(run.policy_file(), server.steps, server.updates)
         if referee.match is not None:
             for explorer, order in referee.match.hand_out():
-                self._crew.send(explorer, order)
+                self._ranks.send(explorer, order)
 
     def _keep_policies(self) -> None:
         every, server = self._settings.save_every, self._server
@@ -138,7 +143,7 @@ class Loop:
 
     def _last_policy(self) -> bytes:
         """Training went on during the evaluation that hit the target. Its policy counts."""
-        winner = self._referee.winner
+        winner = self._evaluator.winner
         return winner["policy"] if winner else self._run.policy_file()
 
     def _checkpoint(self) -> None:
@@ -146,12 +151,12 @@ class Loop:
         self._writer.start(manifest, self._log.sync, {POLICY: self._last_policy()})
         self._saved_at = time.monotonic()
 
-    def wind_up(self, status: str | None, error: str | None) -> dict[str, Any]:
+    def finish(self, status: str | None, error: str | None) -> dict[str, Any]:
         """Saves all that can be saved, and returns the summary. None is the run's own status.
 
         Where nothing had failed before, the first thing that cannot be saved is raised.
         """
-        self._crew.dismiss()
+        self._ranks.stop()
         problems: list[Exception] = []
 
         def attempt(step: Callable[[], object]) -> None:
@@ -164,18 +169,20 @@ class Loop:
         if status is not None:
             attempt(self._last_record)
         attempt(self._writer.wait)
-        if not self._server.running and not self._run.trainer.diverged:
+        if not self._server.running and not self._run.updater.diverged:
             attempt(self._checkpoint)
             attempt(self._writer.wait)
         if problems or self._server.running:
             attempt(lambda: self._folder.write(POLICY, self._last_policy()))
-        attempt(lambda: self._folder.write(BEST, self._referee.best_policy or self._last_policy()))
+        attempt(
+            lambda: self._folder.write(BEST, self._evaluator.best_policy or self._last_policy())
+        )
 
         failed_before = error is not None
         if problems and not failed_before:
             status, error = "failed", str(explained(problems[0]))
         if status is None:
-            reached = "target_reached" if self._referee.winner else "finished"
+            reached = "target_reached" if self._evaluator.winner else "finished"
             status = "stopped" if self._stopped else reached
         seconds = time.monotonic() - self._began
         summary = records.summary(self._run, status, self._closing, seconds, error)
@@ -189,9 +196,9 @@ class Loop:
     def _settle(self) -> None:
         deadline = time.monotonic() + _SETTLE_SECONDS
         while (
-            self._server.running and not self._run.trainer.diverged and time.monotonic() < deadline
+            self._server.running and not self._run.updater.diverged and time.monotonic() < deadline
         ):
-            self._run.trainer.wait(0.01)
+            self._run.updater.wait(0.01)
             self._run.finish_updates()
 
     def _last_record(self) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.client_protocol import Caller, Notice
-from paramserver.core.comm.heartbeat import Pulse
+from paramserver.core.comm.client_protocol import Client, Notice
+from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
 from paramserver.core.errors import InputError, RunError, Stopped
 from paramserver.core.system.launcher_env import RIGHT_FORM
@@ -19,27 +19,29 @@ _JOIN_SECONDS = 30.0
 _PATIENT, _HURRIED = 30.0, 2.0
 
 
-class Crew:
+class RemoteRanks:
     """Explorers are numbered from 0. Extra learners, whose ranks come first, are below 0."""
 
-    def __init__(self, channel: Channel, caller: Caller, learners: int) -> None:
-        self.size, self.assistants = channel.size - learners, range(1 - learners, 0)
+    def __init__(self, channel: Channel, client: Client, learners: int) -> None:
+        self.size, self.extra_learners = channel.size - learners, range(1 - learners, 0)
         self._first, self._members = learners, range(1 - learners, self.size)
         self.hosts: dict[int, str] = {}
         self.restarts = 0
         self.working: set[int] = set()
-        self._channel, self._caller = channel, caller
-        self._pulse: Pulse | None = None
+        self._channel, self._client = channel, client
+        self._heartbeat: HeartbeatThread | None = None
         self._signalled = False
-        self._dismissed: float | None = None
+        self._stopped_at: float | None = None
 
-    def hire(self, job: m.Job) -> None:
+    def start(self, job: m.Job) -> None:
         self._channel.job += 1
         self._limit = job.silence_limit
         self.working = set(self._members)
         for explorer in self._members:
             self.send(explorer, job)
-        self._pulse = Pulse(self._channel, range(1, self._channel.size), self._limit, m.Heartbeat())
+        self._heartbeat = HeartbeatThread(
+            self._channel, range(1, self._channel.size), self._limit, m.Heartbeat()
+        )
 
     def send(self, explorer: int, message: object) -> None:
         self._channel.send(explorer + self._first, message)
@@ -49,7 +51,7 @@ class Crew:
 
     @property
     def interrupted(self) -> bool:
-        return self._signalled or self._caller.wants_stop()
+        return self._signalled or self._client.wants_stop()
 
     def name(self, explorer: int) -> str:
         host = self.hosts.get(explorer)
@@ -66,7 +68,7 @@ class Crew:
                 raise InputError(f"rank {rank} ended without joining the job. {RIGHT_FORM}")
             if not self._noted(explorer, message):
                 yield explorer, message
-        self._check_pulse()
+        self._check_heartbeats()
 
     def _noted(self, explorer: int, message: object) -> bool:
         if isinstance(message, m.Heartbeat):
@@ -74,18 +76,18 @@ class Crew:
             self._signalled |= message.signalled
         elif isinstance(message, m.Note):
             self.restarts += message.restart
-            self._caller.tell(Notice(f"{self.name(explorer)}: {message.text}"))
+            self._client.tell(Notice(f"{self.name(explorer)}: {message.text}"))
         return isinstance(message, m.Heartbeat | m.Note)
 
-    def _check_pulse(self) -> None:
-        assert self._pulse is not None
-        if self._pulse.error is not None:
-            raise RunError(f"MPI failed on rank 0: {self._pulse.error}")
-        if len(self.hosts) < len(self._members) and self._pulse.seconds > _JOIN_SECONDS:
+    def _check_heartbeats(self) -> None:
+        assert self._heartbeat is not None
+        if self._heartbeat.error is not None:
+            raise RunError(f"MPI failed on rank 0: {self._heartbeat.error}")
+        if len(self.hosts) < len(self._members) and self._heartbeat.seconds > _JOIN_SECONDS:
             absent = ", ".join(str(e + self._first) for e in self._members if e not in self.hosts)
             raise InputError(f"rank {absent} did not join the job. {RIGHT_FORM}")
-        if self._pulse.silent and len(self.hosts) == len(self._members):
-            names = ", ".join(self.name(rank - self._first) for rank in self._pulse.silent)
+        if self._heartbeat.silent and len(self.hosts) == len(self._members):
+            names = ", ".join(self.name(rank - self._first) for rank in self._heartbeat.silent)
             raise RunError(
                 f"nothing was heard from {names} for {self._limit:g} s. Either the link is cut, or "
                 "an env has held Python's GIL for longer than env_timeout."
@@ -105,12 +107,12 @@ class Crew:
 
     def learner_hosts(self) -> list[str]:
         """The hosts of all learners, once each has been heard from."""
-        while not all(member in self.hosts for member in self.assistants):
+        while not all(member in self.hosts for member in self.extra_learners):
             list(self.receive())  # Explorers have nothing to say between Hello and Start.
             self.rest()
-        return [socket.gethostname(), *(self.hosts[member] for member in self.assistants)]
+        return [socket.gethostname(), *(self.hosts[member] for member in self.extra_learners)]
 
-    def env(self) -> m.EnvFacts:
+    def env(self) -> m.EnvDescription:
         """What the explorers' first envs are like, if they agree."""
         first, *others = (hello.env for hello in self.gather(m.Hello))
         for explorer, other in enumerate(others, 1):
@@ -122,21 +124,21 @@ class Crew:
                 )
         return first
 
-    def dismiss(self) -> None:
-        if self._pulse is not None and self._dismissed is None:
-            self._pulse.stop()
-            self._dismissed = time.monotonic()
+    def stop(self) -> None:
+        if self._heartbeat is not None and self._stopped_at is None:
+            self._heartbeat.stop()
+            self._stopped_at = time.monotonic()
             for explorer in self._members:
                 self.send(explorer, m.Stop())
 
-    def see_off(self, patient: bool) -> None:
+    def join(self, patient: bool) -> None:
         """Waits for the explorers to finish. Those that do not stay in `working`."""
-        self.dismiss()
-        while self.working and self._dismissed is not None:
+        self.stop()
+        while self.working and self._stopped_at is not None:
             for rank, message in self._channel.receive():
                 self._noted(rank - self._first, message)
                 if isinstance(message, m.Bye):
                     self.working.discard(rank - self._first)
-            if time.monotonic() > self._dismissed + (_PATIENT if patient else _HURRIED):
+            if time.monotonic() > self._stopped_at + (_PATIENT if patient else _HURRIED):
                 return
             self.rest()

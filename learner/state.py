@@ -6,22 +6,22 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from learner.evaluation.evaluator import Referee
+from learner.evaluation.evaluator import Evaluator
 from learner.replay import demos, ring
-from learner.replay.buffer import Memory
+from learner.replay.buffer import ReplayBuffer
 from learner.replay.goals import Goals
-from learner.report.stats import Tally
+from learner.report.stats import RunStats
 from learner.server import parameter_noise
-from learner.server.credit import Rounds, Rule, Stream
-from learner.server.open_episodes import MAX_REPLAYED, Episodes
+from learner.server.credit import AsyncCredit, CreditRule, RoundCredit
+from learner.server.open_episodes import MAX_REPLAYED, OpenEpisodes
 from learner.server.parameter_server import ParameterServer
-from learner.server.update_ratio import Pace
-from learner.setup.run_spec import Plan
+from learner.server.update_ratio import UpdateRatio
+from learner.setup.run_spec import RunSpec
 from learner.storage import checkpoints, restore
-from learner.storage.checkpoints import Manifest, Saved, Segment
-from learner.updates.updater import Trainer
+from learner.storage.checkpoints import Checkpoint, Manifest, Segment
+from learner.updates.updater import Updater
 from paramserver.core.comm import env_calls
-from paramserver.core.comm.messages import Call, Chunk, Start, Work
+from paramserver.core.comm.messages import Call, Chunk, LearnerBatch, Start
 from paramserver.core.config import toml_file
 from paramserver.core.config.settings import OF_THE_COMMAND
 from paramserver.core.policy import policy
@@ -38,10 +38,10 @@ class GoalEnv(Protocol):
     def close(self) -> None: ...
 
 
-class Run:
+class RunState:
     """Building one reads files and writes none. `starts` needs nothing that `prepare` makes."""
 
-    def __init__(self, plan: Plan, saved: Saved | None, say: Callable[[str], None]) -> None:
+    def __init__(self, plan: RunSpec, saved: Checkpoint | None, say: Callable[[str], None]) -> None:
         self.plan, self.settings, self.saved = plan, plan.settings, saved
         self._networks = saved or restore.other_run("init_from", plan, say)
         self._rows = saved or restore.other_run("replay_from", plan, say)
@@ -56,8 +56,8 @@ class Run:
         episodes = self._rows.manifest.episodes if self._rows else []
         exact = self.settings.deterministic
         if not old:
-            episodes = Episodes(0, plan.layout, False, episodes).save()
-        self.episodes = Episodes(plan.envs, plan.layout, exact, episodes)
+            episodes = OpenEpisodes(0, plan.layout, False, episodes).save()
+        self.episodes = OpenEpisodes(plan.envs, plan.layout, exact, episodes)
         if old and self.episodes.inexact:
             say(
                 "the open episodes cannot be replayed: the number of envs has changed, the run was "
@@ -72,7 +72,7 @@ class Run:
         made = env_calls.pack_all(self._calls)
         return [
             Start(
-                blueprint=plan.blueprint,
+                policy_spec=plan.policy_spec,
                 spaces=plan.spaces,
                 episodes=episodes[explorer :: settings.explorers],
                 calls=made,
@@ -88,24 +88,24 @@ class Run:
 
     def prepare_networks(self, device: Any) -> None:
         plan, settings, old = self.plan, self.settings, self._old
-        self.trainer = Trainer(plan, device)
+        self.updater = Updater(plan, device)
         if self._networks is not None:
-            restore.load_networks(self.trainer, self._networks, plan, borrowed=not old)
+            restore.load_networks(self.updater, self._networks, plan, borrowed=not old)
         self.server = ParameterServer(
             self._rule(),
             self._pace(),
-            self._for_explorers(self.trainer.first_weights()),
+            self._for_explorers(self.updater.first_weights()),
             budget=settings.steps,
             random_until=0 if settings.init_from else settings.learning_starts,
             steps=old.steps if old else 0,
             updates=old.updates if old else 0,
             calls=tuple(self._calls),
         )
-        self.tally = Tally(settings.explorers, old.tally if old else {})
+        self.tally = RunStats(settings.explorers, old.tally if old else {})
         judged = dict(old.referee) if old else {}
         if old and restore.asks_for_more(old.settings, plan.values):
             judged["winner"] = None
-        self.referee = Referee(settings, self.server.rule, judged)
+        self.referee = Evaluator(settings, self.server.rule, judged)
 
     def prepare_memory(self, masked: bool) -> None:
         plan, settings, goals = self.plan, self.settings, None
@@ -114,7 +114,7 @@ class Run:
                 env.call(call)
             goals = Goals(plan.layout, env.compute_reward, env.compute_terminated)
         columns = ring.schema(plan.layout, plan.actions, masked, settings.her)
-        self.memory = Memory(settings, columns, plan.capacity, goals)
+        self.memory = ReplayBuffer(settings, columns, plan.capacity, goals)
         if (
             self.saved
             and settings.demos
@@ -139,18 +139,18 @@ class Run:
             shape = 1, settings.rollout_steps * plan.envs
         if plan.pace.high:
             blank = self.memory.blank(shape, plan.on_policy)
-            self.trainer.compile_ahead(self.trainer.placement.slices(blank)[0])
+            self.updater.compile_ahead(self.updater.placement.slices(blank)[0])
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> CreditRule:
         explorers, width = self.settings.explorers, self.settings.envs_per_explorer
         if self.plan.quota is not None:
-            return Rounds(explorers, width, self.plan.quota)
+            return RoundCredit(explorers, width, self.plan.quota)
         # Small grants keep the run close to each step at which something is due.
         marks = (self.settings.eval_every, self.settings.save_every, self.settings.steps)
         nearest = min((n for n in marks if isinstance(n, int) and n), default=math.inf)
-        return Stream(explorers, width, nearest / explorers / 8)
+        return AsyncCredit(explorers, width, nearest / explorers / 8)
 
-    def _pace(self) -> Pace:
+    def _pace(self) -> UpdateRatio:
         """A resumed run whose band has changed owes nothing for the steps that lie behind it."""
         pace, old = self.plan.pace, self._old
         if not old or old.steps <= pace.steps_before:
@@ -177,7 +177,7 @@ class Run:
 
     def policy_file(self) -> bytes:
         weights = {name: self.server.weights[name] for name in ("network", "normalizer")}
-        return policy.to_bytes(policy.Policy(self.plan.blueprint, weights))
+        return policy.to_bytes(policy.Policy(self.plan.policy_spec, weights))
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         """Returns what entered the replay."""
@@ -189,7 +189,7 @@ class Run:
             self.tally.stored(ready)
         return ready
 
-    def start_update(self) -> list[Work]:
+    def start_update(self) -> list[LearnerBatch]:
         """Returns what each extra learner must be sent."""
         plan, progress = self.plan, self.progress
         if plan.on_policy:
@@ -202,13 +202,13 @@ class Run:
             self.noise_gain = parameter_noise.adapt(
                 self.noise_gain, scale, plan.actor, weights, stack, self.memory.rng
             )
-        (ours, *theirs), started = self.trainer.placement.slices(sample), self.server.started
-        self.trainer.start(ours, slots, progress, started)
+        (ours, *theirs), started = self.updater.placement.slices(sample), self.server.started
+        self.updater.start(ours, slots, progress, started)
         self.server.start_update()
-        return [Work(part, progress, started) for part in theirs]
+        return [LearnerBatch(part, progress, started) for part in theirs]
 
     def finish_updates(self) -> None:
-        while (update := self.trainer.finished()) is not None:
+        while (update := self.updater.finished()) is not None:
             self.server.finish_update(self._for_explorers(update.weights))
             self.memory.learn(update.slots, update.errors)
             self.tally.updated(update.metrics, update.seconds)
@@ -232,7 +232,7 @@ class Run:
             settings=self.described,
             env=self.plan.env,
             spaces=self.plan.spaces,
-            state=self.trainer.save(),
+            state=self.updater.save(),
             steps=server.steps,
             updates=server.updates,
             seconds=self.seconds,
@@ -249,5 +249,5 @@ class Run:
         )
 
 
-def _band(pace: Pace) -> list[str]:
+def _band(pace: UpdateRatio) -> list[str]:
     return [str(pace.low), str(pace.high)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from paramserver.client import requests
-from paramserver.client.callbacks import Audience
+from paramserver.client.callbacks import CallbackRunner
 from paramserver.client.display import Display, closing_report
 from paramserver.core.comm.client_protocol import Notice, Trained, TrainRequest
 from paramserver.core.config.settings import Code, parse
@@ -17,7 +17,7 @@ from paramserver.core.score import Score
 from paramserver.core.system import resources, signals
 from paramserver.keywords import Scoring, StrPath, Training, spelt_out
 from paramserver.launch import doctor, rank
-from paramserver.launch.local_cluster import Ranks
+from paramserver.launch.local_cluster import LocalRanks
 
 _MOST_DEFAULT_EXPLORERS = 32
 
@@ -39,7 +39,7 @@ class LocalCluster:
 
     def __init__(self, explorers: int | None = None) -> None:
         self._explorers: int | None = parse({"explorers": explorers}).get("explorers")
-        self._ranks: Ranks | None = None
+        self._ranks: LocalRanks | None = None
         self._display = Display()
 
     def __enter__(self) -> Self:
@@ -75,7 +75,7 @@ class LocalCluster:
         score: Score = self._run(lambda: requests.scoring(policy, env=env, **options))
         return score
 
-    def _local(self, order: requests.Order) -> Ranks:
+    def _local(self, order: requests.Submission) -> LocalRanks:
         learners = order.request.job.learners
         if self._explorers is None:
             busy = learners if isinstance(order.request, TrainRequest) else 0
@@ -83,12 +83,12 @@ class LocalCluster:
             self._explorers = order.explorers or order.usual or spare
         if self._ranks is None or self._ranks.size != learners + self._explorers:
             self.close()
-            self._ranks = Ranks(learners + self._explorers, self._display.write)
+            self._ranks = LocalRanks(learners + self._explorers, self._display.write)
         return self._ranks
 
-    def _run(self, place_order: Callable[[], requests.Order]) -> Any:
+    def _run(self, submit: Callable[[], requests.Submission]) -> Any:
         launched = rank.enter()
-        order = place_order()
+        order = submit()
         ranks = launched or self._local(order)
         wanted, explorers = (
             order.explorers or self._explorers,
@@ -100,10 +100,10 @@ class LocalCluster:
         if launched and isinstance(order.request, TrainRequest) and doctor.is_bound():
             self._display.tell(Notice(doctor.BOUND))
 
-        audience = Audience(self._display, order)
+        callbacks = CallbackRunner(self._display, order)
         try:
             with signals.catching():
-                return ranks.run(order.request, audience)
+                return ranks.run(order.request, callbacks)
         except Error as error:
             self._display.end()
             if isinstance(error, Stopped):  # Python prints nothing for a SystemExit.
@@ -111,7 +111,7 @@ class LocalCluster:
             raise error.with_traceback(None) from None
         finally:
             self._display.end()
-            audience.close()
+            callbacks.close()
 
 
 @spelt_out(Training)

@@ -31,7 +31,7 @@ def shaken(policy):
 
     rng, (actor, weights) = np.random.default_rng(0), policies.parts(policy)
     weights = jax.tree.map(lambda x: x + rng.normal(0, 0.1, x.shape).astype(x.dtype), weights)
-    return paramserver.Policy(actor.blueprint, weights)
+    return paramserver.Policy(actor.spec, weights)
 
 
 def samples(space, count):
@@ -100,9 +100,9 @@ def test_the_command_exports_stored_runs_and_their_best(algo):
     said = run([*COMMAND, "export", "run", "--best", "--onnx", "new/p.onnx"]).out
     assert "Output  action" in said
     policy, session = paramserver.load("run", best=True), onnxruntime.InferenceSession("new/p.onnx")
-    blueprint = policies.parts(policy)[0].blueprint
-    seen = _zeros(blueprint.observation_space)
-    got = onnx_action(session, [seen] * blueprint.frame_stack)
+    spec = policies.parts(policy)[0].spec
+    seen = _zeros(spec.observation_space)
+    got = onnx_action(session, [seen] * spec.frame_stack)
     np.testing.assert_allclose(got, policy.predict(seen)[0], atol=1e-5)
 
 

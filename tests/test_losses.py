@@ -12,9 +12,9 @@ from learner.server import parameter_noise
 from learner.updates import normalizer
 from paramserver.core.config import settings
 from paramserver.core.policy import networks
-from paramserver.core.policy.actor import Actor, Blueprint
+from paramserver.core.policy.actor import Actor, PolicySpec
 from paramserver.core.policy.networks import Inputs
-from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.space import Space
 
 A = jnp.array
@@ -31,7 +31,7 @@ def algorithm(name, space=BOX, **changes):
     cls = ALGORITHMS[name]
     values = settings.parse({**cls.defaults, "net_arch": [4], "batch_size": 2, **changes})
     example = Inputs(np.zeros((1, 1), np.float32), ())
-    return cls(settings.Settings(**values), Shapes(example, example, Actions(space)))
+    return cls(settings.Settings(**values), Shapes(example, example, ActionLayout(space)))
 
 
 def linear(w, b):
@@ -39,7 +39,7 @@ def linear(w, b):
 
 
 def model(params, target=None):
-    return common.Model(params, None, target)
+    return common.TrainState(params, None, target)
 
 
 def batch(action, **more):
@@ -248,7 +248,7 @@ def test_convolution_and_layer_norm(xp):
 def test_parameter_noise_settles_at_the_distance_that_it_was_given():
     # With an input of 0, only the bias of the one layer moves the action: tanh(gain * scale * n).
     actor, rng = (
-        Actor(Blueprint(BOX, Space("Box", -np.ones(400), np.ones(400)), "tanh", "relu")),
+        Actor(PolicySpec(BOX, Space("Box", -np.ones(400), np.ones(400)), "tanh", "relu")),
         np.random.default_rng(0),
     )
     network = {"encoders": [], "layers": [{"w": np.zeros((1, 400)), "b": np.zeros(400)}]}

@@ -7,11 +7,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from learner.evaluation.task import Match, Schedule
-from learner.server.credit import Rounds, Stream
+from learner.evaluation.task import EvalTask, Schedule
+from learner.server.credit import AsyncCredit, RoundCredit
 from learner.server.parameter_server import ParameterServer
-from learner.server.update_ratio import Pace
-from paramserver.core.comm.messages import Call, Chunk, Played
+from learner.server.update_ratio import UpdateRatio
+from paramserver.core.comm.messages import Call, Chunk, EvalEpisodeResult
 
 
 class Explorer:
@@ -50,8 +50,12 @@ def simulate(seed):
     quota = rng.choice([None, None, 1, 5])
     high = low if quota else low + rng.choice([0, 1])
     starts = rng.choice([0, 20, 500])
-    pace = Pace(low, high, rng.choice([1, 4, 16]), starts)
-    rule = Rounds(count, width, quota) if quota else Stream(count, width, rng.choice([4, 1e9]))
+    pace = UpdateRatio(low, high, rng.choice([1, 4, 16]), starts)
+    rule = (
+        RoundCredit(count, width, quota)
+        if quota
+        else AsyncCredit(count, width, rng.choice([4, 1e9]))
+    )
     server = ParameterServer(rule, pace, {}, budget, random_until=starts)
     explorers, stored = [Explorer(n, width, rng) for n in range(count)], []
     stop_at, learner_speed = rng.choice([None, None, rng.randint(0, 150)]), 10 ** rng.uniform(-2, 0)
@@ -110,8 +114,8 @@ def test_no_deadlock_no_lost_or_doubled_row_and_no_overspent_budget(first):
 
 
 def test_a_stuck_explorer_that_holds_all_the_room_does_not_starve_the_others():
-    rule = Stream(2, 1)
-    server = ParameterServer(rule, Pace(Fraction(1), Fraction(1), 4), {}, budget=1000)
+    rule = AsyncCredit(2, 1)
+    server = ParameterServer(rule, UpdateRatio(Fraction(1), Fraction(1), 4), {}, budget=1000)
 
     def report(explorer, steps):
         server.accept(explorer, Chunk({"reward": np.zeros(steps)}, {}, -1, -1, 1e-6))
@@ -134,8 +138,10 @@ def test_each_episode_is_played_once_in_any_order():
     for seed in range(1000):
         rng = random.Random(seed)
         episodes, playing, policies = rng.randint(1, 12), [], []
-        match = Match(7, b"policy", list(range(100, 100 + episodes)), range(rng.randint(1, 6)))
-        match.record(0, Played(6, 0, -1.0, 1, None, False, 0))  # Of an earlier evaluation.
+        match = EvalTask(7, b"policy", list(range(100, 100 + episodes)), range(rng.randint(1, 6)))
+        match.record(
+            0, EvalEpisodeResult(6, 0, -1.0, 1, None, False, 0)
+        )  # Of an earlier evaluation.
         while not match.done:
             for explorer, order in match.hand_out():
                 assert (order.policy is None) == (explorer in policies)
@@ -143,7 +149,8 @@ def test_each_episode_is_played_once_in_any_order():
                 playing.append((explorer, order))
             explorer, order = playing.pop(rng.randrange(len(playing)))
             match.record(
-                explorer, Played(7, order.index, order.seed, 1, order.index == 0, False, 0)
+                explorer,
+                EvalEpisodeResult(7, order.index, order.seed, 1, order.index == 0, False, 0),
             )
         assert match.score().returns == list(range(100, 100 + episodes)) and not playing
         assert match.score().success_rate == 1 / episodes

@@ -8,22 +8,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from learner.replay import ring
-from learner.replay.buffer import Memory
+from learner.replay.buffer import ReplayBuffer
 from learner.replay.goals import Batched, Goals
 from learner.replay.prioritized import Priorities
 from learner.replay.transitions import recorded, transitions
 from paramserver.core.config.settings import Settings
 from paramserver.core.formats import codec
-from paramserver.core.spaces.actions import Actions
-from paramserver.core.spaces.observations import Layout
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 from workers.envs.describe import describe
 from workers.envs.factory import attribute
 
 NUMBER = Space("Box", np.zeros(1), np.ones(1))
 IMAGE = Space("Box", np.zeros((8, 8), np.uint8), np.full((8, 8), 255, np.uint8))
-LAYOUT = Layout(Space("Dict", keys=("a", "b"), parts=(NUMBER, IMAGE)))
-SCHEMA = ring.schema(LAYOUT, Actions(NUMBER), False, False)
+LAYOUT = ObservationLayout(Space("Dict", keys=("a", "b"), parts=(NUMBER, IMAGE)))
+SCHEMA = ring.schema(LAYOUT, ActionLayout(NUMBER), False, False)
 
 # Each step is an env, and how its episode ends there. "cut" is a restart, which sets no flag.
 STEPS = st.lists(
@@ -57,7 +57,7 @@ def columns(rows, schema=SCHEMA):
 
 
 def filled(rows, capacity, chunk):
-    memory = Memory(Settings(), SCHEMA, capacity)
+    memory = ReplayBuffer(Settings(), SCHEMA, capacity)
     for first in range(0, len(rows), chunk):
         memory.add(columns(rows[first : first + chunk]))
     return memory.ring
@@ -96,7 +96,7 @@ def test_a_ring_comes_back_whole_from_its_segments(steps, capacity, size):
 
 
 def test_a_rollout_continues_only_within_one_episode_of_one_env():
-    memory = Memory(Settings(gamma=0.5), SCHEMA, 7)
+    memory = ReplayBuffer(Settings(gamma=0.5), SCHEMA, 7)
     steps = [(0, "."), (0, "truncated"), (0, "."), (1, "cut"), (1, "."), (1, "terminated")]
     rows = history(steps * 2)
     for one_round in (rows[:6], rows[6:]):
@@ -126,10 +126,10 @@ def test_priorities_set_how_often_a_row_is_drawn_and_what_it_weighs():
 
 def goal_memory(env, capacity, **settings):
     facts = describe(env, None)
-    layout, actions = Layout(facts.observation_space), Actions(facts.action_space)
+    layout, actions = ObservationLayout(facts.observation_space), ActionLayout(facts.action_space)
     goals = Goals(layout, attribute(env, "compute_reward"), attribute(env, "compute_terminated"))
     schema = ring.schema(layout, actions, False, True)
-    return Memory(Settings(gamma=0.5, **settings), schema, capacity, goals), layout, schema
+    return ReplayBuffer(Settings(gamma=0.5, **settings), schema, capacity, goals), layout, schema
 
 
 def goal_sample(env, n_step=1):

@@ -22,7 +22,7 @@ _ROW = {
 _EPISODE = {"env": np.int32, "total": np.float64, "length": np.int64, "success": np.int8}
 
 
-class Outbox:
+class ChunkBuilder:
     def __init__(self, keep_info: bool = False, log_info: tuple[str, ...] = ()) -> None:
         self.reads_info = keep_info or bool(log_info)
         self._keep_info, self._log_info = keep_info, log_info

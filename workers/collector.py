@@ -9,10 +9,10 @@ from paramserver.core.comm.messages import Call, OpenEpisode, Start
 from paramserver.core.formats.codec import Array
 from paramserver.core.policy.actor import Actor
 from paramserver.core.spaces import observations
-from paramserver.core.spaces.observations import Columns, Layout
-from workers.chunk_builder import Outbox
+from paramserver.core.spaces.observations import Columns, ObservationLayout
+from workers.chunk_builder import ChunkBuilder
 from workers.envs import infos
-from workers.envs.supervised import Env
+from workers.envs.supervised import SupervisedEnv
 from workers.exploration import Exploration, spread
 
 
@@ -25,12 +25,12 @@ class _Episode:
 
 
 class Collector:
-    def __init__(self, envs: list[Env], start: Start, seed: int, total_envs: int) -> None:
+    def __init__(self, envs: list[SupervisedEnv], start: Start, seed: int, total_envs: int) -> None:
         self.envs = envs
         self._seed, self._exact = seed, start.exact
-        self._layout = Layout(*start.spaces)
-        actor = Actor(start.blueprint, self._layout)
-        self._actions, self._frames = actor.actions, start.blueprint.frame_stack
+        self._layout = ObservationLayout(*start.spaces)
+        actor = Actor(start.policy_spec, self._layout)
+        self._actions, self._frames = actor.actions, start.policy_spec.frame_stack
         numbers = [env.slot.number for env in envs]
         scales = spread(start.noise_scale, numbers, total_envs)
         stream = seeds.derive(seed, "noise", numbers[0], start.episodes[0].number)
@@ -65,7 +65,7 @@ class Collector:
             return True
 
         # Only exact runs replay, and there each env has a collector of its own.
-        scratch = Outbox()
+        scratch = ChunkBuilder()
         for at, action in enumerate(first.actions, first.at):
             while later and later[0].at <= at:
                 self.call([later.pop(0)])
@@ -84,7 +84,7 @@ class Collector:
             for env in self.envs:
                 env.call(call)
 
-    def step(self, outbox: Outbox, forced: Array | None = None) -> None:
+    def step(self, chunk: ChunkBuilder, forced: Array | None = None) -> None:
         actions = self._choose()
         actions = actions if forced is None else forced.copy()
         moves = self._actions.to_env(actions)
@@ -99,21 +99,21 @@ class Collector:
                 moves = self._actions.to_env(actions)
             reward, terminated, truncated, info = outcome
             episode, number = self._episodes[row], env.slot.number
-            outbox.rows.append(
+            chunk.rows.append(
                 (reward, terminated, truncated, number, episode.number, episode.steps)
             )
             episode.steps += 1
             episode.total += reward
             if info:
                 episode.success = infos.success(info, episode.success)
-            if outbox.reads_info:
-                outbox.read(info)
+            if chunk.reads_info:
+                chunk.read(info)
             if terminated or truncated:
                 success = -1 if episode.success is None else episode.success
-                outbox.episodes.append((number, episode.total, episode.steps, success))
+                chunk.episodes.append((number, episode.total, episode.steps, success))
                 ended.append(row)
 
-        outbox.steps.append((self._seen, actions, after))
+        chunk.steps.append((self._seen, actions, after))
         self._seen = _copy(after) if ended else after
         if self._frames > 1:
             self._stack = observations.push(self._stack, after)

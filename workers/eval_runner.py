@@ -7,26 +7,26 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paramserver.core.comm.messages import Play, Played
+from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult
 from paramserver.core.errors import RunError
 from paramserver.core.policy import policy
 from paramserver.core.spaces import observations
 from workers.envs import infos
-from workers.envs.supervised import Env
+from workers.envs.supervised import SupervisedEnv
 
 # Where an env states no time limit, an episode is cut after this many steps.
 CAP = 10_000
 
 
-class Player:
-    def __init__(self, env: Env) -> None:
+class EvalRunner:
+    def __init__(self, env: SupervisedEnv) -> None:
         self._env = env
 
     def use(self, policy_file: bytes) -> None:
         self._actor, self._weights = policy.parts(policy.from_bytes(policy_file))
-        self._env.configure((self._actor.blueprint.observation_space,))
+        self._env.configure((self._actor.spec.observation_space,))
 
-    def play(self, order: Play, between_steps: Callable[[], None]) -> Played:
+    def play(self, order: EvalEpisode, between_steps: Callable[[], None]) -> EvalEpisodeResult:
         """`between_steps` is called after the reset and after each step."""
         if order.policy is not None:
             self.use(order.policy)
@@ -41,7 +41,9 @@ class Player:
             np.random.set_state(numpy_state)
             random.setstate(python_state)
 
-    def _episode(self, order: Play, between_steps: Callable[[], None]) -> Played | None:
+    def _episode(
+        self, order: EvalEpisode, between_steps: Callable[[], None]
+    ) -> EvalEpisodeResult | None:
         began = time.monotonic()
         actor, env, actions = self._actor, self._env, self._actor.actions
         seen = actor.layout.empty(1)
@@ -49,14 +51,14 @@ class Player:
             seen["mask"] = np.ones((1, actions.outputs), bool)
         env.reset(order.seed, seen, 0)
         between_steps()
-        frames = actor.blueprint.frame_stack
+        frames = actor.spec.frame_stack
         # With one frame, the stack is a view that follows `seen`.
         stack = {name: seen[name][:, None] for name in actor.layout.columns}
         if frames > 1:
             stack = {name: column.repeat(frames, axis=1) for name, column in stack.items()}
 
         total, length, success, ended = 0.0, 0, None, False
-        while not ended and length < (env.facts.time_limit or CAP):
+        while not ended and length < (env.description.time_limit or CAP):
             outputs = actor.outputs(self._weights, stack)
             if not np.isfinite(outputs).all():
                 raise RunError("training diverged: the policy's outputs are not finite.")
@@ -70,4 +72,6 @@ class Player:
                 stack = observations.push(stack, seen)
             between_steps()
         seconds = time.monotonic() - began
-        return Played(order.evaluation, order.index, total, length, success, not ended, seconds)
+        return EvalEpisodeResult(
+            order.evaluation, order.index, total, length, success, not ended, seconds
+        )

@@ -85,7 +85,7 @@ class Exploration:
             self._perturbed = self._perturb()
         encoders = self._weights["network"]["encoders"]
         features = networks.encode(np, encoders, self._actor.inputs(self._weights, stack))
-        activation = self._actor.blueprint.activation
+        activation = self._actor.spec.activation
         outputs: Array = networks.mlp(np, self._perturbed, features[:, None], activation)[:, 0]
         return outputs
 

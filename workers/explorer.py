@@ -5,17 +5,17 @@ from typing import Any
 
 from paramserver.core.comm import env_calls
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.job_session import Duty
+from paramserver.core.comm.job_session import JobSession
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
 from paramserver.core.spaces.space import Space
-from workers.chunk_builder import Outbox
+from workers.chunk_builder import ChunkBuilder
 from workers.collector import Collector
-from workers.envs.checked import Fault
+from workers.envs.checked import EnvFault
 from workers.envs.factory import Factory
-from workers.envs.supervised import Env, Surroundings
-from workers.eval_runner import Player
+from workers.envs.supervised import EnvContext, SupervisedEnv
+from workers.eval_runner import EvalRunner
 from workers.watchdog import Watchdog
 
 _CHUNK_SECONDS = 0.05
@@ -25,73 +25,77 @@ _CHUNK_RATE = 1000
 
 
 class Explorer:
-    def __init__(self, duty: Duty) -> None:
-        self._duty, self._job, self._send = duty, duty.job, duty.send
+    def __init__(self, session: JobSession) -> None:
+        self._session, self._job, self._send = session, session.job, session.send
         self._explorers, self._place = (
-            n - duty.job.learners for n in (duty.channel.size, duty.channel.rank)
+            n - session.job.learners for n in (session.channel.size, session.channel.rank)
         )
-        self._around = Surroundings(duty.job, duty.send)
-        duty.watch = Watchdog(duty, self._around).tick
+        self._context = EnvContext(session.job, session.send)
+        session.watch = Watchdog(session, self._context).tick
         self._collectors: list[Collector] = []
-        self._outbox = Outbox()
+        self._chunk = ChunkBuilder()
         self._limit = self._taken = 0
         self._version = self._oldest = -1
         self._seconds = 0.0
         self._chunk_seconds = max(_CHUNK_SECONDS, self._explorers / _CHUNK_RATE)
 
     def work(self) -> None:
-        duty = self._duty
+        session = self._session
         if self._job.recipe is None:
             first = self._evaluation_env(self._place)
         else:
             self._factory = Factory(self._job.recipe)
-            first = Env(self._factory, EnvSlot(self._place, False), self._around)
-        self._send(m.Hello(first.facts))
+            first = SupervisedEnv(self._factory, EnvSlot(self._place, False), self._context)
+        self._send(m.Hello(first.description))
         while True:
-            duty.poll()
-            if duty.orders:
-                self._obey(duty.orders.popleft())
+            session.poll()
+            if session.inbox:
+                self._handle(session.inbox.popleft())
             elif self._taken < self._limit:
                 self._collect()
             else:
-                duty.rest()
+                session.rest()
 
     def close(self) -> None:
-        for env in self._around.built:
+        for env in self._context.built:
             try:
                 env.close()
-            except Fault as fault:
+            except EnvFault as fault:
                 self._send(m.Note(f"{env.name} {fault}"))
 
-    def _evaluation_env(self, number: int) -> Env:
+    def _evaluation_env(self, number: int) -> SupervisedEnv:
         assert self._job.eval_recipe is not None
         same = self._job.eval_recipe == self._job.recipe
         factory = self._factory if same else Factory(self._job.eval_recipe)
-        env = Env(factory, EnvSlot(number, True), self._around)
-        self._player = Player(env)
+        env = SupervisedEnv(factory, EnvSlot(number, True), self._context)
+        self._eval_runner = EvalRunner(env)
         return env
 
-    def _obey(self, order: Any) -> None:
+    def _handle(self, order: Any) -> None:
         match order:
             case m.Start():
                 self._start(order)
             case m.Grant():
                 self._accept(order)
-            case m.Play():
+            case m.EvalEpisode():
                 self._flush()
-                self._send(self._player.play(order, self._duty.poll))
+                self._send(self._eval_runner.play(order, self._session.poll))
 
     def _start(self, start: m.Start) -> None:
-        count, first = len(start.episodes), self._around.built[0]
+        count, first = len(start.episodes), self._context.built[0]
         total = count * self._explorers
         envs = [first]
         for number in range(self._place + self._explorers, total, self._explorers):
-            envs.append(Env(self._factory, EnvSlot(number, False), self._around))
-            _require_spaces(envs[-1], first.facts.observation_space, first.facts.action_space)
-            self._duty.poll()
+            envs.append(SupervisedEnv(self._factory, EnvSlot(number, False), self._context))
+            _require_spaces(
+                envs[-1], first.description.observation_space, first.description.action_space
+            )
+            self._session.poll()
         if start.evaluates:
             env = self._evaluation_env(total + self._place)
-            _require_spaces(env, start.blueprint.observation_space, start.blueprint.action_space)
+            _require_spaces(
+                env, start.policy_spec.observation_space, start.policy_spec.action_space
+            )
 
         # A batch of one rounds alike whichever envs share a process, which exact runs rely on.
         size = 1 if start.exact else count
@@ -105,7 +109,7 @@ class Explorer:
                         "It is closed as truncated, and the run goes on, no longer exact."
                     )
                 )
-        self._outbox = Outbox(start.keep_info, start.log_info)
+        self._chunk = ChunkBuilder(start.keep_info, start.log_info)
         self._width = count
         step_bytes = sum(collector.step_bytes for collector in self._collectors)
         self._most_rows = _CHUNK_BYTES * count // step_bytes
@@ -123,22 +127,22 @@ class Explorer:
 
     def _collect(self) -> None:
         began = time.monotonic()
-        if not self._outbox.rows:
+        if not self._chunk.rows:
             self._oldest = self._version
         for collector in self._collectors:
-            collector.step(self._outbox)
+            collector.step(self._chunk)
         self._taken += self._width
         self._seconds += time.monotonic() - began
-        full = len(self._outbox.rows) >= self._most_rows
+        full = len(self._chunk.rows) >= self._most_rows
         if self._taken >= self._limit or self._seconds >= self._chunk_seconds or full:
             self._flush()
 
     def _flush(self) -> None:
-        if self._outbox.rows:
-            self._send(self._outbox.take(self._version, self._oldest, self._seconds))
+        if self._chunk.rows:
+            self._send(self._chunk.take(self._version, self._oldest, self._seconds))
             self._seconds = 0.0
 
 
-def _require_spaces(env: Env, observation: Space, action: Space) -> None:
-    if (problem := env.facts.mismatch(observation, action)) is not None:
+def _require_spaces(env: SupervisedEnv, observation: Space, action: Space) -> None:
+    if (problem := env.description.mismatch(observation, action)) is not None:
         raise InputError(f"{env.name} differs from the first env: {problem}. Make them alike.")

@@ -5,9 +5,9 @@ import sys
 import threading
 import traceback
 
-from paramserver.core.comm.job_session import Dismissed, Duty
+from paramserver.core.comm.job_session import JobEnded, JobSession
 from paramserver.core.comm.messages import Failure, Note, Stop
-from workers.envs.supervised import Surroundings
+from workers.envs.supervised import EnvContext
 
 _WARN_SECONDS = 10.0
 # How long an env's call may hold up a job that is ending.
@@ -15,29 +15,33 @@ _PATIENCE = 0.5
 
 
 class Watchdog:
-    def __init__(self, duty: Duty, around: Surroundings) -> None:
-        self._duty, self._around, self._job = duty, around, duty.job
+    def __init__(self, session: JobSession, context: EnvContext) -> None:
+        self._session, self._context, self._job = session, context, session.job
         self._thread = threading.get_ident()
         self._busy: object = None
         self._stuck = 0.0
         self._warned = self._failed = False
-        if duty.owns_process:
+        if session.owns_process:
             signal.signal(signal.SIGUSR2, self._abandon)
 
     def _abandon(self, *_: object) -> None:
-        if self._around.busy is not None and self._duty.channel.holds(Stop):
-            raise Dismissed
+        if self._context.busy is not None and self._session.channel.holds(Stop):
+            raise JobEnded
 
     def tick(self, seconds: float) -> None:
-        busy = self._around.busy
+        busy = self._context.busy
         self._stuck = self._stuck + seconds if busy is self._busy else 0.0
         self._busy = busy
         if busy is not None:
-            self._judge(f"{busy[0].name} has not returned from {busy[1]}")
+            self._check(f"{busy[0].name} has not returned from {busy[1]}")
 
-    def _judge(self, what: str) -> None:
+    def _check(self, what: str) -> None:
         timeout = self._job.env_timeout
-        if self._stuck >= _PATIENCE and self._duty.owns_process and self._duty.channel.holds(Stop):
+        if (
+            self._stuck >= _PATIENCE
+            and self._session.owns_process
+            and self._session.channel.holds(Stop)
+        ):
             self._stuck = 0.0
             signal.pthread_kill(self._thread, signal.SIGUSR2)
         elif timeout and self._stuck >= timeout and not self._job.isolate and not self._failed:
@@ -45,8 +49,8 @@ class Watchdog:
             stack = "".join(traceback.format_stack(sys._current_frames()[self._thread])[-6:])
             text = f"{what} within env_timeout ({timeout:g} s). It is here:\n{stack}"
             fix = "Raise env_timeout, or restart such envs with isolate_envs and max_env_restarts."
-            self._duty.send(Failure(text + fix))
+            self._session.send(Failure(text + fix))
         elif self._stuck >= min(_WARN_SECONDS, timeout / 2 or _WARN_SECONDS) and not self._warned:
             self._warned = True
             limit = f"env_timeout is {timeout:g} s" if timeout else "env_timeout is off"
-            self._duty.send(Note(f"{what} for {self._stuck:.0f} s; {limit}."))
+            self._session.send(Note(f"{what} for {self._stuck:.0f} s; {limit}."))

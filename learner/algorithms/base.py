@@ -8,7 +8,7 @@ from jax import Array
 
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy.networks import Inputs, Params
-from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.actions import ActionLayout
 
 State = dict[str, Any]
 Metrics = dict[str, Array]
@@ -63,7 +63,7 @@ class Shapes:
 
     obs: Inputs
     critic_obs: Inputs
-    actions: Actions
+    actions: ActionLayout
 
 
 class Algorithm(ABC):
@@ -77,7 +77,7 @@ class Algorithm(ABC):
 
     @classmethod
     @abstractmethod
-    def head(cls, actions: Actions) -> str | None:
+    def head(cls, actions: ActionLayout) -> str | None:
         """What its policy network outputs (a key of `actor.HEADS`), or None if it cannot act."""
 
     @abstractmethod

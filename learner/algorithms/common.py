@@ -79,14 +79,14 @@ def scheduled(ends: Pair, progress: Array) -> Array:
     return ends[0] + (ends[1] - ends[0]) * progress
 
 
-class Model(NamedTuple):
+class TrainState(NamedTuple):
     """Parameters, their optimiser's state, and their slow copy if they have one."""
 
     params: Params
     optimizer: Any
     target: Params = None
 
-    def follow(self, tau: float) -> "Model":
+    def follow(self, tau: float) -> "TrainState":
         return self._replace(target=optax.incremental_update(self.params, self.target, tau))
 
 
@@ -96,12 +96,12 @@ class Optimizer:
     def __init__(self, settings: Settings, eps: float = 1e-8) -> None:
         self._settings, self._adam = settings, optax.scale_by_adam(eps=eps)
 
-    def init(self, params: Params, target: bool = False) -> Model:
-        return Model(params, self._adam.init(params), params if target else None)
+    def init(self, params: Params, target: bool = False) -> TrainState:
+        return TrainState(params, self._adam.init(params), params if target else None)
 
     def step(
-        self, model: Model, loss: Callable[[Params], tuple[Array, Any]], progress: Array
-    ) -> tuple[Model, Array, Any]:
+        self, model: TrainState, loss: Callable[[Params], tuple[Array, Any]], progress: Array
+    ) -> tuple[TrainState, Array, Any]:
         """One step down `loss`. Returns the new model and both results of `loss`."""
         (value, extra), grads = jax.value_and_grad(loss, has_aux=True)(model.params)
         if limit := self._settings.max_grad_norm:

@@ -11,7 +11,7 @@ from learner.algorithms import common
 from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Metrics, State
 from learner.replay.buffer import demo_share
 from paramserver.core.policy.networks import Inputs, Params
-from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.actions import ActionLayout
 
 # A demonstrated action must lead by this share of the values' size.
 _MARGIN = 0.1
@@ -52,7 +52,7 @@ class DQN(Algorithm):
     }
 
     @classmethod
-    def head(cls, actions: Actions) -> str | None:
+    def head(cls, actions: ActionLayout) -> str | None:
         return "greedy" if len(actions.counts) == 1 else None
 
     def init(self, key: Array) -> State:

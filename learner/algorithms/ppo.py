@@ -11,7 +11,7 @@ from learner.algorithms import common
 from learner.algorithms.base import Algorithm, Batch, Metrics, State
 from learner.updates import devices
 from paramserver.core.policy.networks import Inputs, Params
-from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.actions import ActionLayout
 
 _REWARD_CLIP = 10.0
 _FORBIDDEN = -1e9
@@ -78,7 +78,7 @@ class PPO(Algorithm):
     }
 
     @classmethod
-    def head(cls, actions: Actions) -> str | None:
+    def head(cls, actions: ActionLayout) -> str | None:
         return "gaussian" if actions.continuous else "categorical"
 
     @property
@@ -148,8 +148,8 @@ class PPO(Algorithm):
             return (after, going), metrics
 
         key, shuffle_key = jax.random.split(state["key"])
-        orders = jax.random.bits(shuffle_key, (settings.n_epochs, count)).argsort(axis=1)
-        minibatches = orders[:, self.groups(count)].reshape(self.updates_in(count), -1)
+        inbox = jax.random.bits(shuffle_key, (settings.n_epochs, count)).argsort(axis=1)
+        minibatches = inbox[:, self.groups(count)].reshape(self.updates_in(count), -1)
         (model, _), metrics = jax.lax.scan(step, (state["networks"], jnp.array(True)), minibatches)
         means = {name: values.mean() for name, values in metrics.items()}
         means["value"] = (rows["target"] - rows["advantage"]).mean() * scale

@@ -12,7 +12,7 @@ from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import OFF_POLICY, Batch, State
 from paramserver.core.policy import networks
 from paramserver.core.policy.networks import Inputs, Params
-from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.actions import ActionLayout
 
 # Much higher, and entropy outweighs a reward of 1 that ends the episode.
 _FIRST_TEMPERATURE = 0.1
@@ -45,7 +45,7 @@ class SAC(ActorCritic):
     }
 
     @classmethod
-    def head(cls, actions: Actions) -> str | None:
+    def head(cls, actions: ActionLayout) -> str | None:
         return "squashed" if actions.bounded else None
 
     def init(self, key: Array) -> State:

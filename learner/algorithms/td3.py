@@ -9,7 +9,7 @@ from learner.algorithms import common, kernels
 from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import OFF_POLICY, Batch, State
 from paramserver.core.policy.networks import Params
-from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.actions import ActionLayout
 
 _TARGET_NOISE_CLIP = 0.5
 
@@ -30,7 +30,7 @@ class TD3(ActorCritic):
     target_noise: ClassVar[float] = 0.2
 
     @classmethod
-    def head(cls, actions: Actions) -> str | None:
+    def head(cls, actions: ActionLayout) -> str | None:
         return "tanh" if actions.bounded else None
 
     def init(self, key: Array) -> State:

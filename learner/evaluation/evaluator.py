@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from learner.evaluation.task import Match, Schedule
-from learner.server.credit import Rule
+from learner.evaluation.task import EvalTask, Schedule
+from learner.server.credit import CreditRule
 from paramserver.core import seeds
 from paramserver.core.config.settings import Settings
 from paramserver.core.score import Score, digest
@@ -15,7 +15,7 @@ _TOO_SLOW = 5
 
 
 @dataclass(frozen=True)
-class Verdict:
+class EvalResult:
     """The score of the policy that was frozen at `env_steps` and `updates`."""
 
     score: Score
@@ -29,8 +29,8 @@ class Verdict:
         return {**digest(self.score), "env_steps": self.env_steps}
 
 
-class Referee:
-    def __init__(self, settings: Settings, rule: Rule, saved: dict[str, Any]) -> None:
+class Evaluator:
+    def __init__(self, settings: Settings, rule: CreditRule, saved: dict[str, Any]) -> None:
         self._settings, self._rule = settings, rule
         racing = (settings.stop_at_return, settings.stop_at_success) != (None, None)
         self._schedule = Schedule.of(settings.eval_every, settings.steps, racing)
@@ -43,7 +43,7 @@ class Referee:
         self.best_policy: bytes | None = saved.get("best_policy")
         # The policy that reached the target, with its `env_steps` and `updates`.
         self.winner: dict[str, Any] | None = saved.get("winner")
-        self.match: Match | None = None
+        self.match: EvalTask | None = None
         self._matches = 0
         self._frozen = (0, 0)
 
@@ -69,9 +69,12 @@ class Referee:
         starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._matches += 1
-        self.match, self._frozen = Match(self._matches, policy, starts, players), (steps, updates)
+        self.match, self._frozen = (
+            EvalTask(self._matches, policy, starts, players),
+            (steps, updates),
+        )
 
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> EvalResult | None:
         match, settings = self.match, self._settings
         if match is None or not match.done:
             return None
@@ -83,8 +86,8 @@ class Referee:
 
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
-        best = _merit(digest(score)) >= _merit(self.best)
-        verdict = Verdict(score, match.policy, *self._frozen, best)
+        best = _rank_key(digest(score)) >= _rank_key(self.best)
+        verdict = EvalResult(score, match.policy, *self._frozen, best)
         if on_target and self.winner is None:
             steps, updates = self._frozen
             self.winner = {"policy": match.policy, "env_steps": steps, "updates": updates}
@@ -102,7 +105,7 @@ class Referee:
         }
 
 
-def _merit(result: dict[str, Any] | None) -> tuple[float, float]:
+def _rank_key(result: dict[str, Any] | None) -> tuple[float, float]:
     return (
         (0, -math.inf) if result is None else (result["success_rate"] or 0, result["mean_return"])
     )

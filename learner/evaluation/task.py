@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from paramserver.core.comm.messages import Play, Played
+from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult
 from paramserver.core.score import Score
 
 _SHARE = 0.1
@@ -13,7 +13,7 @@ _MOST_AUTOMATIC = 50
 _RACING_EVERY = 500
 
 
-class Match:
+class EvalTask:
     """One evaluation of one frozen policy. An explorer gets an episode whenever it is free."""
 
     def __init__(
@@ -24,19 +24,19 @@ class Match:
         self._free = deque(explorers)
         self._has_policy: set[int] = set()
         self._handed_out = 0
-        self._played: dict[int, Played] = {}
+        self._played: dict[int, EvalEpisodeResult] = {}
 
-    def hand_out(self) -> list[tuple[int, Play]]:
+    def hand_out(self) -> list[tuple[int, EvalEpisode]]:
         orders = []
         while self._free and self._handed_out < len(self._seeds):
             explorer, index = self._free.popleft(), self._handed_out
             policy = None if explorer in self._has_policy else self.policy
-            orders.append((explorer, Play(self._number, index, self._seeds[index], policy)))
+            orders.append((explorer, EvalEpisode(self._number, index, self._seeds[index], policy)))
             self._has_policy.add(explorer)
             self._handed_out += 1
         return orders
 
-    def record(self, explorer: int, played: Played) -> None:
+    def record(self, explorer: int, played: EvalEpisodeResult) -> None:
         if played.evaluation == self._number:
             self._played[played.index] = played
             self._free.append(explorer)

@@ -50,7 +50,7 @@ class _Store:
         return sample
 
 
-class Memory:
+class ReplayBuffer:
     def __init__(
         self, settings: Settings, columns: Schema, capacity: int, goals: Goals | None = None
     ) -> None:

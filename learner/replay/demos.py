@@ -12,8 +12,8 @@ import numpy as np
 from learner.replay.ring import Schema
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
-from paramserver.core.spaces.actions import Actions
-from paramserver.core.spaces.observations import Columns, Layout
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import Columns, ObservationLayout
 from paramserver.core.system import extras, resources
 
 _LAYOUT = (
@@ -22,7 +22,7 @@ _LAYOUT = (
 )
 
 
-def read(source: str, layout: Layout, actions: Actions, columns: Schema) -> Columns:
+def read(source: str, layout: ObservationLayout, actions: ActionLayout, columns: Schema) -> Columns:
     is_file = source.endswith(".npz") or Path(source).is_file()
     tables = [_npz(source, layout)] if is_file else _minari(source)
     try:
@@ -50,7 +50,7 @@ def complete(rows: Columns, columns: Schema) -> Columns:
     return {name: np.asarray(rows[name], kind) for name, (_, kind) in columns.items()}
 
 
-def _rows(table: dict[str, Any], layout: Layout, actions: Actions) -> Columns:
+def _rows(table: dict[str, Any], layout: ObservationLayout, actions: ActionLayout) -> Columns:
     count = len(table["actions"])
     if not count or np.size(table["actions"]) != count * actions.size:
         raise ValueError(f"actions has shape {np.shape(table['actions'])}, not {actions.space}")
@@ -81,7 +81,7 @@ def _rows(table: dict[str, Any], layout: Layout, actions: Actions) -> Columns:
     return rows
 
 
-def _npz(path: str, layout: Layout) -> dict[str, Any]:
+def _npz(path: str, layout: ObservationLayout) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
@@ -104,7 +104,7 @@ def _npz(path: str, layout: Layout) -> dict[str, Any]:
         raise InputError(f"{path} is not an .npz of plain arrays ({error}). {_LAYOUT}") from None
 
 
-def _table(file: Any, layout: Layout) -> dict[str, Any]:
+def _table(file: Any, layout: ObservationLayout) -> dict[str, Any]:
     table = {name: file[name] for name in ("actions", "rewards", "terminations", "truncations")}
     table["infos"] = {key[6:]: file[key] for key in file if key.startswith("infos/")}
     for name in ("observations", "next_observations"):

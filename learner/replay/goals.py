@@ -9,7 +9,7 @@ import numpy as np
 from paramserver.core.errors import InputError, RunError
 from paramserver.core.formats import codec
 from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.observations import Columns, Layout, Leaf
+from paramserver.core.spaces.observations import Columns, Leaf, ObservationLayout
 
 Function = Callable[[Any, Any, Any], Any]
 _LARGE_INFO_BYTES = 256
@@ -77,7 +77,7 @@ class Batched:
         return np.asarray(values, np.float32).ravel()
 
 
-def goal_leaves(layout: Layout) -> tuple[Leaf, Leaf]:
+def goal_leaves(layout: ObservationLayout) -> tuple[Leaf, Leaf]:
     leaves = layout.under(["achieved_goal"]) + layout.under(["desired_goal"])
     plain = [leaf for leaf in leaves if len(leaf.path) == 1 and leaf.column == "vector"]
     if len(plain) != 2 or plain[0].shape != plain[1].shape:
@@ -91,7 +91,9 @@ def goal_leaves(layout: Layout) -> tuple[Leaf, Leaf]:
 class Goals:
     """Where an env has no `compute_terminated`, its own episodes show if success ends them."""
 
-    def __init__(self, layout: Layout, reward: Function, terminated: Function | None) -> None:
+    def __init__(
+        self, layout: ObservationLayout, reward: Function, terminated: Function | None
+    ) -> None:
         self.achieved, self.desired = goal_leaves(layout)
         self._reward = Batched(reward, "compute_reward")
         self._terminated = None if terminated is None else Batched(terminated, "compute_terminated")

@@ -7,15 +7,17 @@ import numpy as np
 
 from learner.replay.frames import SharedFrames
 from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.actions import Actions
-from paramserver.core.spaces.observations import Columns, Layout
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import Columns, ObservationLayout
 
 Schema = dict[str, tuple[tuple[int, ...], Any]]
 NONE = -1
 MAX_CAPACITY = 2**30
 
 
-def schema(layout: Layout, actions: Actions, masked: bool, keep_info: bool) -> Schema:
+def schema(
+    layout: ObservationLayout, actions: ActionLayout, masked: bool, keep_info: bool
+) -> Schema:
     """The shape and dtype of each column of a row."""
     seen: Schema = dict(layout.columns)
     if masked:

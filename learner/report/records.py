@@ -2,32 +2,32 @@
 
 from typing import Any
 
-from learner.evaluation.evaluator import Verdict
-from learner.state import Run
+from learner.evaluation.evaluator import EvalResult
+from learner.state import RunState
 from paramserver.core.formats import files
 
 
-def _stamp(kind: str, run: Run) -> dict[str, Any]:
+def _stamp(kind: str, run: RunState) -> dict[str, Any]:
     counts = {"env_steps": run.server.steps, "updates": run.server.updates}
     return {"kind": kind, **counts, "seconds": round(run.seconds, 3)}
 
 
-def _replay_size(run: Run) -> int:
+def _replay_size(run: RunState) -> int:
     return 0 if run.plan.on_policy else len(run.memory.ring)
 
 
-def train(run: Run) -> dict[str, Any]:
+def train(run: RunState) -> dict[str, Any]:
     return {**_stamp("train", run), "replay_size": _replay_size(run), **run.tally.take()}
 
 
-def evaluation(run: Run, verdict: Verdict) -> dict[str, Any]:
+def evaluation(run: RunState, verdict: EvalResult) -> dict[str, Any]:
     """Its steps and updates are those of the policy that was frozen for it."""
     frozen = {**verdict.digest, "updates": verdict.updates}
     return {**_stamp("eval", run), **frozen, "returns": verdict.score.returns}
 
 
 def summary(
-    run: Run, status: str, closing: Verdict | None, seconds_here: float, error: str | None
+    run: RunState, status: str, closing: EvalResult | None, seconds_here: float, error: str | None
 ) -> dict[str, Any]:
     """`seconds_here` is how long this job, which may have resumed the run, has been training."""
     server, settings, tally = run.server, run.settings, run.tally

@@ -3,12 +3,12 @@
 import math
 import time
 
-from learner.evaluation.evaluator import Verdict
+from learner.evaluation.evaluator import EvalResult
 from learner.report import records
 from learner.report.log import Log
-from learner.state import Run
+from learner.state import RunState
 from paramserver.core import events
-from paramserver.core.comm.client_protocol import Caller, Notice
+from paramserver.core.comm.client_protocol import Client, Notice
 from paramserver.core.comm.messages import Chunk
 
 _RECORD_SECONDS = 1.0
@@ -17,9 +17,9 @@ _MOST_EVENTS = 5000
 
 
 class Reporter:
-    def __init__(self, run: Run, log: Log, caller: Caller, listening: bool) -> None:
+    def __init__(self, run: RunState, log: Log, client: Client, listening: bool) -> None:
         self.stop_wanted = False
-        self._run, self._log, self._caller, self._listening = run, log, caller, listening
+        self._run, self._log, self._client, self._listening = run, log, client, listening
         self._events: list[events.Event] = []
         self._recorded = self._delivered = time.monotonic()
         self._said: set[str] = set()
@@ -33,7 +33,7 @@ class Reporter:
                 for env, total, length, success in zip(*columns, strict=True)
             ]
 
-    def verdict(self, verdict: Verdict) -> None:
+    def verdict(self, verdict: EvalResult) -> None:
         score = verdict.score
         self._log.write(records.evaluation(self._run, verdict))
         self._events.append(
@@ -64,13 +64,13 @@ class Reporter:
         if at_once or time.monotonic() >= self._delivered + _DELIVERY_SECONDS:
             while self._events:
                 batch, self._events = self._events[:_MOST_EVENTS], self._events[_MOST_EVENTS:]
-                self._caller.deliver(batch, self)
+                self._client.deliver(batch, self)
                 self._delivered = time.monotonic()
 
     def _say(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
-            self._caller.tell(Notice(text))
+            self._client.tell(Notice(text))
 
     def stop(self) -> None:
         self.stop_wanted = True

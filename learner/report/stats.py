@@ -11,7 +11,7 @@ from paramserver.core.comm.messages import Chunk
 _RECENT = 100
 
 
-class Tally:
+class RunStats:
     def __init__(self, explorers: int, saved: dict[str, Any]) -> None:
         self.episodes: int = saved.get("episodes", 0)
         self.restarts: int = saved.get("restarts", 0)

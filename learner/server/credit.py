@@ -40,7 +40,7 @@ class Account:
         return self.limit - self.received
 
 
-class Rule:
+class CreditRule:
     """Credit comes in whole steps of all of an explorer's `width` envs."""
 
     def __init__(self, explorers: int, width: int) -> None:
@@ -71,7 +71,7 @@ class Rule:
         self.granted += whole
 
 
-class Stream(Rule):
+class AsyncCredit(CreditRule):
     """Tops explorers up in the order in which they ran low, each according to its speed."""
 
     def __init__(self, explorers: int, width: int, most: float = math.inf) -> None:
@@ -113,7 +113,7 @@ class Stream(Rule):
         self._give(explorer, max(min(self._wanted(account) - account.held, room), 1))
 
 
-class Rounds(Rule):
+class RoundCredit(CreditRule):
     """Every env takes `quota` steps with the same weights. The round enters the replay whole."""
 
     def __init__(self, explorers: int, width: int, quota: int) -> None:

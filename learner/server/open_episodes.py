@@ -4,16 +4,18 @@ import numpy as np
 
 from paramserver.core.comm.messages import OpenEpisode
 from paramserver.core.spaces import observations
-from paramserver.core.spaces.observations import Columns, Layout
+from paramserver.core.spaces.observations import Columns, ObservationLayout
 
 # An exact run remembers the actions of an open episode up to this length.
 MAX_REPLAYED = 100_000
 
 
-class Episodes:
+class OpenEpisodes:
     """`clock` counts each env's steps in an exact run."""
 
-    def __init__(self, envs: int, layout: Layout, exact: bool, saved: list[OpenEpisode]) -> None:
+    def __init__(
+        self, envs: int, layout: ObservationLayout, exact: bool, saved: list[OpenEpisode]
+    ) -> None:
         self._layout, self._exact = layout, exact
         replayable = exact and len(saved) >= envs and all(e.at is not None for e in saved[:envs])
         replayable = replayable and all(episode.at is None for episode in saved[envs:])

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from learner.server.credit import Demand, Rounds, Rule
-from learner.server.update_ratio import Pace
+from learner.server.credit import CreditRule, Demand, RoundCredit
+from learner.server.update_ratio import UpdateRatio
 from paramserver.core.comm.messages import Call, Chunk, Grant
 from paramserver.core.formats import codec
 from paramserver.core.policy.networks import Params
@@ -24,8 +24,8 @@ class ParameterServer:
 
     def __init__(
         self,
-        rule: Rule,
-        pace: Pace,
+        rule: CreditRule,
+        pace: UpdateRatio,
         weights: Params,
         budget: int | None,
         random_until: int = 0,
@@ -37,7 +37,7 @@ class ParameterServer:
         self.steps, self.updates, self.calls = steps, updates, list(calls)
         self.running = 0
         self.closed = False
-        self.in_rounds = isinstance(rule, Rounds)
+        self.in_rounds = isinstance(rule, RoundCredit)
         self._budget = math.inf if budget is None else budget
         self._random_until, self._first_step = random_until, steps
         self._copies = [_Copy(calls=len(calls)) for _ in rule.accounts]

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 
 @dataclass(frozen=True)
-class Pace:
+class UpdateRatio:
     """From `steps_before` and `updates_before` on, updates per step stay within a band.
 
     Updates come `call` at a time.

@@ -5,10 +5,10 @@ from typing import Any
 
 from learner.algorithms import ALGORITHMS
 from paramserver.core.comm.client_protocol import TrainRequest
-from paramserver.core.comm.messages import EnvFacts
+from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.config import settings
 from paramserver.core.errors import InputError
-from paramserver.core.spaces.actions import Actions
+from paramserver.core.spaces.actions import ActionLayout
 
 Values = dict[str, Any]
 
@@ -28,10 +28,10 @@ _FOR_IMAGES = {"batch_size": 32, "learning_rate": 5e-4, "updates_per_step": (0.1
 _FOR_ROLLOUTS_OF_IMAGES = {"activation_fn": "relu", "n_epochs": 4, "ent_coef": 0.01}
 
 
-def choose(request: TrainRequest, env: EnvFacts, explorers: int) -> Values:
+def choose(request: TrainRequest, env: EnvDescription, explorers: int) -> Values:
     """Every setting that applies to the run. A `buffer_size` of None is left to the memory."""
     given, stored = settings.parse(request.given), settings.parse(request.stored)
-    actions = Actions(env.action_space)
+    actions = ActionLayout(env.action_space)
     algo = _algorithm(given, {**request.preset, **stored, **given}.get("algo"), env, actions)
     algorithm = ALGORITHMS[algo]
     reads = settings.FIELDS.keys() - settings.PER_ALGORITHM | algorithm.defaults.keys()
@@ -67,7 +67,7 @@ def require_known(algo: str) -> None:
         raise InputError(f"unknown algo {algo}. Choose one of: {', '.join(sorted(ALGORITHMS))}.")
 
 
-def _algorithm(given: Values, named: str | None, env: EnvFacts, actions: Actions) -> str:
+def _algorithm(given: Values, named: str | None, env: EnvDescription, actions: ActionLayout) -> str:
     able = [name for name, cls in ALGORITHMS.items() if cls.head(actions)]
     if named is None or ("algo" not in given and named not in able):
         wanted = given.keys() & settings.PER_ALGORITHM
@@ -113,7 +113,7 @@ def _fill_in(values: Values, stated: Values) -> None:
     values.update({k: value for k, value in derived.items() if k in values and k not in stated})
 
 
-def _drop_unread(values: Values, given: Values, actions: Actions) -> None:
+def _drop_unread(values: Values, given: Values, actions: ActionLayout) -> None:
     unread = {
         "noise_scale": (values.get("action_noise") == "none", "action_noise is none"),
         "target_entropy": (not isinstance(values.get("ent_coef"), str), "ent_coef is fixed"),
@@ -128,7 +128,7 @@ def _drop_unread(values: Values, given: Values, actions: Actions) -> None:
             values.pop(name, None)
 
 
-def _check(values: Values, env: EnvFacts, actions: Actions) -> None:
+def _check(values: Values, env: EnvDescription, actions: ActionLayout) -> None:
     algo, space = values["algo"], env.observation_space
     for name in ("observation_keys", "critic_observation_keys"):
         offered = [str(key) for key in space.keys]

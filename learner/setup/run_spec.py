@@ -9,15 +9,15 @@ import numpy as np
 from learner.algorithms import ALGORITHMS
 from learner.algorithms.base import Shapes
 from learner.replay import goals, ring
-from learner.server.update_ratio import Pace
+from learner.server.update_ratio import UpdateRatio
 from learner.setup.resolve_settings import Values
-from paramserver.core.comm.messages import EnvFacts
+from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
-from paramserver.core.policy.actor import Actor, Blueprint
-from paramserver.core.policy.networks import View
-from paramserver.core.spaces.actions import Actions
-from paramserver.core.spaces.observations import Layout
+from paramserver.core.policy.actor import Actor, PolicySpec
+from paramserver.core.policy.networks import Preprocessor
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 from paramserver.core.system import resources
 
@@ -29,19 +29,19 @@ _WORK_PER_PIXEL = 100
 _BYTES_PER_CALL = 8 * 2**20
 
 
-class Plan:
-    def __init__(self, values: Values, env: EnvFacts) -> None:
+class RunSpec:
+    def __init__(self, values: Values, env: EnvDescription) -> None:
         self.env = env
-        self.actions = Actions(env.action_space)
+        self.actions = ActionLayout(env.action_space)
         seen = env.observation_space.only(values["observation_keys"])
         critic_keys = values.get("critic_observation_keys")
         critic_sees = seen if critic_keys is None else env.observation_space.only(critic_keys)
         self.spaces: tuple[Space, ...] = (seen, critic_sees)
         if values.get("her"):
             self.spaces += (env.observation_space.only(("achieved_goal", "desired_goal")),)
-            goals.goal_leaves(Layout(*self.spaces))
-        self.layout = Layout(*self.spaces)
-        self.views = View(self.layout, seen), View(self.layout, critic_sees)
+            goals.goal_leaves(ObservationLayout(*self.spaces))
+        self.layout = ObservationLayout(*self.spaces)
+        self.views = Preprocessor(self.layout, seen), Preprocessor(self.layout, critic_sees)
 
         cls = ALGORITHMS[values["algo"]]
         self.on_policy = cls.on_policy
@@ -54,10 +54,10 @@ class Plan:
 
         head = cls.head(self.actions)
         assert head is not None
-        self.blueprint = Blueprint(
+        self.policy_spec = PolicySpec(
             seen, env.action_space, head, settings.activation_fn, settings.frame_stack
         )
-        self.actor = Actor(self.blueprint, self.layout)
+        self.actor = Actor(self.policy_spec, self.layout)
         example = self.layout.empty(1, settings.frame_stack)
         inputs = (view(np, example, None) for view in self.views)
         self.algorithm, self.shapes = cls, Shapes(next(inputs), next(inputs), self.actions)
@@ -71,7 +71,7 @@ class Plan:
             self.capacity = rows * (1 + math.ceil((settings.frame_stack - 1) / self.quota))
             self._require_room(self.capacity, "rollout_steps", self.capacity // self.quota)
             call = cls(settings, self.shapes).updates_in(rows)
-            self.pace = Pace(Fraction(call, rows), Fraction(call, rows), call)
+            self.pace = UpdateRatio(Fraction(call, rows), Fraction(call, rows), call)
         else:
             self.capacity = settings.buffer_size
             self.pace = self._replay_pace()
@@ -90,7 +90,7 @@ class Plan:
         widest = max(a * b for a, b in itertools.pairwise(widths))
         return settings.batch_size * max(widest, pixels * settings.frame_stack * _WORK_PER_PIXEL)
 
-    def _replay_pace(self) -> Pace:
+    def _replay_pace(self) -> UpdateRatio:
         settings = self.settings
         low, high = (Fraction(str(ratio)) for ratio in settings.updates_per_step)
         batch_bytes = 2 * self._row_bytes * settings.frame_stack * settings.batch_size
@@ -100,7 +100,7 @@ class Plan:
         elif settings.steps is not None:
             # Updates come in whole calls, so a short run takes short ones.
             call = min(call, float(low or high) * (settings.steps - settings.learning_starts) / 50)
-        return Pace(low, high, 2 ** int(math.log2(max(call, 1))), settings.learning_starts)
+        return UpdateRatio(low, high, 2 ** int(math.log2(max(call, 1))), settings.learning_starts)
 
     def _rows_that_fit(self) -> int:
         room = max(resources.memory() * 0.9 - _BASE_BYTES, resources.memory() * 0.1)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from learner.replay import ring
-from learner.replay.buffer import Memory
+from learner.replay.buffer import ReplayBuffer
 from learner.storage.run_folder import RunFolder
-from paramserver.core.comm.messages import EnvFacts, OpenEpisode
+from paramserver.core.comm.messages import EnvDescription, OpenEpisode
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
 from paramserver.core.formats.codec import Array
@@ -43,7 +43,7 @@ class Manifest:
     """All of a run but the rows of its replay, which are those from `first_row` in `segments`."""
 
     settings: dict[str, Any]
-    env: EnvFacts
+    env: EnvDescription
     spaces: tuple[Space, ...]
     state: dict[str, Array]
     steps: int
@@ -62,7 +62,7 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class Saved:
+class Checkpoint:
     """The checkpoint to go on from. `whole` lists its segments that can be read."""
 
     folder: Path
@@ -96,7 +96,7 @@ def _manifests(folder: Path) -> list[tuple[int, Path]]:
     return sorted(((int(n), path) for n, path in found if n.isdecimal()), reverse=True)
 
 
-def find(run: Path, say: Callable[[str], None], need_rows: bool = True) -> Saved | None:
+def find(run: Path, say: Callable[[str], None], need_rows: bool = True) -> Checkpoint | None:
     """The newest whole checkpoint, or else the newest whose manifest can be read."""
     folder, partial, problems = run / CHECKPOINTS, None, []
     for number, path in _manifests(folder):
@@ -109,7 +109,7 @@ def find(run: Path, say: Callable[[str], None], need_rows: bool = True) -> Saved
             problems.append(f"{path} is damaged")
             continue
         bad = [part for part, file in paths.items() if need_rows and not _is_sound(file, part)]
-        saved = Saved(folder, number, manifest, [part for part in paths if part not in bad])
+        saved = Checkpoint(folder, number, manifest, [part for part in paths if part not in bad])
         if not bad:
             if problems:
                 say(f"{problems[0]}. Using the checkpoint before, of step {manifest.steps:,}.")
@@ -138,10 +138,10 @@ def _is_sound(path: Path, segment: Segment) -> bool:
         return False
 
 
-class Writer:
+class CheckpointWriter:
     """Writes checkpoints from a thread of its own, one at a time."""
 
-    def __init__(self, folder: RunFolder, memory: Memory, saved: Saved | None) -> None:
+    def __init__(self, folder: RunFolder, memory: ReplayBuffer, saved: Checkpoint | None) -> None:
         self._folder, self._memory = folder, memory
         self._path = folder.path / CHECKPOINTS
         self._number = saved.number if saved else 0

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from learner.replay.buffer import Memory
+from learner.replay.buffer import ReplayBuffer
 from learner.replay.demos import complete
 from learner.setup.resolve_settings import Values
-from learner.setup.run_spec import Plan
+from learner.setup.run_spec import RunSpec
 from learner.storage import checkpoints
-from learner.storage.checkpoints import Manifest, Saved
-from learner.updates.updater import Trainer
+from learner.storage.checkpoints import Checkpoint, Manifest
+from learner.updates.updater import Updater
 from paramserver.core.config import settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
-from paramserver.core.spaces.observations import Layout
+from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import difference, label
 
 # The saved networks and rows depend on these.
@@ -32,7 +32,7 @@ _FIXED = (
 _LIMITS = ("steps", "max_seconds", "stop_at_return", "stop_at_success")
 
 
-def require_resumable(manifest: Manifest, plan: Plan, out: str) -> None:
+def require_resumable(manifest: Manifest, plan: RunSpec, out: str) -> None:
     before = settings.Settings(**settings.parse(manifest.settings))
     for name in _FIXED:
         if (old := getattr(before, name)) != (new := getattr(plan.settings, name)):
@@ -47,7 +47,7 @@ def require_resumable(manifest: Manifest, plan: Plan, out: str) -> None:
         )
 
 
-def require_room(manifest: Manifest, plan: Plan, out: str) -> None:
+def require_room(manifest: Manifest, plan: RunSpec, out: str) -> None:
     """One limit is raised in vain if the other has been reached."""
     for name, used in (("steps", manifest.steps), ("max_seconds", manifest.seconds)):
         limit = plan.values[name]
@@ -63,9 +63,9 @@ def asks_for_more(before: dict[str, Any], now: Values) -> bool:
     )
 
 
-def _misfit(manifest: Manifest, plan: Plan) -> str | None:
+def _misfit(manifest: Manifest, plan: RunSpec) -> str | None:
     """How the columns of this run would differ from those of the saved one."""
-    old, new = Layout(*manifest.spaces).leaves, plan.layout.leaves
+    old, new = ObservationLayout(*manifest.spaces).leaves, plan.layout.leaves
     if [leaf.path for leaf in old] != [leaf.path for leaf in new]:
         return f"the run reads {[leaf.name for leaf in new]}, not {[leaf.name for leaf in old]}"
     for a, b in zip(old, new, strict=True):
@@ -74,7 +74,7 @@ def _misfit(manifest: Manifest, plan: Plan) -> str | None:
     return difference("action", manifest.env.action_space, plan.env.action_space)
 
 
-def other_run(name: str, plan: Plan, say: Callable[[str], None]) -> Saved | None:
+def other_run(name: str, plan: RunSpec, say: Callable[[str], None]) -> Checkpoint | None:
     """The checkpoint of the run that the setting `name` points to, if it is set."""
     if (path := getattr(plan.settings, name)) is None:
         return None
@@ -86,8 +86,8 @@ def other_run(name: str, plan: Plan, say: Callable[[str], None]) -> Saved | None
     return saved
 
 
-def load_networks(trainer: Trainer, saved: Saved, plan: Plan, borrowed: bool) -> None:
-    problem = trainer.restore(saved.manifest.state, networks_only=borrowed)
+def load_networks(updater: Updater, saved: Checkpoint, plan: RunSpec, borrowed: bool) -> None:
+    problem = updater.restore(saved.manifest.state, networks_only=borrowed)
     before = saved.manifest.settings
     if before.get("activation_fn") != plan.settings.activation_fn:
         problem = "activation_fn differs"
@@ -99,7 +99,7 @@ def load_networks(trainer: Trainer, saved: Saved, plan: Plan, borrowed: bool) ->
         )
 
 
-def load_rows(memory: Memory, saved: Saved) -> None:
+def load_rows(memory: ReplayBuffer, saved: Checkpoint) -> None:
     memory.ring.start = memory.ring.end = saved.manifest.first_row
     with files.reading(saved.folder, "checkpoint"):
         for rows in saved.rows():

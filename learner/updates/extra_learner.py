@@ -4,47 +4,47 @@ import jax
 import numpy as np
 
 from learner.setup import resolve_settings
-from learner.setup.run_spec import Plan
+from learner.setup.run_spec import RunSpec
 from learner.updates import devices, jax_setup
-from learner.updates.updater import Trainer
+from learner.updates.updater import Updater
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.job_session import Duty
+from paramserver.core.comm.job_session import JobSession
 
 
-class Assistant:
-    def __init__(self, duty: Duty) -> None:
-        self._duty = duty
-        self._trainer: Trainer | None = None
+class ExtraLearner:
+    def __init__(self, session: JobSession) -> None:
+        self._session = session
+        self._updater: Updater | None = None
 
     def work(self) -> None:
-        duty = self._duty
+        session = self._session
         while True:
-            duty.poll()
-            while duty.orders:
-                self._obey(duty.orders.popleft())
-            while self._trainer is not None and self._trainer.finished():
+            session.poll()
+            while session.inbox:
+                self._handle(session.inbox.popleft())
+            while self._updater is not None and self._updater.finished():
                 pass
-            duty.rest()
+            session.rest()
 
-    def _obey(self, order: object) -> None:
+    def _handle(self, order: object) -> None:
         match order:
-            case m.Assist():
-                self._plan = Plan(resolve_settings.from_described(order.settings), order.env)
+            case m.LearnerSetup():
+                self._plan = RunSpec(resolve_settings.from_described(order.settings), order.env)
                 self._card = jax_setup.configure(self._plan, order.neighbours_before)
-                self._duty.send(m.Ready(False))
-            case m.Meet():
-                devices.meet(order.address, self._duty.job.learners, self._duty.channel.rank)
-                self._trainer = Trainer(
+                self._session.send(m.Ready(False))
+            case m.LearnerAddress():
+                devices.meet(order.address, self._session.job.learners, self._session.channel.rank)
+                self._updater = Updater(
                     self._plan, devices.local(self._plan.settings.device, self._card)
                 )
-            case m.State() if self._trainer is not None:
-                self._trainer.restore(order.arrays)
-                self._trainer.spread()
-            case m.Work() if self._trainer is not None:
+            case m.LearnerState() if self._updater is not None:
+                self._updater.restore(order.arrays)
+                self._updater.spread()
+            case m.LearnerBatch() if self._updater is not None:
                 sample = jax.tree.map(np.array, order.sample)
-                self._trainer.start(sample, np.zeros(0), order.progress, order.done_before)
+                self._updater.start(sample, np.zeros(0), order.progress, order.done_before)
 
     def close(self) -> None:
-        if self._trainer is not None:
-            self._trainer.close(wait=True)
+        if self._updater is not None:
+            self._updater.close(wait=True)
         devices.part()

@@ -7,7 +7,7 @@ import jax
 import jax.extend.backend
 import platformdirs
 
-from learner.setup.run_spec import Plan
+from learner.setup.run_spec import RunSpec
 from paramserver.core.config.settings import Settings
 from paramserver.core.system import resources
 
@@ -19,7 +19,7 @@ _WORK_PER_THREAD = 4e6
 _configured: tuple[str, bool, int] | None = None
 
 
-def configure(plan: Plan, neighbours_before: int = 0) -> int:
+def configure(plan: RunSpec, neighbours_before: int = 0) -> int:
     """Returns the GPU that this learner may use. Learners on one host take one after another."""
     global _configured
     settings = plan.settings

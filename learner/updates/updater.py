@@ -11,7 +11,7 @@ import numpy as np
 
 from learner.algorithms.base import State
 from learner.replay.transitions import Sample
-from learner.setup.run_spec import Plan
+from learner.setup.run_spec import RunSpec
 from learner.updates import compiled
 from learner.updates.devices import Placement
 from paramserver.core import seeds
@@ -31,12 +31,12 @@ class Update:
     seconds: float
 
 
-class Trainer:
-    def __init__(self, plan: Plan, device: Any) -> None:
+class Updater:
+    def __init__(self, plan: RunSpec, device: Any) -> None:
         self._plan = plan
         self.placement = Placement(device, whole_batches=plan.on_policy)
-        self._program, dials = compiled.for_run(plan, self.placement)
-        self._dials = self.placement.put(dials)
+        self._program, traced = compiled.for_run(plan, self.placement)
+        self._traced = self.placement.put(traced)
         seed = np.uint32(seeds.derive(plan.settings.seed, "networks"))
         self._state, self._weights = self._program.init(jax.device_put(seed, device))
         self._thread = futures.ThreadPoolExecutor(1, "trainer")
@@ -53,7 +53,7 @@ class Trainer:
 
     def compile_ahead(self, example: Sample) -> None:
         """Uses the wait for the first steps. `example` is shaped as this learner's slices are."""
-        inputs = self._state, *self._inputs(example, 0), self._dials
+        inputs = self._state, *self._inputs(example, 0), self._traced
 
         def compile_() -> None:
             with self.placement.context():
@@ -75,7 +75,7 @@ class Trainer:
     ) -> Update:
         began = time.monotonic()
         with self.placement.context():
-            self._state, *results = self._program.updates(self._state, *inputs, self._dials)
+            self._state, *results = self._program.updates(self._state, *inputs, self._traced)
         weights, metrics, finite = jax.tree.map(np.array, results)
         errors = metrics.pop("td_error", None)
         sound: Any = np.isfinite(list(metrics.values())).all(axis=0)
@@ -140,7 +140,7 @@ def _is_network(name: str) -> bool:
     return not {"optimizer", "key", "step", "actor_loss"} & set(name.split("/"))
 
 
-def _divergence(plan: Plan, sample: Sample, update: int) -> str:
+def _divergence(plan: RunSpec, sample: Sample, update: int) -> str:
     reward, seen = (
         float(np.abs(x).max(initial=0)) for x in (sample["reward"], sample["obs"]["vector"])
     )

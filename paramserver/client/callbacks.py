@@ -5,7 +5,7 @@ import traceback
 from typing import Any, SupportsFloat
 
 from paramserver.client.display import Display
-from paramserver.client.requests import Order
+from paramserver.client.requests import Submission
 from paramserver.core import events
 from paramserver.core.comm import env_calls
 from paramserver.core.comm.client_protocol import Began, Controls, Notice
@@ -15,8 +15,8 @@ from paramserver.core.system import signals
 from paramserver.tools.viewer import Viewer
 
 
-class Audience:
-    def __init__(self, display: Display, order: Order) -> None:
+class CallbackRunner:
+    def __init__(self, display: Display, order: Submission) -> None:
         self._display, self._callback = display, order.callback
         self._viewer = Viewer(order.request.job) if order.render else None
 
@@ -35,7 +35,7 @@ class Audience:
             try:
                 with signals.interruptible():
                     self._callback(event)
-            except signals.Insisted:
+            except signals.SecondSignal:
                 self._callback = None
             except BaseException as error:
                 frames = error.__traceback__ and error.__traceback__.tb_next

@@ -23,7 +23,7 @@ from paramserver.core.system import imports
 
 
 @dataclasses.dataclass(frozen=True)
-class Order:
+class Submission:
     """`explorers` is what the user asked for, and `usual` what the run had before, if anything."""
 
     request: Request
@@ -33,7 +33,7 @@ class Order:
     render: bool = False
 
 
-def training(keywords: Mapping[str, Any], file: Any = None) -> Order:
+def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     given = settings.parse(keywords)
     if file is not None:
         given = {**toml_file.read(Path(_checked("config", parsers.path, file))), **given}
@@ -62,10 +62,12 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Order:
         preset=presets.find(run.env),
         listening=callback is not None or run.render,
     )
-    return Order(request, given.get("explorers"), stored.get("explorers"), callback, run.render)
+    return Submission(
+        request, given.get("explorers"), stored.get("explorers"), callback, run.render
+    )
 
 
-def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords: Any) -> Order:
+def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords: Any) -> Submission:
     given = settings.parse(keywords)
     for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed"}:
         raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
@@ -93,11 +95,11 @@ def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords:
     run = Settings(**both)
     job = _job(run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps))
     count = _checked("episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes)
-    return Order(ScoreRequest(job, policy.to_bytes(source), count), given.get("explorers"))
+    return Submission(ScoreRequest(job, policy.to_bytes(source), count), given.get("explorers"))
 
 
-def checking() -> Order:
-    return Order(CheckRequest(_job(Settings(), None, None)), None)
+def checking() -> Submission:
+    return Submission(CheckRequest(_job(Settings(), None, None)), None)
 
 
 def _checked(name: str, parse: parsers.Parser, value: Any) -> Any:

@@ -15,7 +15,7 @@ from paramserver.core.comm.client_protocol import (
     Trained,
     TrainRequest,
 )
-from paramserver.core.comm.messages import Vocabulary
+from paramserver.core.comm.messages import MessageCodec
 from paramserver.core.errors import Error, InputError, RunError, Stopped
 from paramserver.core.score import Score
 
@@ -26,7 +26,7 @@ class Deliver:
 
 
 @dataclass(frozen=True)
-class Order:
+class ControlCall:
     """A call of a method of `Controls`."""
 
     method: str
@@ -63,14 +63,14 @@ class Failed:
         return kinds[self.exit_status](self.text)
 
 
-_WORDS = Vocabulary(
-    *(TrainRequest, ScoreRequest, CheckRequest, Interrupt, Order, Seen),
+_CODEC = MessageCodec(
+    *(TrainRequest, ScoreRequest, CheckRequest, Interrupt, ControlCall, Seen),
     *(Notice, Began, events.Progress, events.Episode, events.Evaluation, Deliver, PolicyFile),
     *(Stuck, Trained, Score, Checked, Failed),
 )
 
 
-class Line:
+class ClientSocket:
     """Both directions raise EOFError once the other end has gone."""
 
     def __init__(self, connected: socket) -> None:
@@ -79,7 +79,7 @@ class Line:
 
     def send(self, message: object) -> None:
         try:
-            self._connection.send_bytes(_WORDS.pack(0, message))
+            self._connection.send_bytes(_CODEC.pack(0, message))
         except ConnectionError:
             raise EOFError from None
 
@@ -87,7 +87,7 @@ class Line:
         """None if nothing came in time."""
         try:
             if seconds is None or self._connection.poll(seconds):
-                return _WORDS.unpack(self._connection.recv_bytes())[1]
+                return _CODEC.unpack(self._connection.recv_bytes())[1]
         except OSError:
             raise EOFError from None
         return None

@@ -13,11 +13,11 @@ from paramserver.core import VERSION
 from paramserver.core.comm import messages as m
 from paramserver.core.comm import mpi
 from paramserver.core.comm.client_protocol import Checked
-from paramserver.core.comm.job_session import Duty
+from paramserver.core.comm.job_session import JobSession
 from paramserver.core.system import extras, resources
 
 if TYPE_CHECKING:
-    from learner.ranks import Crew
+    from learner.ranks import RemoteRanks
 
 _SIBLINGS = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
 _TRIPS = 20
@@ -37,41 +37,41 @@ def is_bound() -> bool:
     return len(cores) == 1 and len(allowed) < (os.cpu_count() or 1)
 
 
-class Patient:
+class ProbeResponder:
     """The role of every rank but 0."""
 
-    def __init__(self, duty: Duty) -> None:
-        self._duty = duty
+    def __init__(self, session: JobSession) -> None:
+        self._session = session
 
     def work(self) -> None:
         while True:
-            self._duty.poll()
-            while self._duty.orders:
-                if isinstance(probe := self._duty.orders.popleft(), m.Probe):
-                    self._duty.send(
+            self._session.poll()
+            while self._session.inbox:
+                if isinstance(probe := self._session.inbox.popleft(), m.Probe):
+                    self._session.send(
                         m.Echo(resources.cores(), os.cpu_count() or 1, bytes(probe.size))
                     )
-            self._duty.rest()
+            self._session.rest()
 
     def close(self) -> None:
         pass
 
 
-def _ask(crew: "Crew", explorer: int, size: int) -> tuple[float, m.Echo]:
+def _ask(ranks: "RemoteRanks", explorer: int, size: int) -> tuple[float, m.Echo]:
     began = time.monotonic()
-    crew.send(explorer, m.Probe(size))
-    (echo,) = crew.gather(m.Echo, [explorer])
+    ranks.send(explorer, m.Probe(size))
+    (echo,) = ranks.gather(m.Echo, [explorer])
     return time.monotonic() - began, echo
 
 
-def examine(crew: "Crew", ranks: int) -> Checked:
-    echoes = [_ask(crew, explorer, 0)[1] for explorer in range(crew.size)]
+def report(ranks: "RemoteRanks", world_size: int) -> Checked:
+    echoes = [_ask(ranks, explorer, 0)[1] for explorer in range(ranks.size)]
     from learner.updates import devices
 
     device, here = devices.local("auto", 0), socket.gethostname()
     lines = [
         f"paramserver {VERSION} on {mpi.library()}",
-        f"World:   {ranks} ranks on {len({here, *crew.hosts.values()})} host(s)",
+        f"World:   {world_size} ranks on {len({here, *ranks.hosts.values()})} host(s)",
         f"Learner: rank 0 on {here}, {resources.cores()} core(s), "
         f"{resources.memory() / 2**30:.1f} GiB, device {device.platform} ({device.device_kind})",
     ]
@@ -83,11 +83,11 @@ def examine(crew: "Crew", ranks: int) -> Checked:
             f"SLURM), and JAX its CUDA plugin. {fix}"
         )
 
-    by_host = sorted(range(crew.size), key=crew.hosts.__getitem__)
-    for host, group in itertools.groupby(by_host, crew.hosts.__getitem__):
+    by_host = sorted(range(ranks.size), key=ranks.hosts.__getitem__)
+    for host, group in itertools.groupby(by_host, ranks.hosts.__getitem__):
         first, *others = group
-        trip = statistics.median(_ask(crew, first, 0)[0] for _ in range(_TRIPS))
-        rate = _LOAD_BYTES / min(_ask(crew, first, _LOAD_BYTES)[0] for _ in range(3))
+        trip = statistics.median(_ask(ranks, first, 0)[0] for _ in range(_TRIPS))
+        rate = _LOAD_BYTES / min(_ask(ranks, first, _LOAD_BYTES)[0] for _ in range(3))
         cores = "/".join(map(str, sorted({echoes[e].cores for e in (first, *others)})))
         lines.append(
             f"Host {host}: {1 + len(others)} explorer(s) with {cores} core(s) each, round trip "

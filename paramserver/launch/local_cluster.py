@@ -18,8 +18,8 @@ import psutil
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import (
     Began,
-    Caller,
     Checked,
+    Client,
     Notice,
     Request,
     Trained,
@@ -73,7 +73,7 @@ class _Processes:
         ]
         for reader in self._readers:
             reader.start()
-        self.line: client_socket.Line | None = None
+        self.line: client_socket.ClientSocket | None = None
 
     def look(self) -> None:
         """Notes who is running, since a process whose parent has died can no longer be found."""
@@ -101,7 +101,7 @@ def _forward(pipe: IO[bytes], stream: str, write: Write) -> None:
             write(text.decode(errors="replace").removesuffix("\n"), getattr(sys, stream))
 
 
-class Ranks:
+class LocalRanks:
     def __init__(self, size: int, write: Write) -> None:
         """`write` gets each line that a rank prints."""
         self.size, self._write = size, write
@@ -113,15 +113,15 @@ class Ranks:
             self._at_exit.detach()
             processes.end(seconds)
 
-    def run(self, request: Request, caller: Caller) -> Trained | Score | Checked:
+    def run(self, request: Request, client: Client) -> Trained | Score | Checked:
         try:
             if self._processes is None or self._processes.launcher.poll() is not None:
                 self.close()
                 self._start()
-            result = self._converse(request, caller)
+            result = self._exchange(request, client)
         except EOFError:
             self.close(1)
-            raise RunError(_died(request)) from None
+            raise RunError(_crash_message(request)) from None
         except BaseException:
             self.close(0)
             raise
@@ -144,14 +144,14 @@ class Ranks:
                         self.close()
                         raise RunError("the local cluster did not start. Its output is above.")
                     with contextlib.suppress(TimeoutError):
-                        processes.line = client_socket.Line(listener.accept()[0])
+                        processes.line = client_socket.ClientSocket(listener.accept()[0])
                     if processes.line is None and signals.received() > 1:
                         raise Stopped("Stopped by a signal before the job began.")
         finally:
             shutil.rmtree(folder)
 
-    def _converse(
-        self, request: Request, caller: Caller
+    def _exchange(
+        self, request: Request, client: Client
     ) -> Trained | Score | Checked | client_socket.Failed:
         assert self._processes is not None and self._processes.line is not None
         to_rank = self._processes.line
@@ -168,11 +168,11 @@ class Ranks:
             match message := to_rank.receive(0.05):
                 case Notice() | Began():
                     self._processes.look()
-                    caller.tell(message)
+                    client.tell(message)
                 case events.Event():
                     batch.append(message)
                 case client_socket.Deliver():
-                    _deliver(batch, caller, to_rank, listening)
+                    _deliver(batch, client, to_rank, listening)
                     batch = []
                 case client_socket.Stuck():
                     stuck = True
@@ -184,12 +184,12 @@ class Ranks:
                     raise EOFError
 
 
-class _DistantControls:
-    def __init__(self, to_rank: client_socket.Line) -> None:
+class _RemoteControls:
+    def __init__(self, to_rank: client_socket.ClientSocket) -> None:
         self._line = to_rank
 
     def _order(self, method: str, *arguments: Any) -> None:
-        self._line.send(client_socket.Order(method, list(arguments)))
+        self._line.send(client_socket.ControlCall(method, list(arguments)))
 
     def stop(self) -> None:
         self._order("stop")
@@ -208,10 +208,10 @@ class _DistantControls:
 
 
 def _deliver(
-    batch: list[events.Event], caller: Caller, to_rank: client_socket.Line, listening: bool
+    batch: list[events.Event], client: Client, to_rank: client_socket.ClientSocket, listening: bool
 ) -> None:
     try:
-        caller.deliver(batch, _DistantControls(to_rank))
+        client.deliver(batch, _RemoteControls(to_rank))
     except RunError as error:
         to_rank.send(client_socket.Seen(str(error)))
     else:
@@ -219,7 +219,7 @@ def _deliver(
             to_rank.send(client_socket.Seen())
 
 
-def _died(request: Request) -> str:
+def _crash_message(request: Request) -> str:
     text = (
         "a rank died without a word, which ended the job; MPI's report is above. If a simulator "
         "crashed, isolate_envs contains that. If memory ran out, use fewer explorers"

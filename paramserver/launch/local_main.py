@@ -17,9 +17,9 @@ from paramserver.launch import client_socket, rank
 _POLL_SECONDS = 0.02
 
 
-class _DistantCaller:
-    def __init__(self, to_caller: client_socket.Line, listening: bool) -> None:
-        self._line, self._listening = to_caller, listening
+class _RemoteClient:
+    def __init__(self, to_client: client_socket.ClientSocket, listening: bool) -> None:
+        self._line, self._listening = to_client, listening
         self._stop = False
         self._polled = 0.0
 
@@ -63,23 +63,23 @@ def main() -> NoReturn:
         gc.set_threshold(50_000)
         with contextlib.suppress(EOFError, OSError), socket.socket(socket.AF_UNIX) as connection:
             connection.connect(sys.argv[-1])
-            _take_jobs(here, client_socket.Line(connection))
+            _take_jobs(here, client_socket.ClientSocket(connection))
         rank.exit_now(0)
 
 
-def _take_jobs(here: rank.World, to_caller: client_socket.Line) -> None:
+def _take_jobs(here: rank.Rank, to_client: client_socket.ClientSocket) -> None:
     while True:
-        request = to_caller.receive()
+        request = to_client.receive()
         if isinstance(
-            request, client_socket.Interrupt | client_socket.Order | client_socket.Seen
+            request, client_socket.Interrupt | client_socket.ControlCall | client_socket.Seen
         ):  # Too late for their job.
             continue
         signals.forget()
-        caller = _DistantCaller(to_caller, isinstance(request, TrainRequest) and request.listening)
+        client = _RemoteClient(to_client, isinstance(request, TrainRequest) and request.listening)
         try:
-            result: object = here.run(request, caller)
+            result: object = here.run(request, client)
         except Error as error:
             result = client_socket.Failed(error.exit_status, str(error))
         if here.stuck:
-            to_caller.send(client_socket.Stuck())
-        to_caller.send(result)
+            to_client.send(client_socket.Stuck())
+        to_client.send(result)

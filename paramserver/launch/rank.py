@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_limits
 from paramserver.core.comm import job_session, mpi
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.client_protocol import (
-    Caller,
     Checked,
     CheckRequest,
+    Client,
     Request,
     ScoreRequest,
     Trained,
@@ -32,14 +32,14 @@ from paramserver.core.system import imports, launcher_env, signals
 from paramserver.launch import doctor, packages
 
 if TYPE_CHECKING:
-    from learner.ranks import Crew
+    from learner.ranks import RemoteRanks
     from learner.state import GoalEnv
 
 _START_SECONDS = 45.0
 _START_SECONDS_PER_RANK = 0.5
 
 
-class World:
+class Rank:
     def __init__(self, launch: launcher_env.Launch) -> None:
         self._pid = os.getpid()
         self._link = _start_mpi(launch)
@@ -56,12 +56,12 @@ class World:
         os.environ.update({**launcher_env.ONE_THREAD, **os.environ})
         self._served = True
         with signals.catching(), _one_blas_thread():
-            job_session.serve(self._channel, _cast)
+            job_session.serve(self._channel, _choose_role)
             # What follows in the user's script is rank 0's, its `finally` blocks included.
             atexit._run_exitfuncs()
             exit_now(0)
 
-    def run(self, request: Request, caller: Caller) -> Trained | Score | Checked:
+    def run(self, request: Request, client: Client) -> Trained | Score | Checked:
         if self.stuck and self._link.size > 1:
             raise RunError("a rank is still stuck in the last job. Start the program again.")
         if request.job.learners >= self.size:
@@ -72,24 +72,24 @@ class World:
         imports.enter(request.job, 0)
         packages.load("learner")
         from learner.failures import explained
-        from learner.ranks import Crew
+        from learner.ranks import RemoteRanks
 
         channel = self._channel if self._link.size > 1 else _explorer_thread()
-        crew, self.status = Crew(channel, caller, request.job.learners), 0
+        ranks, self.status = RemoteRanks(channel, client, request.job.learners), 0
         try:
-            crew.hire(request.job)
+            ranks.start(request.job)
             with _one_blas_thread():
                 if isinstance(request, CheckRequest):
-                    return doctor.examine(crew, self._link.size)
-                return _work(crew, request, caller)
+                    return doctor.report(ranks, self._link.size)
+                return _work(ranks, request, client)
         except Exception as error:
             problem = explained(error)
             self.status = problem.exit_status
             raise problem from None
         finally:
             with contextlib.suppress(Exception):  # MPI itself may be what failed.
-                crew.see_off(patient=not self.status)
-            self.stuck = bool(crew.working)
+                ranks.join(patient=not self.status)
+            self.stuck = bool(ranks.working)
             if channel is not self._channel:
                 channel.send(1, m.Shutdown())
 
@@ -110,18 +110,18 @@ class World:
             time.sleep(1)
 
 
-_world: World | None = None
+_rank: Rank | None = None
 
 
-def join() -> World | None:
+def join() -> Rank | None:
     """The world that a launcher put this process in, if there is one."""
-    global _world
-    if _world is None and (launch := launcher_env.launch()) is not None:
-        _world = World(launch)
-    return _world
+    global _rank
+    if _rank is None and (launch := launcher_env.launch()) is not None:
+        _rank = Rank(launch)
+    return _rank
 
 
-def enter() -> World | None:
+def enter() -> Rank | None:
     """As `join`, but it returns only on rank 0."""
     world = join()
     if world is not None and world.rank:
@@ -146,34 +146,36 @@ def exit_now(status: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
-    if _world is not None:
-        _world.status = status
-        _world.leave()
+    if _rank is not None:
+        _rank.status = status
+        _rank.leave()
     # Not os._exit: MPICH signs off with its launcher in a C exit handler, and without that the
     # launcher kills the other ranks and loses this status.
     ctypes.CDLL(None).exit(status)
     raise SystemExit(status)
 
 
-def _cast(task: job_session.Duty) -> job_session.Role:
+def _choose_role(task: job_session.JobSession) -> job_session.Role:
     if task.job.eval_recipe is None:
-        return doctor.Patient(task)
+        return doctor.ProbeResponder(task)
     if task.channel.rank < task.job.learners:
         packages.load("learner")
-        from learner.updates.extra_learner import Assistant
+        from learner.updates.extra_learner import ExtraLearner
 
-        return Assistant(task)
+        return ExtraLearner(task)
     packages.load("workers")
     from workers.explorer import Explorer
 
     return Explorer(task)
 
 
-def _work(crew: "Crew", request: TrainRequest | ScoreRequest, caller: Caller) -> Trained | Score:
+def _work(
+    ranks: "RemoteRanks", request: TrainRequest | ScoreRequest, client: Client
+) -> Trained | Score:
     if isinstance(request, ScoreRequest):
         from learner.eval_job import score
 
-        return score(crew, request)
+        return score(ranks, request)
     # The explorers build their envs while JAX loads.
     from learner.train_job import train
 
@@ -184,7 +186,7 @@ def _work(crew: "Crew", request: TrainRequest | ScoreRequest, caller: Caller) ->
         assert request.job.recipe is not None
         return goal_env.GoalEnv(request.job.recipe, number)
 
-    return train(crew, request, caller, build)
+    return train(ranks, request, client, build)
 
 
 def _one_blas_thread() -> contextlib.AbstractContextManager[object]:
@@ -196,7 +198,7 @@ def _explorer_thread() -> Channel:
     boxes: list[deque[tuple[int, bytes | bytearray]]] = [deque(), deque()]
     theirs = Channel(MemoryLink(1, boxes))
     threading.Thread(
-        target=job_session.serve, args=(theirs, _cast), name="explorer", daemon=True
+        target=job_session.serve, args=(theirs, _choose_role), name="explorer", daemon=True
     ).start()
     return Channel(MemoryLink(0, boxes))
 

@@ -14,7 +14,7 @@ from paramserver.core.spaces.space import CATEGORICAL
 from paramserver.core.system import extras
 
 if TYPE_CHECKING:
-    from paramserver.tools.onnx_graph import Graph
+    from paramserver.tools.onnx_graph import OnnxGraph
 
 
 def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
@@ -26,9 +26,9 @@ def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
     if action_masks and actor.actions.continuous:
         raise InputError(f"--action-masks needs discrete actions, not {actor.actions.space}.")
     library = extras.require("onnx", "onnx", "export")
-    from paramserver.tools.onnx_graph import Graph
+    from paramserver.tools.onnx_graph import OnnxGraph
 
-    graph = Graph()
+    graph = OnnxGraph()
     stack = _observation(graph, actor)
     mask: Any = None
     if action_masks:
@@ -49,9 +49,9 @@ def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
     return "\n".join(lines)
 
 
-def _observation(graph: "Graph", actor: Actor) -> dict[str, Any]:
+def _observation(graph: "OnnxGraph", actor: Actor) -> dict[str, Any]:
     """One input for each leaf, laid out as the columns that the actor reads."""
-    frames = actor.blueprint.frame_stack
+    frames = actor.spec.frame_stack
     stack: dict[str, Any] = {}
     # An observation of images alone has a vector too, of no numbers.
     vectors: list[Any] = [graph.add("Empty", np.zeros((1, frames, 0), np.float32))]

@@ -32,7 +32,7 @@ _OPERATORS = {
 }
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self) -> None:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
@@ -76,7 +76,7 @@ def _examples(values: Sequence[Any]) -> list[Any]:
 
 
 class Traced(NDArrayOperatorsMixin):
-    def __init__(self, graph: Graph, name: str, example: Array) -> None:
+    def __init__(self, graph: OnnxGraph, name: str, example: Array) -> None:
         self._add, self.name, self.example = graph.add, name, example
         self.shape: tuple[int, ...] = example.shape
 

@@ -18,13 +18,13 @@ def play(policy: str, best: bool, episodes: Any, video: str | None, **given: Any
     packages.load("workers")
     imports.enter(request.job, 0)
     from workers.render import screens
-    from workers.render.playback import Show
+    from workers.render.playback import Playback
 
     with ExitStack() as cleanup:
         film = screens.Video(Path(video).expanduser()) if video else None
         screen = film or screens.Window(policy, "Write a video with --video out.mp4.")
         cleanup.enter_context(closing(screen))
-        show = cleanup.enter_context(closing(Show(request.job, 0, screen, request.policy)))
+        show = cleanup.enter_context(closing(Playback(request.job, 0, screen, request.policy)))
         with suppress(screens.Closed):
             for index, seed in enumerate(
                 seeds.episodes(request.job.seed, "score", request.episodes)

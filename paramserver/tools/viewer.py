@@ -68,7 +68,7 @@ def main() -> None:
 
 def _watch(folder: Path, parent: int) -> None:
     from workers.render import screens
-    from workers.render.playback import Show
+    from workers.render.playback import Playback
 
     job, policy = (
         from_dict.build(Job, codec.decode((folder / "job").read_bytes())),
@@ -85,7 +85,7 @@ def _watch(folder: Path, parent: int) -> None:
             loaded = written
             show.use(policy.read_bytes())
 
-    show = Show(job, _SLOT, screens.Window("paramserver train"), policy.read_bytes())
+    show = Playback(job, _SLOT, screens.Window("paramserver train"), policy.read_bytes())
     with contextlib.closing(show):
         for index in itertools.count():
             show.episode(seeds.derive(job.seed, "show", index), refresh)

@@ -1,4 +1,4 @@
-"""One env behind strict checks: whatever it returns is either clean data or a `Fault`."""
+"""One env behind strict checks: whatever it returns is either clean data or a `EnvFault`."""
 
 import math
 import random
@@ -11,8 +11,8 @@ import numpy as np
 from paramserver.core import env_slot, seeds
 from paramserver.core.comm import env_calls
 from paramserver.core.errors import InputError
-from paramserver.core.spaces.actions import Actions
-from paramserver.core.spaces.observations import Columns, Layout
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import Columns, ObservationLayout
 from paramserver.core.spaces.space import Space
 from workers.envs.describe import describe
 from workers.envs.factory import Factory, attribute
@@ -20,17 +20,17 @@ from workers.envs.factory import Factory, attribute
 # The reward, terminated, truncated and info.
 Outcome = tuple[float, bool, bool, dict[str, Any]]
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_open: weakref.WeakSet["Simulator"] = weakref.WeakSet()
+_open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
 
 
-class Fault(Exception):
+class EnvFault(Exception):
     """The env did wrong. The text goes on from "env 3 (MyEnv-v0) ..."."""
 
 
-def raised(call: str, error: BaseException) -> Fault:
+def raised(call: str, error: BaseException) -> EnvFault:
     frames = error.__traceback__.tb_next if error.__traceback__ else None
     trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-    return Fault(f"raised in {call}:\n{trace}")
+    return EnvFault(f"raised in {call}:\n{trace}")
 
 
 def seed_globals(seed: int) -> None:
@@ -39,7 +39,7 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
 
 
-class Simulator:
+class CheckedEnv:
     def __init__(self, factory: Factory, place: env_slot.EnvSlot, seed: int) -> None:
         seed_globals(seed)
         try:
@@ -57,15 +57,15 @@ class Simulator:
             )
         _open.add(self)
         self._time_limit = factory.time_limit or math.inf
-        self.facts = describe(self._env, factory.time_limit)
-        self._actions = Actions(self.facts.action_space)
+        self.description = describe(self._env, factory.time_limit)
+        self._actions = ActionLayout(self.description.action_space)
         self._masks = None if self._actions.continuous else attribute(self._env, "action_masks")
         self.masked = False
         self._seed = self._steps = 0
 
     def configure(self, spaces: tuple[Space, ...], exact: bool) -> None:
         """With `exact`, global generators are seeded at every step, so envs cannot share them."""
-        self._layout, self._exact = Layout(*spaces), exact
+        self._layout, self._exact = ObservationLayout(*spaces), exact
 
     def reset(self, seed: int, into: Columns, row: int) -> None:
         """Writes the first observation to `row` of `into`, and any action mask to its `mask`."""
@@ -83,7 +83,7 @@ class Simulator:
                 self.masked = self._masks is not None or "action_mask" in info
             self._observe(result[0], info, False, into, row)
         except ValueError as error:
-            raise Fault(f"returned bad data from reset: {error}.") from None
+            raise EnvFault(f"returned bad data from reset: {error}.") from None
 
     def step(self, action: Any, into: Columns, row: int) -> Outcome:
         self._steps += 1
@@ -111,7 +111,7 @@ class Simulator:
             info = info if isinstance(info, dict) else {}
             self._observe(observation, info, terminated or truncated, into, row)
         except ValueError as error:
-            raise Fault(f"returned bad data from step: {error}.") from None
+            raise EnvFault(f"returned bad data from step: {error}.") from None
         return reward, terminated, truncated, info
 
     def _observe(self, observation: Any, info: Any, last: bool, into: Columns, row: int) -> None:
@@ -136,7 +136,7 @@ class Simulator:
     def call(self, method: str, arguments: bytes) -> None:
         function = attribute(self._env, method)
         if not callable(function):
-            raise Fault(f"has no method {method}. Check the name given to call_envs.")
+            raise EnvFault(f"has no method {method}. Check the name given to call_envs.")
         args, kwargs = env_calls.unpack(arguments)
         try:
             function(*args, **kwargs)

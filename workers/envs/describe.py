@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from paramserver.core.comm.messages import EnvFacts
+from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.errors import InputError
 from paramserver.core.spaces.space import Path, Space, label
 from workers.envs.factory import attribute
@@ -13,7 +13,7 @@ from workers.envs.factory import attribute
 _FIXED = "Box, Discrete, MultiDiscrete or MultiBinary"
 
 
-def describe(env: Any, time_limit: int | None) -> EnvFacts:
+def describe(env: Any, time_limit: int | None) -> EnvDescription:
     spec = getattr(env, "spec", None)
     inner = getattr(env, "unwrapped", env)
     name = getattr(spec, "id", None) or getattr(inner, "old_name", type(inner).__name__)
@@ -29,7 +29,7 @@ def describe(env: Any, time_limit: int | None) -> EnvFacts:
     goals = {"achieved_goal", "desired_goal"} <= set(observation.keys)
     goals = goals and attribute(env, "compute_reward") is not None
     limit = time_limit or getattr(spec, "max_episode_steps", None)
-    return EnvFacts(name, observation, action, goals, limit)
+    return EnvDescription(name, observation, action, goals, limit)
 
 
 def _space(space: Any, env: str, role: str, path: Path) -> Space:

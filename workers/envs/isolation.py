@@ -1,4 +1,4 @@
-"""A `Simulator` in a process of its own, which can crash or hang without harming the explorer."""
+"""A `CheckedEnv` in a process of its own, which can crash or hang without harming the explorer."""
 
 import contextlib
 import ctypes
@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.comm.messages import EnvFacts
+from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
-from paramserver.core.spaces.actions import Actions
-from paramserver.core.spaces.observations import Columns, Layout
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import Columns, ObservationLayout
 from paramserver.core.spaces.space import Space
 from paramserver.core.system import imports, launcher_env, signals
 from workers.envs import infos
-from workers.envs.checked import Fault, Outcome, Simulator
+from workers.envs.checked import CheckedEnv, EnvFault, Outcome
 from workers.envs.factory import Factory
 
 _BOOT = (
@@ -33,7 +33,7 @@ _BOOT_SECONDS = 60.0
 _PR_SET_PDEATHSIG = 1
 
 
-class IsolatedSimulator:
+class SubprocessEnv:
     def __init__(self, factory: Factory, place: EnvSlot, seed: int, timeout: float) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
@@ -51,11 +51,11 @@ class IsolatedSimulator:
             self._timeout: float | None = _BOOT_SECONDS
             self._ask("start-up", sys.path)
             self._timeout = timeout or None
-            facts = self._ask("its constructor", factory.recipe, *place, seed)
+            description = self._ask("its constructor", factory.recipe, *place, seed)
         except BaseException:
             self._kill()
             raise
-        self.facts = from_dict.build(EnvFacts, facts)
+        self.description = from_dict.build(EnvDescription, description)
 
     def configure(self, spaces: tuple[Space, ...], exact: bool) -> None:
         self._ask("configure", spaces, exact)
@@ -84,21 +84,23 @@ class IsolatedSimulator:
             self._pipe.send_bytes(codec.encode([call, arguments]))
             if not self._answered():
                 self._kill()
-                raise Fault(f"did not return from {call} within env_timeout ({self._timeout:g} s).")
+                raise EnvFault(
+                    f"did not return from {call} within env_timeout ({self._timeout:g} s)."
+                )
             kind, content = codec.decode(self._pipe.recv_bytes())
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             code = self._kill()
             how = f"of {signal.Signals(-code).name}" if code < 0 else f"with status {code}"
-            raise Fault(f"died {how} in {call}.") from None
-        except Fault:
+            raise EnvFault(f"died {how} in {call}.") from None
+        except EnvFault:
             raise
         except BaseException:  # The job is ending, and this answer will never be read.
             self._kill()
             raise
         if kind != "ok":
-            raise (Fault if kind == "fault" else InputError)(content)
+            raise (EnvFault if kind == "fault" else InputError)(content)
         return content
 
     def _answered(self) -> bool:
@@ -131,13 +133,16 @@ class _Child:
             case "start-up", [path]:
                 sys.path[:] = path
             case "its constructor", [recipe, number, evaluation, seed]:
-                self._env = Simulator(Factory(recipe), EnvSlot(number, evaluation), seed)
-                return self._env.facts
+                self._env = CheckedEnv(Factory(recipe), EnvSlot(number, evaluation), seed)
+                return self._env.description
             case "configure", [described, exact]:
                 spaces = tuple(from_dict.build(Space, space) for space in described)
                 self._env.configure(spaces, exact)
-                choices = Actions(self._env.facts.action_space).outputs
-                self._seen = {**Layout(*spaces).empty(1), "mask": np.ones((1, choices), bool)}
+                choices = ActionLayout(self._env.description.action_space).outputs
+                self._seen = {
+                    **ObservationLayout(*spaces).empty(1),
+                    "mask": np.ones((1, choices), bool),
+                }
             case "reset", [seed]:
                 self._env.reset(seed, self._seen, 0)
                 return self._env.masked, self._seen
@@ -163,7 +168,7 @@ def main() -> None:
             call, arguments = codec.decode(pipe.recv_bytes())
             try:
                 answer = ["ok", child.answer(call, arguments)]
-            except (Fault, InputError) as error:
-                answer = ["fault" if isinstance(error, Fault) else "input", str(error)]
+            except (EnvFault, InputError) as error:
+                answer = ["fault" if isinstance(error, EnvFault) else "input", str(error)]
             sys.stdout.flush()
             pipe.send_bytes(codec.encode(answer))

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.comm.messages import Job, Play, Played
+from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult, Job
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.policy import policy
-from workers.envs.checked import Fault
+from workers.envs.checked import EnvFault
 from workers.envs.factory import Factory
-from workers.envs.supervised import Env, Surroundings
-from workers.eval_runner import Player
+from workers.envs.supervised import EnvContext, SupervisedEnv
+from workers.eval_runner import EvalRunner
 from workers.render import screens
 
 _FPS = 30
@@ -24,40 +24,40 @@ _FIX = (
 )
 
 
-class Show:
+class Playback:
     def __init__(self, job: Job, number: int, screen: screens.Screen, data: bytes) -> None:
         """`data` is a policy file, and `number` that of the env's slot."""
         assert job.eval_recipe is not None
         screens.prepare_drawing()
         self._screen = screen
-        around = Surroundings(dataclasses.replace(job, isolate=False, max_restarts=0), print)
+        context = EnvContext(dataclasses.replace(job, isolate=False, max_restarts=0), print)
         factory = Factory(job.eval_recipe)
         self._own_window = factory.opens_window and isinstance(screen, screens.Window)
         if not self._own_window:
             factory.ask_for_frames()
-        self._env = Env(factory, EnvSlot(number, True), around)
-        self._env.facts.require_fit(policy.parts(policy.from_bytes(data))[0].blueprint)
-        self._player = Player(self._env)
-        self.use = self._player.use
+        self._env = SupervisedEnv(factory, EnvSlot(number, True), context)
+        self._env.description.require_fit(policy.parts(policy.from_bytes(data))[0].spec)
+        self._eval_runner = EvalRunner(self._env)
+        self.use = self._eval_runner.use
         self.use(data)
 
-    def episode(self, seed: int, between_steps: Callable[[], None]) -> Played:
+    def episode(self, seed: int, between_steps: Callable[[], None]) -> EvalEpisodeResult:
         def draw() -> None:
             if not self._own_window:
                 self._screen.show(*self._frame())
             between_steps()
 
-        return self._player.play(Play(0, 0, seed, None), draw)
+        return self._eval_runner.play(EvalEpisode(0, 0, seed, None), draw)
 
     def _frame(self) -> tuple[Any, float]:
         frame, fps = self._env.render()
         frame = np.asarray(frame)
         if frame.dtype.kind not in "iu" or frame.shape[2:] not in ((3,), (4,)):
-            raise InputError(f"{self._env.facts.name} draws no image of bytes. {_FIX}")
+            raise InputError(f"{self._env.description.name} draws no image of bytes. {_FIX}")
         return frame[..., :3].astype(np.uint8, copy=False), fps or _FPS
 
     def close(self) -> None:
         try:
             self._env.close()
-        except Fault as fault:
+        except EnvFault as fault:
             print(f"notice: {self._env.name} {fault}", file=sys.stderr)

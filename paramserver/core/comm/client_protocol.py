@@ -77,7 +77,7 @@ class Controls(Protocol):
     def call_envs(self, method: str, arguments: bytes) -> None: ...
 
 
-class Caller(Protocol):
+class Client(Protocol):
     def tell(self, news: Notice | Began) -> None: ...
 
     def deliver(self, events: list[Event], controls: Controls) -> None:

@@ -12,7 +12,7 @@ _TICK = 0.1
 _LONGEST_TICK = 1.0
 
 
-class Pulse:
+class HeartbeatThread:
     """Sends `beat` to `peers`, and finds those that stay silent for `limit` seconds."""
 
     def __init__(
@@ -21,7 +21,7 @@ class Pulse:
         peers: Sequence[int],
         limit: float,
         beat: Heartbeat,
-        on_tick: Callable[["Pulse", float], None] = lambda pulse, seconds: None,
+        on_tick: Callable[["HeartbeatThread", float], None] = lambda heartbeat, seconds: None,
     ) -> None:
         self.seconds = 0.0
         self.error: Exception | None = None

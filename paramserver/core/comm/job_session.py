@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.heartbeat import Pulse
+from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
 from paramserver.core.errors import Error, InputError
 from paramserver.core.system import imports, signals
@@ -19,21 +19,21 @@ from paramserver.core.system import imports, signals
 _POLL_SECONDS = 1e-3
 
 
-class Dismissed(BaseException):
+class JobEnded(BaseException):
     """Rank 0 has ended the job."""
 
 
 class Role(Protocol):
     def work(self) -> None:
-        """Goes on until `Dismissed` is raised."""
+        """Goes on until `JobEnded` is raised."""
 
     def close(self) -> None: ...
 
 
-class Duty:
+class JobSession:
     def __init__(self, channel: Channel, job: m.Job, early: list[Any]) -> None:
         self.channel, self.job = channel, job
-        self.orders: deque[Any] = deque(early)
+        self.inbox: deque[Any] = deque(early)
         # The pulse thread calls it with the seconds since its last call.
         self.watch: Callable[[float], None] = lambda seconds: None
         # False for the explorer thread of a world of one rank.
@@ -45,19 +45,21 @@ class Duty:
             signals.forget()
         # Rank 0 gives up first, so that it is the one to report a cut link.
         self._limit = 2 * job.silence_limit
-        self._pulse = Pulse(channel, [0], self._limit, m.Heartbeat(self._host), self._tick)
+        self._heartbeat = HeartbeatThread(
+            channel, [0], self._limit, m.Heartbeat(self._host), self._tick
+        )
 
     def send(self, message: object) -> None:
         self.channel.send(0, message)
 
     def poll(self) -> None:
-        """Adds new messages to `orders`. It is cheap enough to call at every step."""
+        """Adds new messages to `inbox`. It is cheap enough to call at every step."""
         now = time.monotonic()
         if now - self._polled >= _POLL_SECONDS:
             self._polled = now
-            self.orders.extend(message for _, message in self.channel.receive())
+            self.inbox.extend(message for _, message in self.channel.receive())
             if self._stopped:
-                raise Dismissed
+                raise JobEnded
 
     def rest(self, wait: Callable[[float], object] = time.sleep) -> None:
         self.channel.rest(wait)
@@ -65,31 +67,31 @@ class Duty:
 
     @property
     def _stopped(self) -> bool:
-        return any(isinstance(order, m.Stop) for order in self.orders)
+        return any(isinstance(order, m.Stop) for order in self.inbox)
 
-    def perform(self, cast: Callable[["Duty"], Role]) -> None:
+    def run(self, choose_role: Callable[["JobSession"], Role]) -> None:
         role = None
         try:
             imports.enter(self.job, self.channel.rank)
-            role = cast(self)
+            role = choose_role(self)
             role.work()
-        except Dismissed:
+        except JobEnded:
             pass
         except Error as error:
             self.send(m.Failure(str(error), isinstance(error, InputError)))
         except BaseException:
             self.send(m.Failure(traceback.format_exc().rstrip()))
         while not self._stopped:
-            self.orders = deque(message for _, message in self.channel.receive())
+            self.inbox = deque(message for _, message in self.channel.receive())
             self.rest()
         if role is not None:
             role.close()
-        self._pulse.stop()
+        self._heartbeat.stop()
         sys.stdout.flush()
         self.send(m.Bye())
 
-    def _tick(self, pulse: Pulse, seconds: float) -> None:
-        if pulse.silent and self.owns_process:
+    def _tick(self, heartbeat: HeartbeatThread, seconds: float) -> None:
+        if heartbeat.silent and self.owns_process:
             print(
                 f"error: rank {self.channel.rank} on {self._host} has heard nothing from rank 0 "
                 f"for {self._limit:.0f} s, and ends.",
@@ -103,14 +105,14 @@ class Duty:
         self.watch(seconds)
 
 
-def serve(channel: Channel, cast: Callable[[Duty], Role]) -> None:
-    """Does rank 0's jobs, each in the role that `cast` gives, until rank 0 shuts down."""
+def serve(channel: Channel, choose_role: Callable[[JobSession], Role]) -> None:
+    """Does rank 0's jobs, each in the role that `choose_role` gives, until rank 0 shuts down."""
     while True:
         arrived = [message for _, message in channel.receive()]
         for i, message in enumerate(arrived):
             if isinstance(message, m.Shutdown):
                 return
             if isinstance(message, m.Job):
-                Duty(channel, message, arrived[i + 1 :]).perform(cast)
+                JobSession(channel, message, arrived[i + 1 :]).run(choose_role)
                 break
         channel.rest()

@@ -13,7 +13,7 @@ from typing import Any
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.formats.codec import Array
-from paramserver.core.policy.actor import Blueprint
+from paramserver.core.policy.actor import PolicySpec
 from paramserver.core.spaces.space import Space, difference
 
 MAX_BYTES = 2**30
@@ -46,7 +46,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class EnvFacts:
+class EnvDescription:
     name: str
     observation_space: Space
     action_space: Space
@@ -62,7 +62,7 @@ class EnvFacts:
         problem = difference("observation", observation, offered)
         return problem or difference("action", action, self.action_space)
 
-    def require_fit(self, policy: Blueprint) -> None:
+    def require_fit(self, policy: PolicySpec) -> None:
         if problem := self.mismatch(policy.observation_space, policy.action_space):
             raise InputError(
                 f"the policy does not fit {self.name}, where {problem}. "
@@ -72,7 +72,7 @@ class EnvFacts:
 
 @dataclass(frozen=True)
 class Hello:
-    env: EnvFacts
+    env: EnvDescription
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class OpenEpisode:
 class Start:
     """`spaces` lay out the observations. There is one env for each of `episodes`."""
 
-    blueprint: Blueprint
+    policy_spec: PolicySpec
     spaces: tuple[Space, ...]
     episodes: list[OpenEpisode]
     calls: Array
@@ -146,7 +146,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Play:
+class EvalEpisode:
     """One evaluation episode. `policy` comes with an explorer's first episode of an evaluation."""
 
     evaluation: int
@@ -156,7 +156,7 @@ class Play:
 
 
 @dataclass(frozen=True)
-class Played:
+class EvalEpisodeResult:
     evaluation: int
     index: int
     total: float
@@ -167,26 +167,26 @@ class Played:
 
 
 @dataclass(frozen=True)
-class Assist:
+class LearnerSetup:
     """To an extra learner, which answers Ready. `neighbours_before` are learners on its host."""
 
     settings: dict[str, Any]
-    env: EnvFacts
+    env: EnvDescription
     neighbours_before: int
 
 
 @dataclass(frozen=True)
-class Meet:
+class LearnerAddress:
     address: str
 
 
 @dataclass(frozen=True)
-class State:
+class LearnerState:
     arrays: dict[str, Array]
 
 
 @dataclass(frozen=True)
-class Work:
+class LearnerBatch:
     """An extra learner's part of the batches of one compiled call."""
 
     sample: dict[str, Any]
@@ -244,7 +244,7 @@ class Shutdown:
     """There will be no more jobs."""
 
 
-class Vocabulary:
+class MessageCodec:
     """Encodes and decodes a closed set of dataclasses, each with the id of its job."""
 
     def __init__(self, *types: type) -> None:
@@ -261,9 +261,9 @@ class Vocabulary:
 
 
 BETWEEN_JOBS = (Job, Absent, Shutdown)
-WIRE = Vocabulary(
+WIRE = MessageCodec(
     *BETWEEN_JOBS,
-    *(Hello, Start, Ready, Grant, Chunk, Play, Played),
-    *(Assist, Meet, State, Work, Probe, Echo),
+    *(Hello, Start, Ready, Grant, Chunk, EvalEpisode, EvalEpisodeResult),
+    *(LearnerSetup, LearnerAddress, LearnerState, LearnerBatch, Probe, Echo),
     *(Note, Failure, Heartbeat, Stop, Bye),
 )

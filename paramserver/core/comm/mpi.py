@@ -68,10 +68,10 @@ def _start() -> Any:
 class MpiLink:
     def __init__(self) -> None:
         self._mpi = _start()
-        self._world = self._mpi.COMM_WORLD
+        self._rank = self._mpi.COMM_WORLD
         self._status = self._mpi.Status()
-        self.rank: int = self._world.Get_rank()
-        self.size: int = self._world.Get_size()
+        self.rank: int = self._rank.Get_rank()
+        self.size: int = self._rank.Get_size()
         # MPI does not copy, so each buffer is kept until its request completes.
         self._sends: list[tuple[Any, bytes]] = []
         self._receives: list[tuple[Any, int, bytearray]] = []
@@ -81,7 +81,7 @@ class MpiLink:
         return bool(self._sends or self._receives)
 
     def send(self, rank: int, data: bytes) -> None:
-        self._sends.append((self._world.Isend(data, rank, _TAG), data))
+        self._sends.append((self._rank.Isend(data, rank, _TAG), data))
 
     def receive(self) -> list[tuple[int, bytes | bytearray]]:
         self._sends = [send for send in self._sends if not send[0].Test()]
@@ -105,7 +105,7 @@ class MpiLink:
         return arrived
 
     def _probe(self) -> Any:
-        return self._world.Improbe(self._mpi.ANY_SOURCE, _TAG, self._status)
+        return self._rank.Improbe(self._mpi.ANY_SOURCE, _TAG, self._status)
 
     def close(self) -> None:
         deadline = time.monotonic() + 2
@@ -118,5 +118,5 @@ class MpiLink:
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(0.2)  # The launcher drops what it has not yet forwarded.
-        self._world.Abort(status)
+        self._rank.Abort(status)
         os._exit(status)

@@ -7,8 +7,8 @@ import numpy as np
 from paramserver.core.formats.codec import Array
 from paramserver.core.policy import networks
 from paramserver.core.policy.networks import Inputs, Params
-from paramserver.core.spaces.actions import Actions
-from paramserver.core.spaces.observations import Columns, Layout
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import Columns, ObservationLayout
 from paramserver.core.spaces.space import Space
 
 # What a policy network's outputs mean.
@@ -23,7 +23,7 @@ MAX_FRAME_STACK = 64
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class PolicySpec:
     """All that a policy is, but its weights."""
 
     observation_space: Space
@@ -36,12 +36,12 @@ class Blueprint:
 class Actor:
     """`weights` is `{"network": parameters, "normalizer": {"mean", "scale"} or None}`."""
 
-    def __init__(self, blueprint: Blueprint, layout: Layout | None = None) -> None:
+    def __init__(self, spec: PolicySpec, layout: ObservationLayout | None = None) -> None:
         """`layout` is that of the observations, if they hold more than the policy reads."""
-        self.blueprint = blueprint
-        self.layout = Layout(blueprint.observation_space)
-        self.actions = Actions(blueprint.action_space)
-        self._view = networks.View(self.layout, blueprint.observation_space)
+        self.spec = spec
+        self.layout = ObservationLayout(spec.observation_space)
+        self.actions = ActionLayout(spec.action_space)
+        self._view = networks.Preprocessor(self.layout, spec.observation_space)
         self._wider = layout is not None and layout.width > self.layout.width
 
     def inputs(self, weights: Params, stack: Columns) -> Inputs:
@@ -51,20 +51,20 @@ class Actor:
 
     def outputs(self, weights: Params, stack: Columns) -> Array:
         inputs = self.inputs(weights, stack)
-        outputs: Array = networks.forward(np, weights["network"], inputs, self.blueprint.activation)
+        outputs: Array = networks.forward(np, weights["network"], inputs, self.spec.activation)
         return outputs
 
     def best(self, outputs: Array, mask: Array | None) -> Array:
         if not self.actions.continuous:
             return self.actions.best(outputs, mask)
         mean = outputs[:, : self.actions.size]
-        return mean if self.blueprint.head == "gaussian" else np.tanh(mean)
+        return mean if self.spec.head == "gaussian" else np.tanh(mean)
 
     def sample(
         self, weights: Params, outputs: Array, mask: Array | None, rng: np.random.Generator
     ) -> Array:
         """A draw from the policy's own distribution, or the best action if it has none."""
-        head = self.blueprint.head
+        head = self.spec.head
         if head == "categorical":
             return self.actions.best(outputs + rng.gumbel(size=outputs.shape), mask)
         if head in ("tanh", "greedy"):

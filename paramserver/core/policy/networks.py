@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paramserver.core.spaces.observations import Layout
+from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import CATEGORICAL, Space
 
 Params = Any
@@ -30,10 +30,10 @@ class Inputs(NamedTuple):
     images: tuple[Any, ...]
 
 
-class View:
+class Preprocessor:
     """The part `space` of an observation, as a network's inputs."""
 
-    def __init__(self, layout: Layout, space: Space) -> None:
+    def __init__(self, layout: ObservationLayout, space: Space) -> None:
         paths = dict(space.leaves())
         self._images: list[str] = []
         dense: list[int] = []

@@ -9,7 +9,7 @@ import numpy as np
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
 from paramserver.core.formats.codec import Array
-from paramserver.core.policy.actor import HEADS, MAX_FRAME_STACK, Actor, Blueprint
+from paramserver.core.policy.actor import HEADS, MAX_FRAME_STACK, Actor, PolicySpec
 from paramserver.core.policy.networks import Params
 from paramserver.core.spaces.observations import Columns, push
 
@@ -19,14 +19,14 @@ _MAX_CHANNELS = 1024
 class Policy:
     """Maps observations to actions. `paramserver.load` and `paramserver.train` make one."""
 
-    def __init__(self, blueprint: Blueprint, weights: Params) -> None:
-        self._actor = Actor(blueprint)
+    def __init__(self, spec: PolicySpec, weights: Params) -> None:
+        self._actor = Actor(spec)
         self._weights = weights
         self._rng = np.random.default_rng()
 
     def act(self, observation: Any, *, action_masks: Any = None) -> Any:
         """The policy's best action for one observation, or its actions for a batch."""
-        if self._actor.blueprint.frame_stack > 1:
+        if self._actor.spec.frame_stack > 1:
             raise InputError(
                 "this policy looks at several frames, so it needs a state between steps. Use "
                 "action, state = policy.predict(observation, state), with state=None at a reset."
@@ -60,7 +60,7 @@ class Policy:
         else:
             chosen = actor.sample(self._weights, outputs, mask, self._rng)
         actions = actor.actions.to_env(chosen)
-        state = tuple(stack.values()) if actor.blueprint.frame_stack > 1 else None
+        state = tuple(stack.values()) if actor.spec.frame_stack > 1 else None
         return actions if batched else actor.actions.single(actions, 0), state
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -68,11 +68,11 @@ class Policy:
         files.save(Path(path).expanduser(), to_bytes(self))
 
     def __repr__(self) -> str:
-        blueprint = self._actor.blueprint
-        return f"Policy({blueprint.observation_space} -> {blueprint.action_space})"
+        spec = self._actor.spec
+        return f"Policy({spec.observation_space} -> {spec.action_space})"
 
     def _convert(self, observation: Any) -> tuple[Columns, bool]:
-        space = self._actor.blueprint.observation_space
+        space = self._actor.spec.observation_space
         try:
             return self._actor.layout.convert(observation)
         except InputError as error:
@@ -86,7 +86,7 @@ class Policy:
             ) from None
 
     def _stack(self, frame: Columns, state: Any, episode_start: Any) -> Columns:
-        frames = self._actor.blueprint.frame_stack
+        frames = self._actor.spec.frame_stack
         fresh = {name: value[:, None].repeat(frames, axis=1) for name, value in frame.items()}
         if frames == 1 or state is None:
             return fresh
@@ -118,22 +118,22 @@ def parts(policy: Policy) -> tuple[Actor, Params]:
 
 def to_bytes(policy: Policy) -> bytes:
     actor, weights = parts(policy)
-    return files.seal("policy", {"blueprint": actor.blueprint, "weights": weights})
+    return files.seal("policy", {"blueprint": actor.spec, "weights": weights})
 
 
 def from_bytes(data: bytes, source: object = "the policy") -> Policy:
     content = files.unseal("policy", data, source)
     with files.reading(source, "policy"):
-        blueprint = from_dict.build(Blueprint, content["blueprint"])
-        if blueprint.head not in HEADS or not 1 <= blueprint.frame_stack <= MAX_FRAME_STACK:
+        spec = from_dict.build(PolicySpec, content["blueprint"])
+        if spec.head not in HEADS or not 1 <= spec.frame_stack <= MAX_FRAME_STACK:
             raise ValueError("its head or its frame stack is unknown")
-        policy = Policy(blueprint, content["weights"])
+        policy = Policy(spec, content["weights"])
         _check_shapes(policy)
         actor, weights = parts(policy)
         # One trial step proves that the weights fit the spaces.
         with np.errstate(all="ignore"):
-            outputs = actor.outputs(weights, actor.layout.empty(1, blueprint.frame_stack))
-            width = actor.actions.outputs * (2 if blueprint.head == "squashed" else 1)
+            outputs = actor.outputs(weights, actor.layout.empty(1, spec.frame_stack))
+            width = actor.actions.outputs * (2 if spec.head == "squashed" else 1)
             if outputs.shape != (1, width) or not np.isfinite(outputs).all():
                 raise ValueError("its weights do not fit its spaces")
             actor.actions.to_env(actor.sample(weights, outputs, None, np.random.default_rng(0)))

@@ -14,7 +14,7 @@ from paramserver.core.spaces.space import Space
 _NO_BOUND = 1e30
 
 
-class Actions:
+class ActionLayout:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.continuous = space.kind == "Box"

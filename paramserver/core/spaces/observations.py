@@ -49,7 +49,7 @@ class Leaf:
         return label("observation", self.path)
 
 
-class Layout:
+class ObservationLayout:
     """Where each leaf of an observation lives. The leaves of earlier spaces come first."""
 
     def __init__(self, *spaces: Space) -> None:
@@ -152,5 +152,5 @@ def push(stack: Columns, frame: Columns) -> Columns:
     }
 
 
-def checksum(layout: Layout, columns: Columns, row: int, prefix: str = "") -> int:
+def checksum(layout: ObservationLayout, columns: Columns, row: int, prefix: str = "") -> int:
     return zlib.crc32(b"".join(columns[prefix + name][row].tobytes() for name in layout.columns))

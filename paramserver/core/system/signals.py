@@ -14,7 +14,7 @@ _depth = 0
 _may_raise = False
 
 
-class Insisted(BaseException):
+class SecondSignal(BaseException):
     """A second signal came inside an `interruptible` block."""
 
 
@@ -22,7 +22,7 @@ def _count(*_: object) -> None:
     if not _received or time.monotonic() > _received[-1] + _SAME_SIGNAL_SECONDS:
         _received.append(time.monotonic())
         if _may_raise and len(_received) > 1:
-            raise Insisted
+            raise SecondSignal
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def interruptible() -> Iterator[None]:
     _may_raise = threading.current_thread() is threading.main_thread()
     try:
         yield
-    except Insisted:
+    except SecondSignal:
         _received.pop()
         raise
     finally:
