@@ -1,7 +1,9 @@
 """Rank 0's view of the explorers during one job. Their failures surface here, as exceptions."""
 
+import errno
 import socket
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -9,7 +11,7 @@ from paramserver.core.comm import messages as m
 from paramserver.core.comm.client_protocol import Client, Notice
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
-from paramserver.core.errors import InputError, RunError, Stopped
+from paramserver.core.errors import Error, InputError, RunError, Stopped
 from paramserver.core.system.launcher_env import RIGHT_FORM
 
 T = TypeVar("T")
@@ -17,6 +19,7 @@ T = TypeVar("T")
 _JOIN_SECONDS = 30.0
 # How long explorers get to close their envs, after a job that ended well and after any other.
 _PATIENT, _HURRIED = 30.0, 2.0
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 class RemoteRanks:
@@ -142,3 +145,16 @@ class RemoteRanks:
             if time.monotonic() > self._stopped_at + (_PATIENT if patient else _HURRIED):
                 return
             self.rest()
+
+
+def explained(error: BaseException) -> Error:
+    """Any failure on rank 0, as the error that the user gets."""
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+        return RunError(
+            f"cannot write {error.filename or 'to the run folder'}: {error.strerror}. The last "
+            "whole checkpoint is kept. Make room, then continue with --resume."
+        )
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    return RunError(f"rank 0 on {socket.gethostname()}: {trace}")

@@ -29,6 +29,7 @@ class Scoring(_Shared, total=False):
 
 class Training(_Shared, total=False):
     algo: str | None
+    algo_kwargs: Mapping[str, Any] | None
     out: StrPath | None
     envs_per_explorer: int | None
     learners: int | None

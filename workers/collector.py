@@ -7,12 +7,12 @@ import numpy as np
 from paramserver.core import seeds
 from paramserver.core.comm.messages import Call, OpenEpisode, Start
 from paramserver.core.formats.codec import Array
-from paramserver.core.policy.actor import Actor
+from paramserver.core.policy.actor import Actor, ActorState
 from paramserver.core.spaces import observations
 from paramserver.core.spaces.observations import Columns, ObservationLayout
 from workers.chunk_builder import ChunkBuilder
 from workers.envs import infos
-from workers.envs.supervised import SupervisedEnv
+from workers.envs.batch import EnvBatch
 from workers.exploration import Exploration, spread
 
 
@@ -25,24 +25,19 @@ class _Episode:
 
 
 class Collector:
-    def __init__(self, envs: list[SupervisedEnv], start: Start, seed: int, total_envs: int) -> None:
-        self.envs = envs
-        self._seed, self._exact = seed, start.exact
-        self._layout = ObservationLayout(*start.spaces)
-        actor = Actor(start.policy_spec, self._layout)
-        self._actions, self._frames = actor.actions, start.policy_spec.frame_stack
-        numbers = [env.slot.number for env in envs]
-        scales = spread(start.noise_scale, numbers, total_envs)
-        stream = seeds.derive(seed, "noise", numbers[0], start.episodes[0].number)
-        self.exploration = Exploration(actor, start.noise, scales, stream)
+    def __init__(self, envs: EnvBatch, start: Start, seed: int, total_envs: int) -> None:
+        self._envs, self._seed, self._exact = envs, seed, start.exact
+        self._layout, actor = ObservationLayout(*start.spaces), Actor(start.policy_spec)
+        scales = spread(start.noise_scale, envs.numbers, total_envs)
+        noise_seed = seeds.derive(seed, "noise", envs.numbers[0], start.episodes[0].number)
+        self.exploration = Exploration(actor, start.noise, scales, noise_seed)
 
-        self._episodes = [_Episode(0) for _ in envs]
-        self._seen = self._layout.empty(len(envs))
-        if not self._actions.continuous:
-            self._seen["mask"] = np.ones((len(envs), self._actions.outputs), bool)
-        self._stack = self._layout.empty(len(envs), self._frames)
-        for env in envs:
-            env.configure(start.spaces, start.exact)
+        count = len(envs.numbers)
+        self._episodes = [_Episode(0)] * count
+        self._state, self._is_first = actor.initial_state(count), np.ones(count, bool)
+        self._seen = self._layout.empty(count)
+        if not actor.actions.continuous:
+            self._seen["mask"] = np.ones((count, actor.actions.outputs), bool)
 
     @property
     def step_bytes(self) -> int:
@@ -55,10 +50,9 @@ class Collector:
         earlier = calls[: len(calls) - len(later)]
         # Calls first came after a reset, and may rely on one.
         for due in (earlier, []) if earlier else ([],):
-            for row, episode in enumerate(episodes):
-                self._reset(row, episode.number)
+            self._reset({stream: episode.number for stream, episode in enumerate(episodes)})
             self.call(due)
-        if not self.envs[0].masked:
+        if not self._envs.masked:
             self._seen.pop("mask", None)
         if first.at is None or first.actions is None or not len(first.actions):
             self.call(later)
@@ -76,32 +70,31 @@ class Collector:
         reached = now.number, now.steps, observations.checksum(self._layout, self._seen, 0)
         if reached == (first.number, len(first.actions), first.checksum):
             return True
-        self._reset(0, first.number + 1)
+        self._reset({0: first.number + 1})
         return False
 
     def call(self, calls: list[Call]) -> None:
         for call in calls:
-            for env in self.envs:
-                env.call(call)
+            self._envs.call(call)
 
     def step(self, chunk: ChunkBuilder, forced: Array | None = None) -> None:
-        actions = self._choose()
+        actions, state = self._choose()
         actions = actions if forced is None else forced.copy()
-        moves = self._actions.to_env(actions)
+
+        def restart(stream: int) -> None:
+            # The old episode gets no further row, which truncates it.
+            nonlocal state
+            self._seen = _copy(self._seen)
+            self._reset({stream: self._episodes[stream].number + 1})
+            again, state = self._choose()
+            actions[stream] = again[stream]
+
         after = {name: np.empty_like(column) for name, column in self._seen.items()}
-        ended = []
-        for row, env in enumerate(self.envs):
-            while (outcome := env.step(self._actions.single(moves, row), after, row)) is None:
-                # The env was restarted. Its old episode has no further row, which truncates it.
-                self._seen = _copy(self._seen)
-                self._reset(row, self._episodes[row].number + 1)
-                actions[row] = self._choose()[row]
-                moves = self._actions.to_env(actions)
-            reward, terminated, truncated, info = outcome
-            episode, number = self._episodes[row], env.slot.number
-            chunk.rows.append(
-                (reward, terminated, truncated, number, episode.number, episode.steps)
-            )
+        result, ended = self._envs.step(actions, after, restart), {}
+        streams = zip(self._envs.numbers, self._episodes, *result, strict=True)
+        for stream, (number, episode, reward, terminated, truncated, info) in enumerate(streams):
+            row = reward, terminated, truncated, number, episode.number, episode.steps
+            chunk.rows.append(row)
             episode.steps += 1
             episode.total += reward
             if info:
@@ -111,34 +104,28 @@ class Collector:
             if terminated or truncated:
                 success = -1 if episode.success is None else episode.success
                 chunk.episodes.append((number, episode.total, episode.steps, success))
-                ended.append(row)
+                ended[stream] = episode.number + 1
 
         chunk.steps.append((self._seen, actions, after))
-        self._seen = _copy(after) if ended else after
-        if self._frames > 1:
-            self._stack = observations.push(self._stack, after)
-        for row in ended:
-            self._reset(row, self._episodes[row].number + 1)
+        self._state, self._seen = state, _copy(after) if ended else after
+        self._is_first.fill(False)
+        if ended:
+            self._reset(ended)
 
-    def _choose(self) -> Array:
+    def _choose(self) -> tuple[Array, ActorState]:
         if self._exact:
-            place = self.envs[0].slot.number, self._episodes[0].number, self._episodes[0].steps
+            place = self._envs.numbers[0], self._episodes[0].number, self._episodes[0].steps
             self.exploration.rng = np.random.default_rng([self._seed, *place])
-        stack = self._stack
-        if self._frames == 1:
-            stack = {name: self._seen[name][:, None] for name in stack}
-        actions = self.exploration.act(stack, self._seen.get("mask"))
-        return actions.astype(self._actions.dtype, copy=False)
+        return self.exploration.act(self._state, self._seen, self._is_first)
 
-    def _reset(self, row: int, number: int) -> None:
-        env = self.envs[row]
-        seed = seeds.derive(self._seed, "episode", env.slot.number, number)
-        env.reset(seed, self._seen, row)
-        self._episodes[row] = _Episode(number)
-        self.exploration.begin_episode(row, seed + 1)
-        if self._frames > 1:
-            for name, column in self._stack.items():
-                column[row] = self._seen[name][row]
+    def _reset(self, episodes: dict[int, int]) -> None:
+        """Begins, in each of these streams, the episode of that number."""
+        starts = []
+        for stream, number in episodes.items():
+            starts.append(seeds.derive(self._seed, "episode", self._envs.numbers[stream], number))
+            self._episodes[stream], self._is_first[stream] = _Episode(number), True
+            self.exploration.begin_episode(stream, starts[-1] + 1)
+        self._envs.reset(list(episodes), starts, self._seen)
 
 
 def _copy(columns: Columns) -> Columns:

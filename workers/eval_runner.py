@@ -10,7 +10,6 @@ import numpy as np
 from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult
 from paramserver.core.errors import RunError
 from paramserver.core.policy import policy
-from paramserver.core.spaces import observations
 from workers.envs import infos
 from workers.envs.supervised import SupervisedEnv
 
@@ -26,52 +25,45 @@ class EvalRunner:
         self._actor, self._weights = policy.parts(policy.from_bytes(policy_file))
         self._env.configure((self._actor.spec.observation_space,))
 
-    def play(self, order: EvalEpisode, between_steps: Callable[[], None]) -> EvalEpisodeResult:
+    def play(self, task: EvalEpisode, between_steps: Callable[[], None]) -> EvalEpisodeResult:
         """`between_steps` is called after the reset and after each step."""
-        if order.policy is not None:
-            self.use(order.policy)
+        if task.policy is not None:
+            self.use(task.policy)
         # The training envs of this process go on from where their global generators were.
         numpy_state, python_state = np.random.get_state(), random.getstate()
         try:
             # The part of an episode before a crash is no score. Its seed might crash again.
-            while (played := self._episode(order, between_steps)) is None:
-                order = dataclasses.replace(order, seed=order.seed + 1)
+            while (played := self._episode(task, between_steps)) is None:
+                task = dataclasses.replace(task, seed=task.seed + 1)
             return played
         finally:
             np.random.set_state(numpy_state)
             random.setstate(python_state)
 
     def _episode(
-        self, order: EvalEpisode, between_steps: Callable[[], None]
+        self, task: EvalEpisode, between_steps: Callable[[], None]
     ) -> EvalEpisodeResult | None:
         began = time.monotonic()
         actor, env, actions = self._actor, self._env, self._actor.actions
         seen = actor.layout.empty(1)
         if not actions.continuous:
             seen["mask"] = np.ones((1, actions.outputs), bool)
-        env.reset(order.seed, seen, 0)
+        env.reset(task.seed, seen, 0)
         between_steps()
-        frames = actor.spec.frame_stack
-        # With one frame, the stack is a view that follows `seen`.
-        stack = {name: seen[name][:, None] for name in actor.layout.columns}
-        if frames > 1:
-            stack = {name: column.repeat(frames, axis=1) for name, column in stack.items()}
-
+        state, is_first = actor.initial_state(1), np.ones(1, bool)
         total, length, success, ended = 0.0, 0, None, False
         while not ended and length < (env.description.time_limit or CAP):
-            outputs = actor.outputs(self._weights, stack)
-            if not np.isfinite(outputs).all():
+            choice, state = actor.step(self._weights, state, seen, is_first)
+            if not np.isfinite(choice.outputs).all():
                 raise RunError("training diverged: the policy's outputs are not finite.")
-            move = actions.to_env(actor.best(outputs, seen.get("mask")))
+            move, is_first[0] = actions.to_env(choice.mode()), False
             if (outcome := env.step(actions.single(move, 0), seen, 0)) is None:
                 return None
             reward, terminated, truncated, info = outcome
             total, length, ended = total + reward, length + 1, terminated or truncated
             success = infos.success(info, success)
-            if frames > 1:
-                stack = observations.push(stack, seen)
             between_steps()
         seconds = time.monotonic() - began
         return EvalEpisodeResult(
-            order.evaluation, order.index, total, length, success, not ended, seconds
+            task.evaluation, task.index, total, length, success, not ended, seconds
         )

@@ -5,7 +5,7 @@ import numpy as np
 from paramserver.core.errors import RunError
 from paramserver.core.formats.codec import Array
 from paramserver.core.policy import networks
-from paramserver.core.policy.actor import Actor
+from paramserver.core.policy.actor import Actor, ActorState
 from paramserver.core.policy.networks import Params
 from paramserver.core.spaces.observations import Columns
 
@@ -44,24 +44,27 @@ class Exploration:
         self._episode_seeds[row] = seed
         self._directions[row] = self._perturbed = None
 
-    def act(self, stack: Columns, mask: Array | None) -> Array:
-        noise = self._additive_noise()
+    def act(self, state: ActorState, seen: Columns, is_first: Array) -> tuple[Array, ActorState]:
+        noise, mask = self._additive_noise(), seen.get("mask")
         if self._weights is None:
-            return self._uniform(mask)
-        outputs = self._outputs(stack)
-        if not np.isfinite(outputs).all():
+            actions, state = self._uniform(mask), self._actor.advance(state, seen, is_first)
+            return actions.astype(self._actions.dtype), state
+        if self._noise == "parameter" and self._perturbed is None:
+            self._perturbed = networks.with_layers(self._weights, self._perturb())
+        policy, state = self._actor.step(self._perturbed or self._weights, state, seen, is_first)
+        if not np.isfinite(policy.outputs).all():
             raise RunError(
                 "training diverged: the policy's outputs are no longer finite. Lower "
                 "learning_rate, or scale the rewards down."
             )
-        actions = self._actor.sample(self._weights, outputs, mask, self.rng)
+        actions = policy.sample(self.rng)
         if noise is not None:
-            return np.asarray(np.minimum(np.maximum(actions + noise, -1), 1))
-        if self._noise == "epsilon":
+            actions = np.minimum(np.maximum(actions + noise, -1), 1)
+        elif self._noise == "epsilon":
             early = 0 if self._actions.continuous else 1 - self.progress / _EPSILON_DECAY
             chance = self._scales + max(early, 0) * (1 - self._scales)
-            return np.where(self.rng.random(chance.shape) < chance, self._uniform(mask), actions)
-        return actions
+            actions = np.where(self.rng.random(chance.shape) < chance, self._uniform(mask), actions)
+        return actions.astype(self._actions.dtype, copy=False), state
 
     def _additive_noise(self) -> Array | None:
         """Drawn first at every step, so that replaying an episode restores the drift."""
@@ -77,17 +80,6 @@ class Exploration:
         if self._actions.continuous:
             return self.rng.random(self._shape, np.float32) * 2 - 1
         return self._actions.best(self.rng.random((self._shape[0], self._actions.outputs)), mask)
-
-    def _outputs(self, stack: Columns) -> Array:
-        if self._noise != "parameter":
-            return self._actor.outputs(self._weights, stack)
-        if self._perturbed is None:
-            self._perturbed = self._perturb()
-        encoders = self._weights["network"]["encoders"]
-        features = networks.encode(np, encoders, self._actor.inputs(self._weights, stack))
-        activation = self._actor.spec.activation
-        outputs: Array = networks.mlp(np, self._perturbed, features[:, None], activation)[:, 0]
-        return outputs
 
     def _perturb(self) -> Params:
         """One set of layers for each env, moved in a direction that holds for its episode."""

@@ -9,9 +9,10 @@ from paramserver.core.comm.job_session import JobSession
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
-from paramserver.core.spaces.space import Space
+from paramserver.core.policy.actor import PolicySpec
 from workers.chunk_builder import ChunkBuilder
 from workers.collector import Collector
+from workers.envs.batch import EnvList
 from workers.envs.checked import EnvFault
 from workers.envs.factory import Factory
 from workers.envs.supervised import EnvContext, SupervisedEnv
@@ -22,6 +23,10 @@ _CHUNK_SECONDS = 0.05
 _CHUNK_BYTES = 4 * 2**20
 # In big jobs chunks grow older, so that rank 0 gets no more of them a second than this.
 _CHUNK_RATE = 1000
+_NOT_REPLAYED = (
+    "did not replay its open episode from seed and actions. It is closed as truncated, and the "
+    "run goes on, no longer exact."
+)
 
 
 class Explorer:
@@ -71,44 +76,35 @@ class Explorer:
         self._eval_runner = EvalRunner(env)
         return env
 
-    def _handle(self, order: Any) -> None:
-        match order:
+    def _handle(self, message: Any) -> None:
+        match message:
             case m.Start():
-                self._start(order)
+                self._start(message)
             case m.Grant():
-                self._accept(order)
+                self._accept(message)
             case m.EvalEpisode():
                 self._flush()
-                self._send(self._eval_runner.play(order, self._session.poll))
+                self._send(self._eval_runner.play(message, self._session.poll))
 
     def _start(self, start: m.Start) -> None:
         count, first = len(start.episodes), self._context.built[0]
-        total = count * self._explorers
-        envs = [first]
+        total, envs = count * self._explorers, [first]
         for number in range(self._place + self._explorers, total, self._explorers):
             envs.append(SupervisedEnv(self._factory, EnvSlot(number, False), self._context))
-            _require_spaces(
-                envs[-1], first.description.observation_space, first.description.action_space
-            )
+            _require_spaces(envs[-1], first.description)
             self._session.poll()
         if start.evaluates:
-            env = self._evaluation_env(total + self._place)
-            _require_spaces(
-                env, start.policy_spec.observation_space, start.policy_spec.action_space
-            )
+            _require_spaces(self._evaluation_env(total + self._place), start.policy_spec)
+        for env in envs:
+            env.configure(start.spaces, start.exact)
 
         # A batch of one rounds alike whichever envs share a process, which exact runs rely on.
-        size = 1 if start.exact else count
+        size, calls = 1 if start.exact else count, env_calls.unpack_all(start.calls)
         for i in range(0, count, size):
-            collector = Collector(envs[i : i + size], start, self._job.seed, total)
+            collector = Collector(EnvList(envs[i : i + size]), start, self._job.seed, total)
             self._collectors.append(collector)
-            if not collector.begin(start.episodes[i : i + size], env_calls.unpack_all(start.calls)):
-                self._send(
-                    m.Note(
-                        f"{envs[i].name} did not replay its open episode from seed and actions. "
-                        "It is closed as truncated, and the run goes on, no longer exact."
-                    )
-                )
+            if not collector.begin(start.episodes[i : i + size], calls):
+                self._send(m.Note(f"{envs[i].name} {_NOT_REPLAYED}"))
         self._chunk = ChunkBuilder(start.keep_info, start.log_info)
         self._width = count
         step_bytes = sum(collector.step_bytes for collector in self._collectors)
@@ -143,6 +139,6 @@ class Explorer:
             self._seconds = 0.0
 
 
-def _require_spaces(env: SupervisedEnv, observation: Space, action: Space) -> None:
-    if (problem := env.description.mismatch(observation, action)) is not None:
+def _require_spaces(env: SupervisedEnv, wanted: m.EnvDescription | PolicySpec) -> None:
+    if problem := env.description.mismatch(wanted.observation_space, wanted.action_space):
         raise InputError(f"{env.name} differs from the first env: {problem}. Make them alike.")

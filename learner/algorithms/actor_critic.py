@@ -1,4 +1,4 @@
-"""The frame that DDPG, TD3, SAC and TQC share: critics at every update, the actor at some."""
+"""The structure that DDPG, TD3, SAC and TQC share: critics at every update, the actor at some."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar
@@ -9,8 +9,10 @@ from jax import Array
 
 from learner.algorithms import common
 from learner.algorithms.base import Algorithm, Batch, Metrics, Shapes, State
-from learner.replay.buffer import demo_share
+from learner.algorithms.network import Network
+from learner.replay.replay_sampler import demo_share
 from paramserver.core.config.settings import Settings
+from paramserver.core.policy.distributions import HEADS
 from paramserver.core.policy.networks import Inputs, Params
 
 
@@ -20,7 +22,12 @@ class ActorCritic(Algorithm):
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         super().__init__(settings, shapes)
-        self.optimizer = common.Optimizer(settings)
+        self.optimizer, size = common.Optimizer(settings), self.actions.size
+        outputs = size * HEADS[str(self.head(self.actions))].outputs_per_action
+        self.actor = Network(settings, shapes.obs, outputs)
+        self.critic = Network(
+            settings, shapes.critic_obs, self.critic_outputs, size, settings.layer_norm
+        )
 
     @abstractmethod
     def critic_loss(
@@ -32,24 +39,11 @@ class ActorCritic(Algorithm):
     def update_actor(self, state: State, batch: Batch, key: Array) -> State:
         """Also moves the target networks, and sets `state["actor_loss"]`."""
 
-    def new_state(self, key: Array, actor_outputs: int, actor_target: bool) -> State:
-        settings, shapes = self.settings, self.shapes
+    def new_state(self, key: Array, actor_target: bool) -> State:
         key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
-        actor = common.new_network(actor_key, shapes.obs, settings.net_arch, actor_outputs)
-        critics = [
-            common.new_network(
-                critic_key,
-                shapes.critic_obs,
-                settings.net_arch,
-                self.critic_outputs,
-                action_size=self.actions.size,
-                layer_norm=settings.layer_norm,
-            )
-            for critic_key in critic_keys
-        ]
         return {
-            "actor": self.optimizer.init(actor, actor_target),
-            "critic": self.optimizer.init(critics, target=True),
+            "actor": self.optimizer.init(self.actor.init(actor_key), actor_target),
+            "critic": self.optimizer.init(list(map(self.critic.init, critic_keys)), target=True),
             "actor_loss": jnp.zeros(()),
             "key": key,
             "step": jnp.zeros((), jnp.int32),
@@ -73,7 +67,7 @@ class ActorCritic(Algorithm):
 
     def values(self, critics: Params, obs: Inputs, action: Array) -> Array:
         """(critics, batch, critic_outputs)"""
-        return jnp.stack([common.forward(self.settings, one, obs, action) for one in critics])
+        return jnp.stack([self.critic.apply(one, obs, action) for one in critics])
 
     def cloning(self, critics: Params, batch: Batch, action: Array) -> Array | float:
         """The pull towards the demonstrations at the end of the batch, on the values' scale."""

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
+from learner.replay.replay_sampler import ReplaySampler
+from learner.replay.sampler import Sampler
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy.networks import Inputs, Params
 from paramserver.core.spaces.actions import ActionLayout
@@ -69,16 +71,35 @@ class Shapes:
 class Algorithm(ABC):
     # The learning settings that it reads, with their defaults. Any other is refused.
     defaults: ClassVar[dict[str, Any]]
-    # True: `update` gets each round's rollout whole, once. False: it gets batches of the replay.
-    on_policy: ClassVar[bool] = False
+    # The defaults that differ where the observation has an image.
+    image_defaults: ClassVar[dict[str, Any]] = {
+        "batch_size": 32,
+        "learning_rate": 5e-4,
+        "updates_per_step": (0.125, 0.5),
+    }
+    # What makes the batches that `update` gets.
+    sampler: ClassVar[type[Sampler]] = ReplaySampler
+
+    @dataclass(frozen=True)
+    class Options:
+        """Hyperparameters that only this algorithm has. Users set them through `algo_kwargs`."""
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         self.settings, self.shapes, self.actions = settings, shapes, shapes.actions
+        self.options: Any = self.Options(**settings.algo_kwargs or {})
+
+    @classmethod
+    def check(cls, settings: Settings, actions: ActionLayout) -> dict[str, str]:
+        """Raises InputError for values that it cannot use.
+
+        Returns the settings of `defaults` that it will not read in this run, each with the reason.
+        """
+        return {}
 
     @classmethod
     @abstractmethod
     def head(cls, actions: ActionLayout) -> str | None:
-        """What its policy network outputs (a key of `actor.HEADS`), or None if it cannot act."""
+        """What its policy network outputs (a key of `HEADS`), or None if it cannot act here."""
 
     @abstractmethod
     def init(self, key: Array) -> State: ...

@@ -1,78 +1,21 @@
-"""Pieces that several algorithms share: new networks, the optimiser and common losses."""
+"""Pieces that several algorithms share: the optimiser and common losses."""
 
-import itertools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.sharding import PartitionSpec
 
-from learner.algorithms import kernels
 from paramserver.core.config.settings import Pair, Settings
-from paramserver.core.policy import networks
-from paramserver.core.policy.networks import Inputs, Params
-
-# (taps, stride, channels) of each convolution; see `networks.convolve`.
-_ATARI_ENCODER = ((2, 4, 32), (2, 2, 64), (3, 1, 64))
-_SMALL_ENCODER = ((2, 2, 16), (3, 1, 32))
-_ATARI_FROM = 36
+from paramserver.core.policy.networks import Params
 
 
-def new_network(
-    key: Array,
-    inputs: Inputs,
-    hidden: tuple[int, ...],
-    outputs: int,
-    *,
-    action_size: int = 0,
-    layer_norm: bool = False,
-    gain: float = 1.0,
-    last_gain: float = 0.1,
-) -> Params:
-    """Weights are uniform with a variance of gain**2 / fan-in, as are biases before a norm."""
-    encoders = [_encoder_shapes(*image.shape[1:]) for image in inputs.images]
-    width = inputs.features.shape[-1] + action_size + sum(size for _, size in encoders)
-    sizes = [width, *hidden, outputs]
-    dense = list(itertools.pairwise(sizes))
-    # One draw for the whole network compiles far sooner than one for each layer.
-    shapes = [shape for layers, _ in encoders for shape in layers] + dense
-    count = sum(math.prod(shape) + shape[-1] for shape in shapes)
-    noise = jax.random.uniform(key, (count,), jnp.float32, -1, 1)
-    used = 0
-
-    def draw(shape: tuple[int, ...]) -> Array:
-        nonlocal used
-        return noise[used : (used := used + math.prod(shape))].reshape(shape)
-
-    def layer(shape: tuple[int, ...], gain: float, normalised: bool = False) -> dict[str, Array]:
-        size = gain * math.sqrt(3 / math.prod(shape[:-1]))
-        if not normalised:
-            return {"w": draw(shape) * size, "b": jnp.zeros(shape[-1])}
-        return {"w": draw(shape) * size, "b": draw(shape[-1:]) * size, "gain": jnp.ones(shape[-1])}
-
-    return {
-        "encoders": [[layer(shape, 2**0.5) for shape in layers] for layers, _ in encoders],
-        "layers": [layer(s, gain, layer_norm) for s in dense[:-1]] + [layer(dense[-1], last_gain)],
-    }
-
-
-def _encoder_shapes(height: int, width: int, channels: int) -> tuple[list[tuple[int, ...]], int]:
-    shapes: list[tuple[int, ...]] = []
-    for taps, stride, out in (
-        _ATARI_ENCODER if min(height, width) >= _ATARI_FROM else _SMALL_ENCODER
-    ):
-        shapes.append((taps, taps, stride, stride, channels, out))
-        height, width, channels = height // stride - taps + 1, width // stride - taps + 1, out
-    return shapes, height * width * channels
-
-
-def forward(settings: Settings, params: Params, inputs: Inputs, action: Any = None) -> Array:
-    xp = kernels.namespace(settings.precision)
-    outputs: Array = networks.forward(xp, params, inputs, settings.activation_fn, action)
-    return outputs
+def split(rows: Any) -> Any:
+    """Shares a minibatch out among the learners, inside an update that gets its rows whole."""
+    axes = jax.sharding.get_abstract_mesh().axis_names
+    return jax.lax.with_sharding_constraint(rows, PartitionSpec(*axes)) if axes else rows
 
 
 def scheduled(ends: Pair, progress: Array) -> Array:
@@ -80,7 +23,7 @@ def scheduled(ends: Pair, progress: Array) -> Array:
 
 
 class TrainState(NamedTuple):
-    """Parameters, their optimiser's state, and their slow copy if they have one."""
+    """Parameters, their optimiser's state, and their target network if they have one."""
 
     params: Params
     optimizer: Any

@@ -9,7 +9,8 @@ from jax import Array
 
 from learner.algorithms import common
 from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Metrics, State
-from learner.replay.buffer import demo_share
+from learner.algorithms.network import Network
+from learner.replay.replay_sampler import demo_share
 from paramserver.core.policy.networks import Inputs, Params
 from paramserver.core.spaces.actions import ActionLayout
 
@@ -55,15 +56,16 @@ class DQN(Algorithm):
     def head(cls, actions: ActionLayout) -> str | None:
         return "greedy" if len(actions.counts) == 1 else None
 
+    @property
+    def network(self) -> Network:
+        outputs, layer_norm = self.actions.outputs + 1, self.settings.layer_norm
+        return Network(self.settings, self.shapes.obs, outputs, layer_norm=layer_norm)
+
     def init(self, key: Array) -> State:
-        settings, outputs = self.settings, self.actions.outputs + 1
-        params = common.new_network(
-            key, self.shapes.obs, settings.net_arch, outputs, layer_norm=settings.layer_norm
-        )
-        return {"q": common.Optimizer(settings).init(params, target=True)}
+        return {"q": common.Optimizer(self.settings).init(self.network.init(key), target=True)}
 
     def values(self, params: Params, obs: Inputs) -> Array:
-        return dueling(common.forward(self.settings, params, obs))
+        return dueling(self.network.apply(params, obs))
 
     def loss(self, params: Params, state: State, batch: Batch) -> tuple[Array, Metrics]:
         q, action = state["q"], batch.action[:, 0]

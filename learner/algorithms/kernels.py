@@ -12,18 +12,22 @@ from jax import Array, lax
 _NARROWEST = 128
 
 
-class _Rounding:
-    """`jax.numpy`, but that wide layers multiply in bfloat16. Sums and results stay float32."""
+class Namespace:
+    """`jax.numpy`, with `stop_gradient`, for the code that also runs in NumPy.
+
+    At the `precision` bfloat16, wide layers multiply in it. Sums and results stay float32.
+    """
+
+    stop_gradient = staticmethod(lax.stop_gradient)
+
+    def __init__(self, precision: str = "float32") -> None:
+        self._rounds = precision == "bfloat16"
 
     def __getattr__(self, name: str) -> Any:
         return getattr(jnp, name)
 
     def matmul(self, x: Array, w: Array) -> Array:
-        return _rounded_product(x, w) if min(w.shape) >= _NARROWEST else x @ w
-
-
-def namespace(precision: str) -> Any:
-    return _Rounding() if precision == "bfloat16" else jnp
+        return _rounded_product(x, w) if self._rounds and min(w.shape) >= _NARROWEST else x @ w
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -7,14 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner.algorithms import common
-from learner.algorithms.base import Algorithm, Batch, Metrics, State
-from learner.updates import devices
+from learner.algorithms import common, kernels
+from learner.algorithms.base import Algorithm, Batch, Metrics, Shapes, State
+from learner.algorithms.network import Network
+from learner.replay.rollout_sampler import RolloutSampler
+from paramserver.core.config.settings import Settings
+from paramserver.core.errors import InputError
+from paramserver.core.policy.distributions import HEADS
 from paramserver.core.policy.networks import Inputs, Params
 from paramserver.core.spaces.actions import ActionLayout
 
 _REWARD_CLIP = 10.0
-_FORBIDDEN = -1e9
 
 
 def discounted_sums(terms: Array, decay: Array, reverse: bool) -> Array:
@@ -39,24 +42,9 @@ def clipped_objective(log_ratio: Array, advantage: Array, clip: Array) -> Array:
     return jnp.minimum(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage).mean()
 
 
-def gaussian(mean: Array, log_std: Array, action: Array) -> tuple[Array, Array]:
-    """The log density of each action, and the entropy."""
-    half_log = 0.5 * math.log(2 * math.pi)
-    log_prob = -0.5 * ((action - mean) * jnp.exp(-log_std)) ** 2 - log_std - half_log
-    return log_prob.sum(axis=-1), (log_std + 0.5 + half_log).sum()
-
-
-def categorical(logits: Array, spans: list[slice], action: Array, mask: Any) -> tuple[Array, Array]:
-    """The log probability of each action, and the mean entropy. Each span is one choice."""
-    logits = logits if mask is None else jnp.where(mask, logits, _FORBIDDEN)
-    logs = jnp.concatenate([jax.nn.log_softmax(logits[:, span]) for span in spans], axis=-1)
-    taken = [jax.nn.one_hot(action[:, i], s.stop - s.start) for i, s in enumerate(spans)]
-    log_prob = (logs * jnp.concatenate(taken, axis=-1)).sum(axis=-1)
-    return log_prob, -(jnp.exp(logs) * logs).sum(axis=-1).mean()
-
-
 class PPO(Algorithm):
-    on_policy = True
+    sampler = RolloutSampler
+    image_defaults: ClassVar = {"activation_fn": "relu", "n_epochs": 4, "ent_coef": 0.01}
     defaults: ClassVar[dict[str, Any]] = {
         "learning_rate": (1e-3, 1e-4),
         "batch_size": 128,
@@ -81,21 +69,25 @@ class PPO(Algorithm):
     def head(cls, actions: ActionLayout) -> str | None:
         return "gaussian" if actions.continuous else "categorical"
 
-    @property
-    def optimizer(self) -> common.Optimizer:
-        return common.Optimizer(self.settings, eps=1e-5)
+    @classmethod
+    def check(cls, settings: Settings, actions: ActionLayout) -> dict[str, str]:
+        if isinstance(settings.ent_coef, str):
+            raise InputError("ppo cannot learn ent_coef. Give a number, such as 0.01.")
+        if settings.batch_size < 2:
+            raise InputError("batch_size must be at least 2 for ppo. Raise it.")
+        return {} if actions.continuous else {"log_std_init": "the actions are discrete"}
+
+    def __init__(self, settings: Settings, shapes: Shapes) -> None:
+        super().__init__(settings, shapes)
+        self.optimizer = common.Optimizer(settings, eps=1e-5)
+        self.actor = Network(settings, shapes.obs, self.actions.outputs, last_gain=0.01)
+        self.critic = Network(settings, shapes.critic_obs, 1, layer_norm=settings.layer_norm)
 
     def init(self, key: Array) -> State:
-        settings, shapes, hidden = self.settings, self.shapes, self.settings.net_arch
         key, actor_key, critic_key = jax.random.split(key, 3)
-        actor = common.new_network(
-            actor_key, shapes.obs, hidden, self.actions.outputs, last_gain=0.01
-        )
+        actor, critic = self.actor.init(actor_key), self.critic.init(critic_key)
         if self.actions.continuous:
-            actor["log_std"] = jnp.full(self.actions.size, settings.log_std_init, jnp.float32)
-        critic = common.new_network(
-            critic_key, shapes.critic_obs, hidden, 1, layer_norm=settings.layer_norm
-        )
+            actor["log_std"] = jnp.full(self.actions.size, self.settings.log_std_init, jnp.float32)
         return {
             "networks": self.optimizer.init({"actor": actor, "critic": critic}),
             "returns": {"rounds": jnp.zeros(()), "square": jnp.zeros(())},
@@ -109,13 +101,12 @@ class PPO(Algorithm):
         return self.settings.n_epochs * math.ceil(rows / self.settings.batch_size)
 
     def likelihood(self, actor: Params, rows: dict[str, Any]) -> tuple[Array, Array]:
-        outputs = common.forward(self.settings, actor, rows["obs"])
-        if self.actions.continuous:
-            return gaussian(outputs, actor["log_std"], rows["action"])
-        return categorical(outputs, self.actions.spans, rows["action"], rows["mask"])
+        head, outputs = HEADS[str(self.head(self.actions))], self.actor.apply(actor, rows["obs"])
+        policy = head(self.actions, outputs, actor, rows["mask"])
+        return policy.log_prob_and_entropy(kernels.Namespace(), rows["action"])
 
     def value(self, critic: Params, obs: Inputs) -> Array:
-        return common.forward(self.settings, critic, obs)[:, 0]
+        return self.critic.apply(critic, obs)[:, 0]
 
     def loss(self, params: Params, rows: dict[str, Any], clip: Array) -> tuple[Array, Metrics]:
         log_prob, entropy = self.likelihood(params["actor"], rows)
@@ -138,7 +129,7 @@ class PPO(Algorithm):
 
         def step(carry: tuple[Any, Array], picked: Array) -> tuple[tuple[Any, Array], Metrics]:
             before, going = carry
-            some = devices.split(jax.tree.map(lambda x: x[picked], rows))
+            some = common.split(jax.tree.map(lambda x: x[picked], rows))
             after, _, metrics = self.optimizer.step(
                 before, lambda params: self.loss(params, some, clip), batch.progress
             )
@@ -161,19 +152,19 @@ class PPO(Algorithm):
         return (jnp.arange(math.ceil(count / size) * size) % count).reshape(-1, size)
 
     def prepare(self, params: Params, batch: Batch, scale: Array) -> dict[str, Any]:
-        """The rollout with what the policy that collected it thought of each step."""
+        """The rollout, with each step's log probability, advantage and value target."""
         count = len(batch.reward)
         rows = {"obs": batch.obs, "critic_obs": batch.critic_obs}
         rows |= {"action": batch.action, "mask": batch.mask}  # type: ignore[dict-item]
 
-        def judge(picked: Array) -> tuple[Array, Array, Array]:
+        def estimate(picked: Array) -> tuple[Array, Array, Array]:
             some, after = jax.tree.map(lambda x: x[picked], (rows, batch.next_critic_obs))
             values = (self.value(params["critic"], obs) for obs in (some["critic_obs"], after))
             return self.likelihood(params["actor"], some)[0], next(values), next(values)
 
         # A minibatch at a time, since a whole rollout of images would not fit in memory.
-        judged = jax.lax.map(judge, self.groups(count))
-        log_prob, value, next_value = (column.ravel()[:count] for column in judged)
+        estimates = jax.lax.map(estimate, self.groups(count))
+        log_prob, value, next_value = (column.ravel()[:count] for column in estimates)
         reward = (batch.reward / scale).clip(-_REWARD_CLIP, _REWARD_CLIP)
         lam = self.settings.gae_lambda
         advantage = gae(reward, batch.discount, batch.continues, value, next_value, lam)

@@ -10,7 +10,8 @@ from jax import Array
 from learner.algorithms import common, kernels
 from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import OFF_POLICY, Batch, State
-from paramserver.core.policy import networks
+from paramserver.core.config.settings import Settings
+from paramserver.core.policy.distributions import SquashedGaussian
 from paramserver.core.policy.networks import Inputs, Params
 from paramserver.core.spaces.actions import ActionLayout
 
@@ -48,8 +49,12 @@ class SAC(ActorCritic):
     def head(cls, actions: ActionLayout) -> str | None:
         return "squashed" if actions.bounded else None
 
+    @classmethod
+    def check(cls, settings: Settings, actions: ActionLayout) -> dict[str, str]:
+        return {} if isinstance(settings.ent_coef, str) else {"target_entropy": "ent_coef is fixed"}
+
     def init(self, key: Array) -> State:
-        state = self.new_state(key, 2 * self.actions.size, actor_target=False)
+        state = self.new_state(key, actor_target=False)
         stated = str(self.settings.ent_coef).partition("auto_")[2]
         first = jnp.full((), math.log(float(stated or _FIRST_TEMPERATURE)), jnp.float32)
         return {**state, "temperature": self.optimizer.init(first)}
@@ -61,7 +66,8 @@ class SAC(ActorCritic):
         )
 
     def sample(self, params: Params, obs: Inputs, key: Array) -> tuple[Array, Array]:
-        mean, log_std = networks.mean_and_log_std(jnp, common.forward(self.settings, params, obs))
+        policy = SquashedGaussian(self.actions, self.actor.apply(params, obs))
+        mean, log_std = policy.mean_and_log_std(jnp)
         return squashed_sample(mean, log_std, kernels.normal(key, mean.shape))
 
     def critic_loss(
@@ -80,11 +86,11 @@ class SAC(ActorCritic):
     ) -> tuple[Array, Array]:
         """The critics' loss and each TD error. `bonus` is what the next action's entropy adds."""
         values = values[..., 0]
-        target = common.td_target(batch.reward, batch.discount, self.worth(next_values) + bonus)
+        target = common.td_target(batch.reward, batch.discount, self.combined(next_values) + bonus)
         return common.squared_error(values, target, batch.weight), values[0] - target
 
-    def worth(self, values: Array) -> Array:
-        """One value for each action, out of all that the critics say."""
+    def combined(self, values: Array) -> Array:
+        """One value for each action, from the outputs of all critics."""
         return values[..., 0].min(axis=0)
 
     def actor_loss(
@@ -92,7 +98,7 @@ class SAC(ActorCritic):
     ) -> tuple[Array, Any]:
         critics = state["critic"].params
         action, log_prob = self.sample(params, batch.obs, key)
-        value = self.worth(self.values(critics, batch.critic_obs, action))
+        value = self.combined(self.values(critics, batch.critic_obs, action))
         loss = (self.temperature(state) * log_prob - value).mean()
         return loss + self.cloning(critics, batch, action), -log_prob.mean()
 

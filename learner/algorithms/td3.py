@@ -34,12 +34,12 @@ class TD3(ActorCritic):
         return "tanh" if actions.bounded else None
 
     def init(self, key: Array) -> State:
-        return self.new_state(key, self.actions.size, actor_target=True)
+        return self.new_state(key, actor_target=True)
 
     def critic_loss(
         self, params: Params, state: State, batch: Batch, key: Array
     ) -> tuple[Array, Any]:
-        action = jnp.tanh(common.forward(self.settings, state["actor"].target, batch.next_obs))
+        action = jnp.tanh(self.actor.apply(state["actor"].target, batch.next_obs))
         if self.target_noise:
             noise = self.target_noise * kernels.normal(key, action.shape)
             action = (action + noise.clip(-_TARGET_NOISE_CLIP, _TARGET_NOISE_CLIP)).clip(-1, 1)
@@ -54,7 +54,7 @@ class TD3(ActorCritic):
 
     def actor_loss(self, params: Params, state: State, batch: Batch) -> tuple[Array, None]:
         critics = state["critic"].params
-        outputs = common.forward(self.settings, params, batch.obs)
+        outputs = self.actor.apply(params, batch.obs)
         action = jnp.tanh(outputs)
         value = self.values(critics[:1], batch.critic_obs, action).mean()
         penalty = saturation_penalty(outputs) + self.settings.action_l2 * (action**2).mean()

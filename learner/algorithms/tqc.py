@@ -57,8 +57,8 @@ class TQC(SAC):
     ) -> tuple[Array, Array]:
         atoms = truncated(next_values, _DROPPED_PER_CRITIC * self.critics) + bonus[:, None]
         target = common.td_target(batch.reward[:, None], batch.discount[:, None], atoms)
-        error = self.worth(values) - target.mean(axis=-1)
+        error = self.combined(values) - target.mean(axis=-1)
         return quantile_huber_loss(values, target, batch.weight), error
 
-    def worth(self, values: Array) -> Array:
+    def combined(self, values: Array) -> Array:
         return values.mean(axis=(0, 2))

@@ -1,10 +1,12 @@
 """Evaluation during training: when it happens, what it found, and which policy is the best."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from learner.evaluation.task import EvalTask, Schedule
+from learner.evaluation.schedule import Schedule
+from learner.evaluation.task import EvalTask
 from learner.server.credit import CreditRule
 from paramserver.core import seeds
 from paramserver.core.config.settings import Settings
@@ -30,10 +32,11 @@ class EvalResult:
 
 
 class Evaluator:
-    def __init__(self, settings: Settings, rule: CreditRule, saved: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, rule: CreditRule, saved: Mapping[str, Any]) -> None:
+        saved = saved.get("referee", {})
         self._settings, self._rule = settings, rule
-        racing = (settings.stop_at_return, settings.stop_at_success) != (None, None)
-        self._schedule = Schedule.of(settings.eval_every, settings.steps, racing)
+        has_target = (settings.stop_at_return, settings.stop_at_success) != (None, None)
+        self._schedule = Schedule.of(settings.eval_every, settings.steps, has_target)
         self._schedule.last = saved.get("last", 0)
         # Costs in steps and in seconds do not add up.
         self._unit = "steps" if settings.deterministic else "seconds"
@@ -42,19 +45,19 @@ class Evaluator:
         self.best: dict[str, Any] | None = saved.get("best")
         self.best_policy: bytes | None = saved.get("best_policy")
         # The policy that reached the target, with its `env_steps` and `updates`.
-        self.winner: dict[str, Any] | None = saved.get("winner")
-        self.match: EvalTask | None = None
-        self._matches = 0
+        self.at_target: dict[str, Any] | None = saved.get("winner")
+        self.task: EvalTask | None = None
+        self._tasks = 0
         self._frozen = (0, 0)
 
     @property
     def gate(self) -> float:
-        if self.match is not None and self._settings.deterministic:
+        if self.task is not None and self._settings.deterministic:
             return 0
-        return self._schedule.gate(None if self.match is None else self._frozen[0])
+        return self._schedule.gate(None if self.task is None else self._frozen[0])
 
     def is_due(self, steps: int, seconds: float, episode_length: float) -> bool:
-        if self.match is not None or steps < self._schedule.due:
+        if self.task is not None or steps < self._schedule.due:
             return False
         rates = [account.rate for account in self._rule.accounts]
         step_cost = self._step_cost or 1 / max(*rates, 1e-9)
@@ -68,41 +71,42 @@ class Evaluator:
         purpose = "closing" if closing else "check"
         starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
-        self._matches += 1
-        self.match, self._frozen = (
-            EvalTask(self._matches, policy, starts, players),
+        self._tasks += 1
+        self.task, self._frozen = (
+            EvalTask(self._tasks, policy, starts, players),
             (steps, updates),
         )
 
-    def verdict(self) -> EvalResult | None:
-        match, settings = self.match, self._settings
-        if match is None or not match.done:
+    def result(self) -> EvalResult | None:
+        task, settings = self.task, self._settings
+        if task is None or not task.done:
             return None
-        self.match, score = None, match.score()
+        self.task, score = None, task.score()
         steps = sum(score.lengths)
         if not settings.deterministic:
-            self._step_cost = match.seconds / max(steps, 1)
-        self._schedule.finish(self._frozen[0], steps if settings.deterministic else match.seconds)
+            self._step_cost = task.seconds / max(steps, 1)
+        self._schedule.finish(self._frozen[0], steps if settings.deterministic else task.seconds)
 
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
         best = _rank_key(digest(score)) >= _rank_key(self.best)
-        verdict = EvalResult(score, match.policy, *self._frozen, best)
-        if on_target and self.winner is None:
+        result = EvalResult(score, task.policy, *self._frozen, best)
+        if on_target and self.at_target is None:
             steps, updates = self._frozen
-            self.winner = {"policy": match.policy, "env_steps": steps, "updates": updates}
+            self.at_target = {"policy": task.policy, "env_steps": steps, "updates": updates}
         if best:
-            self.best, self.best_policy = verdict.digest, match.policy
-        return verdict
+            self.best, self.best_policy = result.digest, task.policy
+        return result
 
     def save(self) -> dict[str, Any]:
-        return {
+        saved = {
             "last": self._schedule.last,
             self._unit: self._schedule.spent,
-            "winner": self.winner,
+            "winner": self.at_target,
             "best": self.best,
             "best_policy": self.best_policy,
         }
+        return {"referee": saved}
 
 
 def _rank_key(result: dict[str, Any] | None) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from learner.replay.ring import Schema
+from learner.replay.ring import Schema, complete
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
 from paramserver.core.spaces.actions import ActionLayout
@@ -36,18 +36,6 @@ def read(source: str, layout: ObservationLayout, actions: ActionLayout, columns:
     rows["step"] = np.arange(count) - np.flatnonzero(starts)[rows["episode"]]
     rows["env"] = np.zeros(count, np.int32)
     return complete(rows, columns)
-
-
-def complete(rows: Columns, columns: Schema) -> Columns:
-    """Rows from elsewhere, with empty infos and masks that allow all where they have none."""
-    count = len(rows["reward"])
-    rows = dict(rows)
-    for name in columns.keys() - rows.keys():
-        if name == "info":
-            rows[name] = codec.blobs([codec.encode({})] * count)
-        elif name.endswith("mask"):
-            rows[name] = np.ones((count, *columns[name][0]), bool)
-    return {name: np.asarray(rows[name], kind) for name, (_, kind) in columns.items()}
 
 
 def _rows(table: dict[str, Any], layout: ObservationLayout, actions: ActionLayout) -> Columns:

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from paramserver.core.comm.messages import Call
 from paramserver.core.errors import InputError, RunError
 from paramserver.core.formats import codec
 from paramserver.core.formats.codec import Array
@@ -13,6 +14,15 @@ from paramserver.core.spaces.observations import Columns, Leaf, ObservationLayou
 
 Function = Callable[[Any, Any, Any], Any]
 _LARGE_INFO_BYTES = 256
+
+
+class GoalEnv(Protocol):
+    compute_reward: Any
+    compute_terminated: Any
+
+    def call(self, call: Call) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class _InfoWanted(BaseException):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from learner.replay.frames import SharedFrames
+from paramserver.core.formats import codec
 from paramserver.core.formats.codec import Array
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import Columns, ObservationLayout
@@ -154,3 +155,15 @@ def expand(exported: Columns) -> Columns:
         whole[successor == NONE] = rows[f"next_{name}"]
         rows[f"next_{name}"] = whole
     return rows
+
+
+def complete(rows: Columns, columns: Schema) -> Columns:
+    """Rows from elsewhere, with empty infos and masks that allow all where they have none."""
+    count = len(rows["reward"])
+    rows = dict(rows)
+    for name in columns.keys() - rows.keys():
+        if name == "info":
+            rows[name] = codec.blobs([codec.encode({})] * count)
+        elif name.endswith("mask"):
+            rows[name] = np.ones((count, *columns[name][0]), bool)
+    return {name: np.asarray(rows[name], kind) for name, (_, kind) in columns.items()}

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from learner.report import tensorboard
-from paramserver.core.formats import files
 from paramserver.core.formats.files import METRICS
+from paramserver.core.formats.migrations import VERSIONS
 
 
 def strict_json(value: Any, **options: Any) -> bytes:
@@ -36,7 +36,7 @@ class Log:
             self._append(tensorboard.FILE, tensorboard.header())
 
     def write(self, record: dict[str, Any]) -> None:
-        record = {**record, "format_version": files.VERSIONS["metrics"]}
+        record = {**record, "format_version": VERSIONS["metrics"]}
         self._append(METRICS, strict_json(record))
         self._append(tensorboard.FILE, tensorboard.event(record))
 

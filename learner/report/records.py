@@ -1,59 +1,65 @@
 """The content of `metrics.jsonl` and `summary.json`."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from learner.evaluation.evaluator import EvalResult
-from learner.state import RunState
-from paramserver.core.formats import files
+from learner.evaluation.evaluator import EvalResult, Evaluator
+from learner.replay.sampler import Sampler
+from learner.report.stats import RunStats
+from learner.server.parameter_server import ParameterServer
+from learner.setup.run_spec import RunSpec
+from paramserver.core.formats.migrations import VERSIONS
 
 
-def _stamp(kind: str, run: RunState) -> dict[str, Any]:
-    counts = {"env_steps": run.server.steps, "updates": run.server.updates}
-    return {"kind": kind, **counts, "seconds": round(run.seconds, 3)}
+@dataclass(frozen=True)
+class Records:
+    spec: RunSpec
+    server: ParameterServer
+    sampler: Sampler
+    stats: RunStats
+    evaluator: Evaluator
 
+    def _stamp(self, kind: str) -> dict[str, Any]:
+        counts = {"env_steps": self.server.steps, "updates": self.server.updates}
+        return {"kind": kind, **counts, "seconds": round(self.stats.seconds, 3)}
 
-def _replay_size(run: RunState) -> int:
-    return 0 if run.plan.on_policy else len(run.memory.ring)
+    def train(self) -> dict[str, Any]:
+        size = self.sampler.replay_size
+        return {**self._stamp("train"), "replay_size": size, **self.stats.take()}
 
+    def evaluation(self, result: EvalResult) -> dict[str, Any]:
+        """Its steps and updates are those of the policy that was frozen for it."""
+        frozen = {**result.digest, "updates": result.updates}
+        return {**self._stamp("eval"), **frozen, "returns": result.score.returns}
 
-def train(run: RunState) -> dict[str, Any]:
-    return {**_stamp("train", run), "replay_size": _replay_size(run), **run.tally.take()}
-
-
-def evaluation(run: RunState, verdict: EvalResult) -> dict[str, Any]:
-    """Its steps and updates are those of the policy that was frozen for it."""
-    frozen = {**verdict.digest, "updates": verdict.updates}
-    return {**_stamp("eval", run), **frozen, "returns": verdict.score.returns}
-
-
-def summary(
-    run: RunState, status: str, closing: EvalResult | None, seconds_here: float, error: str | None
-) -> dict[str, Any]:
-    """`seconds_here` is how long this job, which may have resumed the run, has been training."""
-    server, settings, tally = run.server, run.settings, run.tally
-    learnt_from = server.steps - settings.learning_starts
-    shares = zip(tally.hosts, tally.steps.tolist(), strict=True)
-    return {
-        "format_version": files.VERSIONS["summary"],
-        "status": status,
-        "error": error,
-        "env": run.plan.env.name,
-        "algo": settings.algo,
-        "env_steps": server.steps,
-        "updates": server.updates,
-        "updates_per_step": server.updates / learnt_from if learnt_from > 0 else None,
-        "episodes": tally.episodes,
-        "env_restarts": tally.restarts,
-        "seconds": round(run.seconds, 3),
-        "replay_size": _replay_size(run),
-        "busy": {
-            "learner": round(tally.learner_seconds / seconds_here, 3),
-            "explorers": round(tally.explorer_seconds / settings.explorers / seconds_here, 3),
-        },
-        "explorers": [
-            {"rank": rank, "host": host, "env_steps": steps}
-            for rank, (host, steps) in enumerate(shares, settings.learners)
-        ],
-        "eval": closing and closing.digest,
-        "best_eval": run.referee.best,
-    }
+    def summary(
+        self, status: str, closing: EvalResult | None, seconds: float, error: str | None
+    ) -> dict[str, Any]:
+        """`seconds` is how long this job, which may have resumed the run, has been training."""
+        server, settings, stats = self.server, self.spec.settings, self.stats
+        learnt_from = server.steps - settings.learning_starts
+        shares = zip(stats.hosts, stats.steps.tolist(), strict=True)
+        return {
+            "format_version": VERSIONS["summary"],
+            "status": status,
+            "error": error,
+            "env": self.spec.env.name,
+            "algo": settings.algo,
+            "env_steps": server.steps,
+            "updates": server.updates,
+            "updates_per_step": server.updates / learnt_from if learnt_from > 0 else None,
+            "episodes": stats.episodes,
+            "env_restarts": stats.restarts,
+            "seconds": round(stats.seconds, 3),
+            "replay_size": self.sampler.replay_size,
+            "busy": {
+                "learner": round(stats.learner_seconds / seconds, 3),
+                "explorers": round(stats.explorer_seconds / settings.explorers / seconds, 3),
+            },
+            "explorers": [
+                {"rank": rank, "host": host, "env_steps": steps}
+                for rank, (host, steps) in enumerate(shares, settings.learners)
+            ],
+            "eval": closing and closing.digest,
+            "best_eval": self.evaluator.best,
+        }

@@ -1,7 +1,9 @@
 """Counts what happens in a run, for the `train` records and the summary."""
 
 import statistics
+import time
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,9 @@ _RECENT = 100
 
 
 class RunStats:
-    def __init__(self, explorers: int, saved: dict[str, Any]) -> None:
+    def __init__(self, explorers: int, saved: Mapping[str, Any]) -> None:
+        self._began: float = time.monotonic() - saved.get("seconds", 0)
+        saved = saved.get("tally", {})
         self.episodes: int = saved.get("episodes", 0)
         self.restarts: int = saved.get("restarts", 0)
         self.hosts: list[str] = list(saved.get("hosts", []))
@@ -50,6 +54,11 @@ class RunStats:
         self._sums[name] = [before[0] + total, before[1] + count]
 
     @property
+    def seconds(self) -> float:
+        """The time of the whole run, earlier jobs included."""
+        return time.monotonic() - self._began
+
+    @property
     def episode_length(self) -> float | None:
         return statistics.fmean(episode[1] for episode in self._recent) if self._recent else None
 
@@ -72,10 +81,11 @@ class RunStats:
         return record
 
     def save(self) -> dict[str, Any]:
-        return {
+        tally = {
             "episodes": self.episodes,
             "restarts": self.restarts,
             "hosts": list(self.hosts),
             "steps": self.steps.tolist(),
             "recent": list(self._recent),
         }
+        return {"seconds": self.seconds, "tally": tally}

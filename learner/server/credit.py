@@ -1,4 +1,4 @@
-"""The two rules that decide who may take how many steps. Neither does any I/O."""
+"""The two rules for credit: the number of steps that an explorer may take before it must wait."""
 
 import math
 from collections import deque
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paramserver.core.comm.messages import Chunk
+from paramserver.core.config.settings import Settings
 from paramserver.core.spaces.observations import Columns
 
 # An explorer holds about this much work, and is topped up once half of it is spent.
@@ -137,6 +138,16 @@ class RoundCredit(CreditRule):
         for explorer in range(len(self.accounts)):
             self._give(explorer, self._quota * self.width)
         return list(range(len(self.accounts)))
+
+
+def rule_for(settings: Settings, round_steps: int | None) -> CreditRule:
+    explorers, width = settings.explorers, settings.envs_per_explorer
+    if round_steps is not None:
+        return RoundCredit(explorers, width, round_steps)
+    # Small grants keep the run close to each step at which something is due.
+    marks = (settings.eval_every, settings.save_every, settings.steps)
+    nearest = min((n for n in marks if isinstance(n, int) and n), default=math.inf)
+    return AsyncCredit(explorers, width, nearest / explorers / 8)
 
 
 def _by_env(parts: list[Columns]) -> Columns:

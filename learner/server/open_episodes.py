@@ -1,5 +1,7 @@
 """Where each env stands, so that a resumed run neither repeats an episode's seed nor loses one."""
 
+from typing import Any
+
 import numpy as np
 
 from paramserver.core.comm.messages import OpenEpisode
@@ -19,9 +21,9 @@ class OpenEpisodes:
         self._layout, self._exact = layout, exact
         replayable = exact and len(saved) >= envs and all(e.at is not None for e in saved[:envs])
         replayable = replayable and all(episode.at is None for episode in saved[envs:])
-        self._open = [episode if replayable else _closed(episode) for episode in saved]
+        self._open = [episode if replayable else closed(episode) for episode in saved]
         self._open += [OpenEpisode(0)] * (envs - len(saved))
-        self._next = np.array([_closed(episode).number for episode in self._open])
+        self._next = np.array([closed(episode).number for episode in self._open])
         self._envs = envs
         self.clock = max((e.at + _length(e) for e in self._open if e.at is not None), default=0)
         self.inexact = exact and bool(self._next.any()) and not replayable
@@ -47,13 +49,16 @@ class OpenEpisodes:
         checksum = observations.checksum(self._layout, rows, last, "next_")
         return OpenEpisode(number, self.clock - length, actions.copy(), checksum)
 
-    def save(self) -> list[OpenEpisode]:
+    def current(self) -> list[OpenEpisode]:
         return list(self._open) if self._exact else [OpenEpisode(n) for n in self._next.tolist()]
+
+    def save(self) -> dict[str, Any]:
+        return {"episodes": self.current()}
 
 
 def _length(episode: OpenEpisode) -> int:
     return 0 if episode.actions is None else len(episode.actions)
 
 
-def _closed(episode: OpenEpisode) -> OpenEpisode:
+def closed(episode: OpenEpisode) -> OpenEpisode:
     return OpenEpisode(episode.number + bool(_length(episode)))

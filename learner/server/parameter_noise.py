@@ -1,5 +1,8 @@
 """Adapts parameter-space noise (Plappert et al., 2018) to a set distance between actions."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from paramserver.core.policy import networks
@@ -7,28 +10,32 @@ from paramserver.core.policy.actor import Actor
 from paramserver.core.policy.networks import Params
 from paramserver.core.spaces.observations import Columns
 
-FIRST_GAIN = 0.3
+_FIRST_GAIN = 0.3
 _STEP = 1.05
 
 
-def adapt(
-    gain: float,
-    scale: float,
-    actor: Actor,
-    weights: Params,
-    stack: Columns,
-    rng: np.random.Generator,
-) -> float:
-    """An env's weights get noise of its own scale times the gain. Returns the next gain.
+class ParameterNoise:
+    """An env's weights get noise of its own `noise_scale` times `gain`."""
 
-    The distance is the root mean square for a Box, and else the share of changed actions.
-    """
-    layers = weights["network"]["layers"]
-    moved = [
-        {name: value + gain * scale * noise[name] for name, value in layer.items()}
-        for layer, noise in zip(layers, networks.direction(layers, rng), strict=True)
-    ]
-    noisy = {**weights, "network": {**weights["network"], "layers": moved}}
-    a, b = (actor.best(actor.outputs(w, stack), None) for w in (weights, noisy))
-    distance = np.sqrt(((a - b) ** 2).mean()) if actor.actions.continuous else (a != b).mean()
-    return min(gain * _STEP, 100.0) if distance < scale else max(gain / _STEP, 1e-6)
+    def __init__(self, actor: Actor, scale: float, saved: Mapping[str, Any]) -> None:
+        self._actor, self._scale = actor, scale
+        self.gain: float = saved.get("noise_gain", _FIRST_GAIN)
+
+    def adapt(self, weights: Params, stack: Columns, rng: np.random.Generator) -> None:
+        """The distance is the root mean square for a Box, and else the share of changed actions."""
+        actor, gain, layers = self._actor, self.gain, weights["network"]["layers"]
+        moved = [
+            {name: value + gain * self._scale * noise[name] for name, value in layer.items()}
+            for layer, noise in zip(layers, networks.direction(layers, rng), strict=True)
+        ]
+        noisy = networks.with_layers(weights, moved)
+        a, b = (actor.distribution(w, stack, None).mode() for w in (weights, noisy))
+        distance = np.sqrt(((a - b) ** 2).mean()) if actor.actions.continuous else (a != b).mean()
+        self.gain = min(gain * _STEP, 100.0) if distance < self._scale else max(gain / _STEP, 1e-6)
+
+    def attach(self, weights: Params) -> Params:
+        """The weights as explorers get them."""
+        return {**weights, "noise_gain": self.gain}
+
+    def save(self) -> dict[str, Any]:
+        return {"noise_gain": self.gain}

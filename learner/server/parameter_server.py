@@ -1,17 +1,20 @@
 """The parameter server: it counts steps and updates, and answers with credit and weights."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from learner.server.credit import CreditRule, Demand, RoundCredit
 from learner.server.update_ratio import UpdateRatio
-from paramserver.core.comm.messages import Call, Chunk, Grant
+from paramserver.core.comm import env_calls
+from paramserver.core.comm.messages import Chunk, Grant
 from paramserver.core.formats import codec
 from paramserver.core.policy.networks import Params
 
 
 @dataclass
-class _Copy:
+class _Sent:
     """What one explorer has been sent, and the version that it has confirmed."""
 
     sent: int = -1
@@ -25,27 +28,29 @@ class ParameterServer:
     def __init__(
         self,
         rule: CreditRule,
-        pace: UpdateRatio,
+        ratio: UpdateRatio,
         weights: Params,
         budget: int | None,
-        random_until: int = 0,
-        steps: int = 0,
-        updates: int = 0,
-        calls: tuple[Call, ...] = (),
+        random_until: int,
+        saved: Mapping[str, Any],
     ) -> None:
-        self.rule, self.pace, self.weights = rule, pace, weights
-        self.steps, self.updates, self.calls = steps, updates, list(calls)
+        self.rule, self.weights = rule, weights
+        self.steps: int = saved.get("steps", 0)
+        self.updates: int = saved.get("updates", 0)
+        before = saved["pace"] if saved.get("complete") else None
+        self.ratio = ratio.resumed(before, self.steps, self.updates)
+        self.calls = env_calls.unpack_all(saved.get("calls", ()))
         self.running = 0
         self.closed = False
         self.in_rounds = isinstance(rule, RoundCredit)
         self._budget = math.inf if budget is None else budget
-        self._random_until, self._first_step = random_until, steps
-        self._copies = [_Copy(calls=len(calls)) for _ in rule.accounts]
+        self._random_until, self._first_step = random_until, self.steps
+        self._sent = [_Sent(calls=len(self.calls)) for _ in rule.accounts]
         self._packed: bytes | None = None
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         """Returns what may now enter the replay."""
-        self._copies[explorer].confirmed = chunk.version
+        self._sent[explorer].confirmed = chunk.version
         ready = self.rule.accept(explorer, chunk)
         self.steps += len(ready) if ready is not None else 0
         return ready
@@ -53,7 +58,7 @@ class ParameterServer:
     @property
     def started(self) -> int:
         """The updates that are done or running."""
-        return self.updates + self.running * self.pace.call
+        return self.updates + self.running * self.ratio.call
 
     @property
     def collected(self) -> bool:
@@ -64,7 +69,7 @@ class ParameterServer:
     def owes_update(self) -> bool:
         if self.closed and not self.in_rounds:
             return False
-        return self.pace.allows_call(self.steps, self.started, self.collected)
+        return self.ratio.allows_call(self.steps, self.started, self.collected)
 
     @property
     def idle(self) -> bool:
@@ -81,7 +86,7 @@ class ParameterServer:
 
     def finish_update(self, weights: Params) -> None:
         self.running -= 1
-        self.updates += self.pace.call
+        self.updates += self.ratio.call
         self.weights, self._packed = weights, None
 
     def grants(self, progress: float, gate: float = math.inf) -> list[tuple[int, Grant]]:
@@ -90,14 +95,14 @@ class ParameterServer:
             return []
         demand = Demand(
             budget=min(self._budget, gate) - self._first_step,
-            ceiling=self.pace.step_ceiling(self.started) - self._first_step,
+            ceiling=self.ratio.step_ceiling(self.started) - self._first_step,
             starving=self.idle,
-            ration=self.pace.steps_for(self.pace.call),
+            ration=self.ratio.steps_for(self.ratio.call),
         )
         return [(explorer, self._grant(explorer, progress)) for explorer in self.rule.grant(demand)]
 
     def _grant(self, explorer: int, progress: float) -> Grant:
-        copy, limit = self._copies[explorer], self.rule.accounts[explorer].limit
+        copy, limit = self._sent[explorer], self.rule.accounts[explorer].limit
         calls, copy.calls = self.calls[copy.calls :], len(self.calls)
         current, in_flight = copy.sent == self.updates, copy.sent != copy.confirmed
         if self.steps < self._random_until or current or in_flight:
@@ -105,3 +110,7 @@ class ParameterServer:
         copy.sent = self.updates
         self._packed = self._packed or codec.encode(self.weights)
         return Grant(limit, progress, self.updates, self._packed, calls)
+
+    def save(self) -> dict[str, Any]:
+        counts = {"steps": self.steps, "updates": self.updates}
+        return {**counts, "pace": self.ratio.save(), "calls": env_calls.pack_all(self.calls)}

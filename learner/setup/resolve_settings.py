@@ -1,5 +1,6 @@
-"""Settles a run's settings: the user's, then a resumed run's, then the preset, then defaults."""
+"""Resolves a run's settings: the user's, then a resumed run's, then the preset, then defaults."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,7 +8,9 @@ from learner.algorithms import ALGORITHMS
 from paramserver.core.comm.client_protocol import TrainRequest
 from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.config import settings
+from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
+from paramserver.core.formats import from_dict
 from paramserver.core.spaces.actions import ActionLayout
 
 Values = dict[str, Any]
@@ -15,7 +18,7 @@ Values = dict[str, Any]
 _STEPS = 100_000
 _ENVS = 8
 _ROUND = 2048
-# A short budget raises the bottom of the band, so that the run still makes about this many updates.
+# A short budget raises the bottom of `updates_per_step`, to make about this many updates.
 _FEWEST_UPDATES = 5000
 _NOISE_SCALES = {
     "normal": (0.05, 0.4),
@@ -24,12 +27,10 @@ _NOISE_SCALES = {
     "epsilon": (0.01, 0.2),
 }
 _FOR_GOALS = {"n_step": 1, "gamma": 0.98, "tau": 0.05}
-_FOR_IMAGES = {"batch_size": 32, "learning_rate": 5e-4, "updates_per_step": (0.125, 0.5)}
-_FOR_ROLLOUTS_OF_IMAGES = {"activation_fn": "relu", "n_epochs": 4, "ent_coef": 0.01}
 
 
-def choose(request: TrainRequest, env: EnvDescription, explorers: int) -> Values:
-    """Every setting that applies to the run. A `buffer_size` of None is left to the memory."""
+def resolve(request: TrainRequest, env: EnvDescription, explorers: int) -> Values:
+    """Every setting that applies to the run. A `buffer_size` of None is left to the sampler."""
     given, stored = settings.parse(request.given), settings.parse(request.stored)
     actions = ActionLayout(env.action_space)
     algo = _algorithm(given, {**request.preset, **stored, **given}.get("algo"), env, actions)
@@ -48,7 +49,7 @@ def choose(request: TrainRequest, env: EnvDescription, explorers: int) -> Values
     stated = {name: value for name, value in {**preset, **stored, **given}.items() if name in reads}
     suited: Values = {}
     if any(leaf.is_image for _, leaf in env.observation_space.leaves()):
-        suited |= _FOR_ROLLOUTS_OF_IMAGES if algorithm.on_policy else _FOR_IMAGES
+        suited |= algorithm.image_defaults
     if "her" in reads and stated.get("her", env.has_goals):
         suited |= {"her": True, **_FOR_GOALS}
     defaults = {name: field.default for name, field in settings.FIELDS.items() if name in reads}
@@ -57,8 +58,13 @@ def choose(request: TrainRequest, env: EnvDescription, explorers: int) -> Values
 
     _keep_env_count(values, given, stored)
     _fill_in(values, stated)
-    _drop_unread(values, given, actions)
-    _check(values, env, actions)
+    values["algo_kwargs"] = _options(algo, values["algo_kwargs"] or {})
+    resolved = Settings(**values)
+    for name, reason in (_unread(resolved) | algorithm.check(resolved, actions)).items():
+        if name in given:
+            raise InputError(f"{name} would be ignored, since {reason}. Change one of the two.")
+        values.pop(name, None)
+    _check(resolved, env, actions)
     return values
 
 
@@ -113,60 +119,55 @@ def _fill_in(values: Values, stated: Values) -> None:
     values.update({k: value for k, value in derived.items() if k in values and k not in stated})
 
 
-def _drop_unread(values: Values, given: Values, actions: ActionLayout) -> None:
-    unread = {
-        "noise_scale": (values.get("action_noise") == "none", "action_noise is none"),
-        "target_entropy": (not isinstance(values.get("ent_coef"), str), "ent_coef is fixed"),
-        "log_std_init": (not actions.continuous, "the actions are discrete"),
-        "stop_at_return": (values["eval_every"] == 0, "eval_every is 0"),
-        "stop_at_success": (values["eval_every"] == 0, "eval_every is 0"),
-    }
-    for name, (applies, reason) in unread.items():
-        if applies and name in given:
-            raise InputError(f"{name} would be ignored, since {reason}. Change one of the two.")
-        if applies:
-            values.pop(name, None)
+def _options(algo: str, given: Values) -> Values | None:
+    """All of the algorithm's options, so that a run keeps them if their defaults change."""
+    options = ALGORITHMS[algo].Options
+    try:
+        return dataclasses.asdict(from_dict.build(options, given)) or None
+    except InputError:
+        raise InputError(
+            f"algo_kwargs {given} do not fit {algo}. Its options and their defaults are: "
+            f"{dataclasses.asdict(options()) or 'none'}."
+        ) from None
 
 
-def _check(values: Values, env: EnvDescription, actions: ActionLayout) -> None:
-    algo, space = values["algo"], env.observation_space
+def _unread(run: Settings) -> dict[str, str]:
+    unread = {"noise_scale": "action_noise is none"} if run.action_noise == "none" else {}
+    if run.eval_every == 0:
+        unread |= dict.fromkeys(("stop_at_return", "stop_at_success"), "eval_every is 0")
+    return unread
+
+
+def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
+    space = env.observation_space
     for name in ("observation_keys", "critic_observation_keys"):
         offered = [str(key) for key in space.keys]
-        if values.get(name) is not None and space.kind != "Dict":
+        if getattr(run, name) is not None and space.kind != "Dict":
             raise InputError(f"{name} needs a Dict observation, but {env.name} has {space}.")
-        for key in set(values.get(name) or ()) - set(offered):
+        for key in set(getattr(run, name) or ()) - set(offered):
             raise InputError(f"{name} has {key}, but {env.name} has only: {', '.join(offered)}.")
-    if values.get("her") and not env.has_goals:
+    if run.her and not env.has_goals:
         raise InputError(
             f"her needs a goal env, and {env.name} is none. Give its Dict observation an "
             "achieved_goal and a desired_goal, and give it a compute_reward."
         )
-    if not actions.continuous and values.get("action_noise") in ("normal", "ornstein-uhlenbeck"):
+    if not actions.continuous and run.action_noise in ("normal", "ornstein-uhlenbeck"):
         raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
-    if ALGORITHMS[algo].on_policy and isinstance(values.get("ent_coef"), str):
-        raise InputError(f"{algo} cannot learn ent_coef. Give a number, such as 0.01.")
-    if values["deterministic"] and values["max_seconds"] is not None:
+    if run.deterministic and run.max_seconds is not None:
         raise InputError(
             "a deterministic run cannot stop by the clock. Use steps, not max_seconds."
         )
-    if values["batch_size"] % values["learners"]:
+    if run.batch_size % run.learners:
         raise InputError(
-            f"{values['learners']} learners cannot share a batch_size of {values['batch_size']} "
+            f"{run.learners} learners cannot share a batch_size of {run.batch_size} "
             "evenly. Use a multiple."
         )
-    low, high = values.get("updates_per_step", (0, 0))
-    if values["deterministic"] and high and not low:
+    low, high = run.updates_per_step or (0, 0)
+    if run.deterministic and high and not low:
         raise InputError(
             "a deterministic run keeps to the bottom of updates_per_step. Raise it above 0."
         )
-    if values["batch_size"] < 2 and (values.get("demos") or ALGORITHMS[algo].on_policy):
-        raise InputError("batch_size must be at least 2 here. Raise it.")
-    if not max(values["learning_rate"]):
+    if run.batch_size < 2 and run.demos:
+        raise InputError("batch_size must be at least 2 with demos. Raise it.")
+    if not max(run.learning_rate):
         raise InputError("learning_rate must be above 0, or nothing is learnt.")
-
-
-def from_described(described: Values) -> Values:
-    """The values of a run whose settings have been through `config.describe`."""
-    return {name: field.default for name, field in settings.FIELDS.items()} | settings.parse(
-        described
-    )

@@ -40,7 +40,10 @@ class Segment:
 
 @dataclass(frozen=True)
 class Manifest:
-    """All of a run but the rows of its replay, which are those from `first_row` in `segments`."""
+    """All of a run but the rows of its replay, which are those from `first_row` in `segments`.
+
+    Field names are the keys of stored files, so they cannot change without a migration.
+    """
 
     settings: dict[str, Any]
     env: EnvDescription
@@ -141,13 +144,13 @@ def _is_sound(path: Path, segment: Segment) -> bool:
 class CheckpointWriter:
     """Writes checkpoints from a thread of its own, one at a time."""
 
-    def __init__(self, folder: RunFolder, memory: ReplayBuffer, saved: Checkpoint | None) -> None:
-        self._folder, self._memory = folder, memory
+    def __init__(self, folder: RunFolder, buffer: ReplayBuffer, saved: Checkpoint | None) -> None:
+        self._folder, self._buffer = folder, buffer
         self._path = folder.path / CHECKPOINTS
         self._number = saved.number if saved else 0
         self._segments = saved.whole if saved and saved.complete else []
         self._before = saved.manifest.segments if saved else []
-        self._row_bytes = ring.row_bytes(memory.ring.schema)
+        self._row_bytes = ring.row_bytes(buffer.schema)
         self._thread = futures.ThreadPoolExecutor(1, "checkpoints")
         self._job: futures.Future[None] | None = None
         # Checkpoints after the one in use were damaged.
@@ -157,7 +160,7 @@ class CheckpointWriter:
 
     def plan(self) -> list[Segment]:
         """The segments that will hold the replay as it is now."""
-        held = self._memory.ring
+        held = self._buffer
         segments = [part for part in self._segments if part.end > held.start]
         if segments and segments[-1].end < held.end:
             last = segments[-1]
@@ -177,7 +180,7 @@ class CheckpointWriter:
         """Calls `before`, commits `manifest`, and then writes the files `after`."""
         known = set(self._segments)
         new = [part for part in manifest.segments if part not in known]
-        self._memory.hold(new[0].start if new else None)
+        self._buffer.hold(new[0].start if new else None)
         self._job = self._thread.submit(self._write, manifest, new, before, after)
 
     @property
@@ -204,10 +207,10 @@ class CheckpointWriter:
     ) -> None:
         try:
             for part in new:
-                rows = self._memory.export(part.start, part.end)
-                self._memory.hold(part.end)
+                rows = self._buffer.export(part.start, part.end)
+                self._buffer.hold(part.end)
                 self._folder.write(f"{CHECKPOINTS}/{part.name}", files.seal("segment", rows))
-            self._memory.hold(None)
+            self._buffer.hold(None)
             before()
             name = f"{CHECKPOINTS}/state-{self._number + 1:06d}.msgpack"
             self._folder.write(name, files.seal("checkpoint", manifest))
@@ -217,7 +220,7 @@ class CheckpointWriter:
                     (self._path / part.name).unlink(missing_ok=True)
             raise
         finally:
-            self._memory.hold(None)
+            self._buffer.hold(None)
         self._number += 1
         self._prune({part.name for part in self._before + manifest.segments})
         self._segments = self._before = manifest.segments

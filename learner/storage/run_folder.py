@@ -12,7 +12,7 @@ from typing import Any
 from filelock import SoftFileLease, Timeout
 
 from paramserver.core.errors import InputError, RunError, Stopped
-from paramserver.core.formats import files
+from paramserver.core.formats import files, migrations
 from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, METRICS, POLICY, SUMMARY
 
 _RUN_FILES = (CONFIG, METRICS, SUMMARY, POLICY, BEST, CHECKPOINTS)
@@ -97,11 +97,15 @@ class RunFolder:
         files.replace(self.path / name, data, self.require_ownership)
 
     def summary(self) -> dict[str, Any] | None:
-        with suppress(OSError, ValueError):
-            summary = json.loads((self.path / SUMMARY).read_bytes())
-            if isinstance(summary, dict):
-                return summary
-        return None
+        """None if the run has no summary that can be read."""
+        path = self.path / SUMMARY
+        try:
+            summary = json.loads(path.read_bytes())
+            version = summary["format_version"]
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+        migrations.check_version("summary", version, path)
+        return dict(migrations.migrate("summary", version, summary))
 
     def reopen(self) -> None:
         """Removes what would be stale in a run that goes on, and what a kill left half written."""

@@ -19,6 +19,7 @@ from paramserver.core.policy.networks import Params
 # `update` gets these settings as arrays, so that a search over them compiles only once.
 _TRACED = ("learning_rate", "gamma", "tau", "gae_lambda", "clip_range", "vf_coef")
 _READ = PER_ALGORITHM | {name for name, f in FIELDS.items() if f.metadata["group"] == INPUTS}
+_READ |= {"algo_kwargs"}
 # XLA's own generator compiles about a fifth sooner than JAX's default one.
 _GENERATOR = "unsafe_rbg"
 _MOST_KEPT = 8
@@ -26,9 +27,9 @@ _kept: dict[object, "CompiledAlgorithm"] = {}
 
 
 class CompiledAlgorithm:
-    def __init__(self, plan: RunSpec, settings: Settings, placement: Placement) -> None:
-        self._plan, self._settings = plan, settings
-        self._algorithm = plan.algorithm(settings, plan.shapes)
+    def __init__(self, spec: RunSpec, settings: Settings, placement: Placement) -> None:
+        self._spec, self._settings = spec, settings
+        self._algorithm = spec.algorithm(settings, spec.shapes)
         self.init = jax.jit(self._init)
         self.weights = jax.jit(self._weights)
         self.updates = placement.compiled(self._updates)
@@ -37,14 +38,14 @@ class CompiledAlgorithm:
         with jax.default_prng_impl(_GENERATOR):
             state = {"algorithm": self._algorithm.init(jax.random.PRNGKey(seed))}
         if self._settings.normalize_observations:
-            state["normalizer"] = normalizer.init(self._plan.layout.width)
+            state["normalizer"] = normalizer.init(self._spec.layout.width)
         return state, self._weights(state)
 
     def _updates(
         self, state: State, sample: Sample, progress: jax.Array, traced: dict[str, Any]
     ) -> tuple[State, Params, Metrics, jax.Array]:
-        plan, state, scaling = self._plan, dict(state), None
-        algorithm = plan.algorithm(dataclasses.replace(self._settings, **traced), plan.shapes)
+        spec, state, scaling = self._spec, dict(state), None
+        algorithm = spec.algorithm(dataclasses.replace(self._settings, **traced), spec.shapes)
         if "normalizer" in state:
             # It moves first, so that the policy that goes out is the very one that was trained.
             newest = jax.lax.collapse(sample["obs"]["vector"][:, :, -1], 0, 2)
@@ -53,10 +54,8 @@ class CompiledAlgorithm:
 
         def step(inner: State, rows: Sample) -> tuple[State, Metrics]:
             stacks = rows.pop("obs"), rows.pop("next_obs")
-            views: list[Any] = [
-                view(jnp, stack, scaling) for view in plan.views for stack in stacks
-            ]
-            return algorithm.update(inner, Batch(*views, **{**rows, "progress": progress}))
+            inputs: list[Any] = [p(jnp, x, scaling) for p in spec.preprocessors for x in stacks]
+            return algorithm.update(inner, Batch(*inputs, **{**rows, "progress": progress}))
 
         with jax.default_prng_impl(_GENERATOR):
             state["algorithm"], metrics = jax.lax.scan(step, state["algorithm"], sample)
@@ -68,21 +67,21 @@ class CompiledAlgorithm:
         scaling = None
         if "normalizer" in state:
             whole = normalizer.scaling(state["normalizer"])
-            scaling = {name: x[: self._plan.actor.layout.width] for name, x in whole.items()}
+            scaling = {name: x[: self._spec.actor.layout.width] for name, x in whole.items()}
         return {"network": self._algorithm.policy(state["algorithm"]), "normalizer": scaling}
 
 
-def for_run(plan: RunSpec, placement: Placement) -> tuple[CompiledAlgorithm, dict[str, Any]]:
-    """The run's program, and its dials. A warm rank reuses the program of an earlier job.
+def for_run(spec: RunSpec, placement: Placement) -> tuple[CompiledAlgorithm, dict[str, Any]]:
+    """The compiled algorithm, and its traced settings. A warm rank reuses that of an earlier job.
 
-    An algorithm sees only the learning settings, so no other can make two programs differ.
+    An algorithm sees only the learning settings, so no other can make the compiled code differ.
     """
-    read = {name: getattr(plan.settings, name) for name in sorted(_READ)}
-    read["precision"] = jax_setup.precision(plan.settings, placement.device)
+    read = {name: getattr(spec.settings, name) for name in sorted(_READ)}
+    read["precision"] = jax_setup.precision(spec.settings, placement.device)
     fixed = {name: value for name, value in read.items() if name not in _TRACED}
-    key = plan.algorithm, codec.encode([fixed, plan.spaces, plan.actions.space]), placement.key
+    key = spec.algorithm, codec.encode([fixed, spec.spaces, spec.actions.space]), placement.key
     _kept[key] = (
-        _kept.pop(key) if key in _kept else CompiledAlgorithm(plan, Settings(**fixed), placement)
+        _kept.pop(key) if key in _kept else CompiledAlgorithm(spec, Settings(**fixed), placement)
     )
     if len(_kept) > _MOST_KEPT:
         del _kept[next(iter(_kept))]

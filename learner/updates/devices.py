@@ -49,8 +49,8 @@ def free_address(one_host: bool) -> str:
     return f"{address}:{port}"
 
 
-def meet(address: str, learners: int, rank: int) -> None:
-    """Returns once all learners have called it. Each must call `part` at the end of the job."""
+def connect(address: str, learners: int, rank: int) -> None:
+    """Returns once all learners have called it. Each must `disconnect` when the job ends."""
     jax.extend.backend.clear_backends()
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
     jax.distributed.initialize(
@@ -63,17 +63,10 @@ def meet(address: str, learners: int, rank: int) -> None:
     )
 
 
-def part() -> None:
+def disconnect() -> None:
     if jax.distributed.is_initialized():
         jax.extend.backend.clear_backends()
         jax.distributed.shutdown()
-
-
-def split(rows: Any) -> Any:
-    """Inside an update that gets its rows whole, shares a minibatch out among the learners."""
-    if jax.sharding.get_abstract_mesh().empty:
-        return rows
-    return jax.lax.with_sharding_constraint(rows, PartitionSpec(_AXIS))
 
 
 class Placement:

@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 
-from learner.setup import resolve_settings
 from learner.setup.run_spec import RunSpec
 from learner.updates import devices, jax_setup
 from learner.updates.updater import Updater
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.job_session import JobSession
+from paramserver.core.config import settings
 
 
 class ExtraLearner:
@@ -26,25 +26,27 @@ class ExtraLearner:
                 pass
             session.rest()
 
-    def _handle(self, order: object) -> None:
-        match order:
+    def _handle(self, message: object) -> None:
+        match message:
             case m.LearnerSetup():
-                self._plan = RunSpec(resolve_settings.from_described(order.settings), order.env)
-                self._card = jax_setup.configure(self._plan, order.neighbours_before)
+                self._spec = RunSpec(settings.parse(message.settings), message.env)
+                self._card = jax_setup.configure(self._spec, message.neighbours_before)
                 self._session.send(m.Ready(False))
             case m.LearnerAddress():
-                devices.meet(order.address, self._session.job.learners, self._session.channel.rank)
+                devices.connect(
+                    message.address, self._session.job.learners, self._session.channel.rank
+                )
                 self._updater = Updater(
-                    self._plan, devices.local(self._plan.settings.device, self._card)
+                    self._spec, devices.local(self._spec.settings.device, self._card)
                 )
             case m.LearnerState() if self._updater is not None:
-                self._updater.restore(order.arrays)
-                self._updater.spread()
+                self._updater.restore(message.state)
+                self._updater.replicate()
             case m.LearnerBatch() if self._updater is not None:
-                sample = jax.tree.map(np.array, order.sample)
-                self._updater.start(sample, np.zeros(0), order.progress, order.done_before)
+                sample = jax.tree.map(np.array, message.sample)
+                self._updater.start(sample, np.zeros(0), message.progress, message.done_before)
 
     def close(self) -> None:
         if self._updater is not None:
             self._updater.close(wait=True)
-        devices.part()
+        devices.disconnect()

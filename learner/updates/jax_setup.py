@@ -19,14 +19,14 @@ _WORK_PER_THREAD = 4e6
 _configured: tuple[str, bool, int] | None = None
 
 
-def configure(plan: RunSpec, neighbours_before: int = 0) -> int:
+def configure(spec: RunSpec, neighbours_before: int = 0) -> int:
     """Returns the GPU that this learner may use. Learners on one host take one after another."""
     global _configured
-    settings = plan.settings
+    settings = spec.settings
     card = int(settings.device.partition(":")[2] or 0) + neighbours_before
     # Learners are taken to share their cores, unless SLURM has given each task its own.
     sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else settings.learners
-    wanted = min(plan.work // _WORK_PER_THREAD // settings.learners, resources.cores() // sharing)
+    wanted = min(spec.work // _WORK_PER_THREAD // settings.learners, resources.cores() // sharing)
     threads = _USERS_THREADS or str(max(int(wanted), 1))
     now = threads, settings.device == "cpu", card
     if _configured not in (None, now):

@@ -22,7 +22,7 @@ def update(old: Statistics, vectors: Array) -> Statistics:
 
 
 def scaling(statistics: Statistics) -> Statistics:
-    """What `networks.View` needs. A constant's rounding noise is not blown up."""
+    """What `networks.Preprocessor` needs. A constant's rounding noise is not blown up."""
     mean = statistics["mean"]
     floor = 1e-8 + (1e-6 * mean) ** 2
     return {"mean": mean, "scale": (statistics["variance"] + floor) ** -0.5}

@@ -32,22 +32,22 @@ class Update:
 
 
 class Updater:
-    def __init__(self, plan: RunSpec, device: Any) -> None:
-        self._plan = plan
-        self.placement = Placement(device, whole_batches=plan.on_policy)
-        self._program, traced = compiled.for_run(plan, self.placement)
+    def __init__(self, spec: RunSpec, device: Any) -> None:
+        self._spec = spec
+        self.placement = Placement(device, whole_batches=spec.algorithm.sampler.whole_batches)
+        self._compiled, traced = compiled.for_run(spec, self.placement)
         self._traced = self.placement.put(traced)
-        seed = np.uint32(seeds.derive(plan.settings.seed, "networks"))
-        self._state, self._weights = self._program.init(jax.device_put(seed, device))
-        self._thread = futures.ThreadPoolExecutor(1, "trainer")
+        seed = np.uint32(seeds.derive(spec.settings.seed, "networks"))
+        self._state, self._weights = self._compiled.init(jax.device_put(seed, device))
+        self._thread = futures.ThreadPoolExecutor(1, "updater")
         self._running: deque[futures.Future[Update]] = deque()
         self._compiling: list[futures.Future[None]] = []
-        self._diverged = False
+        self.diverged = False
 
     def first_weights(self) -> Params:
         return jax.tree.map(np.array, self._weights)
 
-    def spread(self) -> None:
+    def replicate(self) -> None:
         """Joins this state to those of the other learners, which must hold the same."""
         self._state = self.placement.put(jax.tree.map(np.array, self._state))
 
@@ -57,7 +57,7 @@ class Updater:
 
         def compile_() -> None:
             with self.placement.context():
-                self._program.updates.lower(*inputs).compile()
+                self._compiled.updates.lower(*inputs).compile()
 
         self._compiling.append(self._thread.submit(compile_))
 
@@ -75,14 +75,14 @@ class Updater:
     ) -> Update:
         began = time.monotonic()
         with self.placement.context():
-            self._state, *results = self._program.updates(self._state, *inputs, self._traced)
+            self._state, *results = self._compiled.updates(self._state, *inputs, self._traced)
         weights, metrics, finite = jax.tree.map(np.array, results)
         errors = metrics.pop("td_error", None)
         sound: Any = np.isfinite(list(metrics.values())).all(axis=0)
         if not (finite and sound.all()):
-            self._diverged = True
+            self.diverged = True
             update = done_before + 1 + (len(sound) - 1 if sound.all() else int(sound.argmin()))
-            raise RunError(_divergence(self._plan, sample, update))
+            raise RunError(_divergence(self._spec, sample, update))
         means = {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
         return Update(weights, means, slots, errors, time.monotonic() - began)
 
@@ -98,13 +98,9 @@ class Updater:
         else:
             time.sleep(seconds)
 
-    @property
-    def diverged(self) -> bool:
-        return self._diverged
-
-    def save(self) -> dict[str, Array]:
+    def save(self) -> dict[str, Any]:
         """Each array of the state under its path. Call it only while no update is running."""
-        return {name: np.array(leaf) for name, leaf in _named(self._state).items()}
+        return {"state": {name: np.array(leaf) for name, leaf in _named(self._state).items()}}
 
     def restore(self, saved: dict[str, Array], networks_only: bool = False) -> str | None:
         """Returns the first part that does not fit, and then changes nothing."""
@@ -122,7 +118,7 @@ class Updater:
             for name, leaf in ours.items()
         ]
         self._state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
-        self._weights = self._program.weights(self._state)
+        self._weights = self._compiled.weights(self._state)
         return None
 
     def close(self, wait: bool = False) -> None:
@@ -140,7 +136,7 @@ def _is_network(name: str) -> bool:
     return not {"optimizer", "key", "step", "actor_loss"} & set(name.split("/"))
 
 
-def _divergence(plan: RunSpec, sample: Sample, update: int) -> str:
+def _divergence(spec: RunSpec, sample: Sample, update: int) -> str:
     reward, seen = (
         float(np.abs(x).max(initial=0)) for x in (sample["reward"], sample["obs"]["vector"])
     )
@@ -150,6 +146,6 @@ def _divergence(plan: RunSpec, sample: Sample, update: int) -> str:
         cause = f"Observations reach {seen:.3g}: scale them down."
     else:
         cause = (
-            f"The likely cause is learning_rate ({max(plan.settings.learning_rate):g}): lower it."
+            f"The likely cause is learning_rate ({max(spec.settings.learning_rate):g}): lower it."
         )
     return f"training diverged at update {update}: its numbers are no longer finite. {cause}"

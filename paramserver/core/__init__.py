@@ -1,3 +1,3 @@
-"""What the learner and the explorers both speak."""
+"""What the learner and the explorers share."""
 
 VERSION = "0.1.0"

@@ -221,8 +221,8 @@ def _deliver(
 
 def _crash_message(request: Request) -> str:
     text = (
-        "a rank died without a word, which ended the job; MPI's report is above. If a simulator "
-        "crashed, isolate_envs contains that. If memory ran out, use fewer explorers"
+        "a rank crashed without reporting an error, so the job ended; MPI's report is above. If a "
+        "simulator crashed, isolate_envs contains that. If memory ran out, use fewer explorers"
     )
     if not isinstance(request, TrainRequest):
         return f"{text}."

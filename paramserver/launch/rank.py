@@ -28,12 +28,12 @@ from paramserver.core.comm.client_protocol import (
 from paramserver.core.comm.transport import Channel, MemoryLink
 from paramserver.core.errors import InputError, RunError
 from paramserver.core.score import Score
-from paramserver.core.system import imports, launcher_env, signals
+from paramserver.core.system import launcher_env, signals
 from paramserver.launch import doctor, packages
 
 if TYPE_CHECKING:
     from learner.ranks import RemoteRanks
-    from learner.state import GoalEnv
+    from learner.replay.goals import GoalEnv
 
 _START_SECONDS = 45.0
 _START_SECONDS_PER_RANK = 0.5
@@ -69,10 +69,9 @@ class Rank:
                 f"{self._link.size} rank(s) leave no explorer beside {request.job.learners} "
                 "learners. Start more ranks."
             )
-        imports.enter(request.job, 0)
+        request.job.enter(0)
         packages.load("learner")
-        from learner.failures import explained
-        from learner.ranks import RemoteRanks
+        from learner.ranks import RemoteRanks, explained
 
         channel = self._channel if self._link.size > 1 else _explorer_thread()
         ranks, self.status = RemoteRanks(channel, client, request.job.learners), 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from paramserver.core.config import toml_file
 from paramserver.core.errors import InputError
-from paramserver.core.formats import files
+from paramserver.core.formats import files, migrations
 from paramserver.core.formats.codec import Array
 
 X_FIELDS = {"steps": "env_steps", "seconds": "seconds"}
@@ -46,9 +46,10 @@ def read(folder: Path, x: str, y: str, kind: str) -> Curve:
         # The last line of a run in progress may be half written.
         lines = files.read_bytes(path, files.MAX_FILE_BYTES).split(b"\n")[:-1]
         records = [json.loads(line) for line in lines if line.strip()]
-        version = records[0]["format_version"] if records else 1
-    files.check_version("metrics", version, path)
+        versions = [record["format_version"] for record in records]
+    migrations.check_version("metrics", max(versions, default=1), path)
     with files.reading(path, "log"):
+        records = [migrations.migrate("metrics", r["format_version"], r) for r in records]
         records = [record for record in records if record["kind"] == kind]
         points = [(r[X_FIELDS[x]], r[name]) for r in records if _is_number(r.get(name))]
         xs, ys = np.array(sorted(points, key=lambda point: point[0]), float).reshape(-1, 2).T

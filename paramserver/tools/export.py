@@ -34,7 +34,7 @@ def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
     if action_masks:
         mask = graph.input("action_masks", (actor.actions.outputs,), np.bool_)
     with np.errstate(over="ignore"):  # The largest float64 stands for "no bound".
-        action: Any = actor.actions.to_env(actor.best(actor.outputs(weights, stack), mask))
+        action: Any = actor.actions.to_env(actor.distribution(weights, stack, mask).mode())
     model = graph.model("action", action)
     library.checker.check_model(model, full_check=True)
     files.save(path, model.SerializeToString())

@@ -7,7 +7,6 @@ from typing import Any
 from paramserver.client import requests
 from paramserver.core import seeds
 from paramserver.core.comm.client_protocol import ScoreRequest
-from paramserver.core.system import imports
 from paramserver.launch import packages
 
 
@@ -16,7 +15,7 @@ def play(policy: str, best: bool, episodes: Any, video: str | None, **given: Any
     request = requests.scoring(policy, best, episodes or (1 if video else 5), **given).request
     assert isinstance(request, ScoreRequest)
     packages.load("workers")
-    imports.enter(request.job, 0)
+    request.job.enter(0)
     from workers.render import screens
     from workers.render.playback import Playback
 

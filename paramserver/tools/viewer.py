@@ -74,7 +74,7 @@ def _watch(folder: Path, parent: int) -> None:
         from_dict.build(Job, codec.decode((folder / "job").read_bytes())),
         folder / "policy",
     )
-    imports.enter(job, 0)
+    job.enter(0)
     loaded = policy.stat().st_mtime_ns
 
     def refresh() -> None:

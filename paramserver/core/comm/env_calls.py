@@ -1,5 +1,6 @@
 """Arguments of a callback's calls on the envs. They are stored in checkpoints, so never pickled."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def pack_all(calls: list[Call]) -> codec.Array:
     return codec.blobs([codec.encode(call) for call in calls])
 
 
-def unpack_all(column: codec.Array) -> list[Call]:
+def unpack_all(column: Iterable[bytes]) -> list[Call]:
     return [from_dict.build(Call, codec.decode(call)) for call in column]
 
 

@@ -14,7 +14,7 @@ from paramserver.core.comm import messages as m
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
 from paramserver.core.errors import Error, InputError
-from paramserver.core.system import imports, signals
+from paramserver.core.system import signals
 
 _POLL_SECONDS = 1e-3
 
@@ -72,7 +72,7 @@ class JobSession:
     def run(self, choose_role: Callable[["JobSession"], Role]) -> None:
         role = None
         try:
-            imports.enter(self.job, self.channel.rank)
+            self.job.enter(self.channel.rank)
             role = choose_role(self)
             role.work()
         except JobEnded:

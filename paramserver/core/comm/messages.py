@@ -1,20 +1,24 @@
 """Everything that the learner and the explorers say to each other.
 
-    learner:   Job          Start          Grant  Play            Stop
-    explorer:       Hello          Ready          Chunk  Played         Bye
+    learner:   Job        Start        Grant  EvalEpisode                    Stop
+    explorer:       Hello        Ready        Chunk        EvalEpisodeResult      Bye
 
-An extra learner gets Job, Assist, Meet, State, then Work for each call, and Stop.
+An extra learner gets Job, LearnerSetup, LearnerAddress, LearnerState, a LearnerBatch for each
+compiled call, and Stop.
 A scoring job has no Start, Ready, Grant or Chunk. Notes, heartbeats and failures come at any time.
 """
 
+import socket
 from dataclasses import dataclass, field
 from typing import Any
 
+from paramserver.core import VERSION
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.formats.codec import Array
 from paramserver.core.policy.actor import PolicySpec
 from paramserver.core.spaces.space import Space, difference
+from paramserver.core.system import imports
 
 MAX_BYTES = 2**30
 # An explorer that says nothing for this long after `env_timeout` is taken for lost.
@@ -43,6 +47,15 @@ class Job:
     @property
     def silence_limit(self) -> float:
         return self.env_timeout + _SILENCE_MARGIN if self.env_timeout else _SILENCE_WITHOUT_TIMEOUT
+
+    def enter(self, rank: int) -> None:
+        """Prepares this process to take part in the job."""
+        if self.version != VERSION:
+            raise InputError(
+                f"rank {rank} on {socket.gethostname()} has paramserver {VERSION}, but rank 0 has "
+                f"{self.version}. Install one version on every host."
+            )
+        imports.enter(self.folder, self.import_path, rank)
 
 
 @dataclass(frozen=True)
@@ -182,7 +195,7 @@ class LearnerAddress:
 
 @dataclass(frozen=True)
 class LearnerState:
-    arrays: dict[str, Array]
+    state: dict[str, Array]
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,9 @@ class Settings:
     algo: str = _setting(
         JOB, v.word(), "the algorithm, such as sac, td3 or ppo (default: chosen from the spaces)"
     )
+    algo_kwargs: dict[str, Any] | None = _setting(
+        JOB, v.keywords, "the algorithm's own options, as key=value words or JSON", words=True
+    )
     seed: int = _setting(JOB, v.integer(0), "the seed of the whole run", 0)
     out: str | None = _setting(JOB, v.path, "the run folder (default: a new one under runs/)")
     explorers: int = _setting(
@@ -124,7 +127,7 @@ class Settings:
     updates_per_step: Pair = _setting(
         LEARNING,
         v.pair(v.number(0, 1000), "[low, high]", ordered=True),
-        "updates for each env step: a number, or a band within which nobody waits",
+        "gradient updates per env step: a number, or a range; the faster side pauses to stay in it",
         words=True,
     )
     n_step: int = _setting(LEARNING, v.integer(1, 100), "rewards summed before bootstrapping", 1)
@@ -207,6 +210,11 @@ class Settings:
     env_timeout: float = _setting(
         SAFETY, v.number(0), "seconds that one call of an env may take; 0 waits for ever", 300.0
     )
+
+    @property
+    def envs(self) -> int:
+        """The training envs of the whole job."""
+        return self.explorers * self.envs_per_explorer
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}

@@ -9,7 +9,7 @@ from typing import Any
 from paramserver.core.config import parsers, settings
 from paramserver.core.config.settings import UNSAVED
 from paramserver.core.errors import InputError
-from paramserver.core.formats import files
+from paramserver.core.formats import files, migrations
 
 MAX_BYTES = 2**20
 
@@ -24,7 +24,8 @@ def read(path: Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Write one setting a line, with text in plain "
             'quotes: env = "Pendulum-v1"'
         ) from None
-    files.check_version("config", raw.pop("format_version", 1), path)
+    version = migrations.check_version("config", raw.pop("format_version", 1), path)
+    raw = migrations.migrate("config", version, raw)
     for key, value in raw.items():
         if isinstance(value, dict) and settings.proper_name(key) not in settings.FIELDS:
             raise InputError(
@@ -36,7 +37,7 @@ def read(path: Path) -> dict[str, Any]:
 def dumps(described: Mapping[str, Any]) -> str:
     import tomli_w
 
-    return tomli_w.dumps({"format_version": files.VERSIONS["config"], **described})
+    return tomli_w.dumps({"format_version": migrations.VERSIONS["config"], **described})
 
 
 def describe(given: Mapping[str, Any]) -> dict[str, Any]:

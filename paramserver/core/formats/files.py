@@ -9,12 +9,12 @@ from typing import Any
 
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
+from paramserver.core.formats.migrations import VERSIONS, check_version, migrate
 
-# Raise a number only together with a migration and a new sample in tests/stored.
-VERSIONS = {"policy": 1, "checkpoint": 1, "segment": 1, "config": 1, "metrics": 1, "summary": 1}
 MAX_FILE_BYTES = 2**31
 _MAX_PIPED_BYTES = 2**26
 TEMPORARY = ".tmp"
+_BAD_DATA = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 # What a run folder holds.
 CONFIG, METRICS, SUMMARY = "config.toml", "metrics.jsonl", "summary.json"
@@ -62,6 +62,7 @@ def seal(kind: str, content: Any) -> bytes:
 
 
 def unseal(kind: str, data: bytes, source: object) -> Any:
+    """The content of a sealed file, migrated to the current version."""
     with reading(source, kind):
         fields = codec.decode(data)
         if fields["format"] != f"paramserver-{kind}":
@@ -72,7 +73,7 @@ def unseal(kind: str, data: bytes, source: object) -> Any:
             raise ValueError(f"its checksum does not match{newer}")
     check_version(kind, version, source)
     with reading(source, kind):
-        return codec.decode(fields["body"])
+        return migrate(kind, version, codec.decode(fields["body"]))
 
 
 def read(kind: str, path: Path) -> Any:
@@ -93,27 +94,12 @@ def read_bytes(path: Path, limit: int) -> bytes:
     raise DamagedFileError(f"{path} is over the limit of {limit:,} bytes. Is it the right file?")
 
 
-def check_version(kind: str, version: object, source: object) -> None:
-    if type(version) is not int or version > VERSIONS[kind]:
-        raise InputError(
-            f"{source} has format version {version!r}, and this paramserver reads up to "
-            f"{VERSIONS[kind]}. Upgrade paramserver."
-        )
-
-
 @contextmanager
 def reading(source: object, kind: str) -> Iterator[None]:
     """Whatever goes wrong while making sense of a file's content becomes one message."""
     try:
         yield
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as e:
+    except _BAD_DATA as e:
         raise DamagedFileError(
             f"{source} is cut off, damaged or not a paramserver {kind} ({str(e)[:200]}). "
             "Copy it again from where it came."

@@ -1,4 +1,4 @@
-"""A policy network on NumPy: from stacked observations to actions in the learner's form."""
+"""A policy network on NumPy: from observations, step by step, to distributions over actions."""
 
 from dataclasses import dataclass
 
@@ -6,25 +6,20 @@ import numpy as np
 
 from paramserver.core.formats.codec import Array
 from paramserver.core.policy import networks
-from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.policy.distributions import HEADS, Distribution
+from paramserver.core.policy.networks import Params
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import Columns, ObservationLayout
 from paramserver.core.spaces.space import Space
 
-# What a policy network's outputs mean.
-HEADS = {
-    "tanh": "an action before tanh",
-    "squashed": "the mean and the spread of a Gaussian before tanh",
-    "gaussian": "the mean of a Gaussian whose spread is the parameter log_std",
-    "categorical": "logits",
-    "greedy": "action values",
-}
+# What an actor remembers between steps: its stacked frames, (batch, frames, ...), if it has any.
+ActorState = Columns
 MAX_FRAME_STACK = 64
 
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """All that a policy is, but its weights."""
+    """Everything about a policy except its weights. `head` names its distribution."""
 
     observation_space: Space
     action_space: Space
@@ -36,41 +31,36 @@ class PolicySpec:
 class Actor:
     """`weights` is `{"network": parameters, "normalizer": {"mean", "scale"} or None}`."""
 
-    def __init__(self, spec: PolicySpec, layout: ObservationLayout | None = None) -> None:
-        """`layout` is that of the observations, if they hold more than the policy reads."""
-        self.spec = spec
+    def __init__(self, spec: PolicySpec) -> None:
+        self.spec, self.head = spec, HEADS[spec.head]
         self.layout = ObservationLayout(spec.observation_space)
         self.actions = ActionLayout(spec.action_space)
-        self._view = networks.Preprocessor(self.layout, spec.observation_space)
-        self._wider = layout is not None and layout.width > self.layout.width
+        self._preprocess = networks.Preprocessor(self.layout, spec.observation_space)
 
-    def inputs(self, weights: Params, stack: Columns) -> Inputs:
-        if self._wider:  # The policy's own leaves come first in any layout.
+    def initial_state(self, batch: int) -> ActorState:
+        return self.layout.empty(batch, self.spec.frame_stack) if self.spec.frame_stack > 1 else {}
+
+    def step(
+        self, weights: Params, state: ActorState, observation: Columns, is_first: Array
+    ) -> tuple[Distribution, ActorState]:
+        """Changes nothing in place. `is_first` marks the observations that begin an episode."""
+        state = self.advance(state, observation, is_first)
+        stack = state or {name: observation[name][:, None] for name in self.layout.columns}
+        return self.distribution(weights, stack, observation.get("mask")), state
+
+    def advance(self, state: ActorState, observation: Columns, is_first: Array) -> ActorState:
+        """The next state alone, for a step whose action is chosen without the network."""
+        after = {}
+        for name, older in state.items():
+            newest = observation[name][:, None, ..., : older.shape[-1]]
+            after[name] = np.concatenate([older[:, 1:], newest], axis=1)
+            after[name][is_first] = newest[is_first]
+        return after
+
+    def distribution(self, weights: Params, stack: Columns, mask: Array | None) -> Distribution:
+        """Each column of `stack` is (batch, frames, ...)."""
+        if stack["vector"].shape[-1] > self.layout.width:  # The critic's inputs come after ours.
             stack = {**stack, "vector": stack["vector"][..., : self.layout.width]}
-        return self._view(np, stack, weights["normalizer"])
-
-    def outputs(self, weights: Params, stack: Columns) -> Array:
-        inputs = self.inputs(weights, stack)
-        outputs: Array = networks.forward(np, weights["network"], inputs, self.spec.activation)
-        return outputs
-
-    def best(self, outputs: Array, mask: Array | None) -> Array:
-        if not self.actions.continuous:
-            return self.actions.best(outputs, mask)
-        mean = outputs[:, : self.actions.size]
-        return mean if self.spec.head == "gaussian" else np.tanh(mean)
-
-    def sample(
-        self, weights: Params, outputs: Array, mask: Array | None, rng: np.random.Generator
-    ) -> Array:
-        """A draw from the policy's own distribution, or the best action if it has none."""
-        head = self.spec.head
-        if head == "categorical":
-            return self.actions.best(outputs + rng.gumbel(size=outputs.shape), mask)
-        if head in ("tanh", "greedy"):
-            return self.best(outputs, mask)
-        noise = rng.standard_normal((len(outputs), self.actions.size), np.float32)
-        if head == "gaussian":
-            return np.asarray(outputs + np.exp(weights["network"]["log_std"]) * noise)
-        mean, log_std = networks.mean_and_log_std(np, outputs)
-        return np.asarray(np.tanh(mean + np.exp(log_std) * noise))
+        network, inputs = weights["network"], self._preprocess(np, stack, weights["normalizer"])
+        outputs = networks.forward(np, network, inputs, self.spec.activation)
+        return self.head(self.actions, outputs, network, mask)

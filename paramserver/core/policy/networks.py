@@ -13,7 +13,6 @@ from paramserver.core.spaces.space import CATEGORICAL, Space
 
 Params = Any
 CLIP = 10.0
-LOG_STD_RANGE = (-5.0, 2.0)
 
 ACTIVATIONS = {
     "relu": lambda xp, x: xp.maximum(x, 0),
@@ -31,7 +30,7 @@ class Inputs(NamedTuple):
 
 
 class Preprocessor:
-    """The part `space` of an observation, as a network's inputs."""
+    """Turns the part `space` of an observation into a network's inputs."""
 
     def __init__(self, layout: ObservationLayout, space: Space) -> None:
         paths = dict(space.leaves())
@@ -73,19 +72,18 @@ class Preprocessor:
 
 def forward(xp: Any, params: Params, inputs: Inputs, activation: str, action: Any = None) -> Any:
     """A network's outputs. A critic of continuous actions is given the `action` too."""
-    return mlp(xp, params["layers"], encode(xp, params["encoders"], inputs, action), activation)
-
-
-def encode(xp: Any, encoders: Params, inputs: Inputs, action: Any = None) -> Any:
     parts = [inputs.features]
-    for layers, image in zip(encoders, inputs.images, strict=True):
+    for layers, image in zip(params["encoders"], inputs.images, strict=True):
         x = image.astype(xp.float32) * (1 / 255)
         for layer in layers:
             x = xp.maximum(convolve(xp, x, layer["w"]) + layer["b"], 0)
         parts.append(x.reshape(len(x), -1))
     if action is not None:
         parts.append(action)
-    return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=-1)
+    x = parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=-1)
+    if params["layers"][0]["w"].ndim == 3:  # Parameter noise gives each row layers of its own.
+        return mlp(xp, params["layers"], x[:, None], activation)[:, 0]
+    return mlp(xp, params["layers"], x, activation)
 
 
 def mlp(xp: Any, layers: Params, x: Any, activation: str) -> Any:
@@ -116,16 +114,14 @@ def convolve(xp: Any, x: Any, w: Any) -> Any:
     return xp.matmul(patches, w.reshape(-1, outputs)).reshape(batch, rows, columns, outputs)
 
 
-def mean_and_log_std(xp: Any, outputs: Any) -> tuple[Any, Any]:
-    """The two halves of a squashed Gaussian policy's outputs."""
-    half = outputs.shape[-1] // 2
-    low, high = LOG_STD_RANGE
-    return outputs[..., :half], low + (high - low) / 2 * (xp.tanh(outputs[..., half:]) + 1)
-
-
 def direction(layers: Params, rng: np.random.Generator) -> Params:
     """Standard normal noise in the shape of `layers`."""
     return [
         {name: rng.standard_normal(layer[name].shape, np.float32) for name in sorted(layer)}
         for layer in layers
     ]
+
+
+def with_layers(weights: Params, layers: Params) -> Params:
+    """An actor's `weights`, with other dense layers."""
+    return {**weights, "network": {**weights["network"], "layers": layers}}

@@ -9,9 +9,10 @@ import numpy as np
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
 from paramserver.core.formats.codec import Array
-from paramserver.core.policy.actor import HEADS, MAX_FRAME_STACK, Actor, PolicySpec
+from paramserver.core.policy.actor import MAX_FRAME_STACK, Actor, ActorState, PolicySpec
+from paramserver.core.policy.distributions import HEADS
 from paramserver.core.policy.networks import Params
-from paramserver.core.spaces.observations import Columns, push
+from paramserver.core.spaces.observations import Columns
 
 _MAX_CHANNELS = 1024
 
@@ -50,17 +51,14 @@ class Policy:
         actor = self._actor
         frame, batched = self._convert(observation)
         count = len(frame["vector"])
-        stack = self._stack(frame, state, episode_start)
-        mask = None
         if action_masks is not None:
-            mask = self._mask(action_masks, (count,) if batched else ())
-        outputs = actor.outputs(self._weights, stack)
-        if deterministic:
-            chosen = actor.best(outputs, mask)
-        else:
-            chosen = actor.sample(self._weights, outputs, mask, self._rng)
+            frame["mask"] = self._mask(action_masks, (count,) if batched else ()).reshape(count, -1)
+        memory = self._state(state, count)
+        is_first = np.full(count, episode_start if memory and state is not None else True, bool)
+        distribution, memory = actor.step(self._weights, memory, frame, is_first)
+        chosen = distribution.mode() if deterministic else distribution.sample(self._rng)
         actions = actor.actions.to_env(chosen)
-        state = tuple(stack.values()) if actor.spec.frame_stack > 1 else None
+        state = tuple(memory.values()) or None
         return actions if batched else actor.actions.single(actions, 0), state
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -85,19 +83,13 @@ class Policy:
                 f"{error}. Pass one observation of {space}, or a batch with one more axis in front."
             ) from None
 
-    def _stack(self, frame: Columns, state: Any, episode_start: Any) -> Columns:
-        frames = self._actor.spec.frame_stack
-        fresh = {name: value[:, None].repeat(frames, axis=1) for name, value in frame.items()}
-        if frames == 1 or state is None:
-            return fresh
-        if [np.shape(part) for part in state] != [part.shape for part in fresh.values()]:
+    def _state(self, state: Any, count: int) -> ActorState:
+        initial = self._actor.initial_state(count)
+        if state is None or not initial:
+            return initial
+        if [np.shape(part) for part in state] != [part.shape for part in initial.values()]:
             raise InputError("state does not fit. Pass what predict() last returned, or None.")
-        stack = push(dict(zip(fresh, state, strict=True)), frame)
-        if episode_start is not None:
-            starts = np.broadcast_to(np.asarray(episode_start, bool), len(frame["vector"]))
-            for name, value in fresh.items():
-                stack[name][starts] = value[starts]
-        return stack
+        return dict(zip(initial, state, strict=True))
 
     def _mask(self, value: Any, batch: tuple[int, ...]) -> Array:
         actions = self._actor.actions
@@ -132,11 +124,11 @@ def from_bytes(data: bytes, source: object = "the policy") -> Policy:
         actor, weights = parts(policy)
         # One trial step proves that the weights fit the spaces.
         with np.errstate(all="ignore"):
-            outputs = actor.outputs(weights, actor.layout.empty(1, spec.frame_stack))
-            width = actor.actions.outputs * (2 if spec.head == "squashed" else 1)
-            if outputs.shape != (1, width) or not np.isfinite(outputs).all():
+            trial = actor.distribution(weights, actor.layout.empty(1, spec.frame_stack), None)
+            width = actor.actions.outputs * trial.outputs_per_action
+            if trial.outputs.shape != (1, width) or not np.isfinite(trial.outputs).all():
                 raise ValueError("its weights do not fit its spaces")
-            actor.actions.to_env(actor.sample(weights, outputs, None, np.random.default_rng(0)))
+            actor.actions.to_env(trial.sample(np.random.default_rng(0)))
     return policy
 
 

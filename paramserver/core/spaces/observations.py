@@ -144,13 +144,5 @@ def _wrong_shape(leaf: Leaf, value: Array) -> InputError:
     return InputError(f"{leaf.name} has shape {value.shape}, but its space has shape {leaf.shape}")
 
 
-def push(stack: Columns, frame: Columns) -> Columns:
-    """Stacks (batch, frames, ...) with the oldest frame dropped and `frame` as the newest."""
-    return {
-        name: np.concatenate([old[:, 1:], frame[name][:, None]], axis=1)
-        for name, old in stack.items()
-    }
-
-
 def checksum(layout: ObservationLayout, columns: Columns, row: int, prefix: str = "") -> int:
     return zlib.crc32(b"".join(columns[prefix + name][row].tobytes() for name in layout.columns))

@@ -9,8 +9,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from paramserver.core import VERSION
-from paramserver.core.comm.messages import Job
 from paramserver.core.errors import InputError
 
 OWN_PACKAGES = ("workers", "learner")
@@ -18,24 +16,18 @@ HOME = Path(__file__).resolve().parents[3]
 _last_folder: Path | None = None
 
 
-def enter(job: Job, rank: int) -> None:
+def enter(folder: str, import_path: list[str], rank: int) -> None:
     """Makes files and modules look as they do to the caller."""
-    who = f"rank {rank} on {socket.gethostname()}"
-    if job.version != VERSION:
-        raise InputError(
-            f"{who} has paramserver {VERSION}, but rank 0 has {job.version}. "
-            "Install one version on every host."
-        )
     if rank:
-        _forget_namesakes(Path(job.folder))
+        _forget_namesakes(Path(folder))
     try:
-        os.chdir(job.folder)
+        os.chdir(folder)
     except OSError as error:
         raise InputError(
-            f"{who} cannot enter {job.folder}: {error.strerror}. "
+            f"rank {rank} on {socket.gethostname()} cannot enter {folder}: {error.strerror}. "
             "Start from a folder that every host has."
         ) from None
-    sys.path[:] = dict.fromkeys([*job.import_path, *sys.path])
+    sys.path[:] = dict.fromkeys([*import_path, *sys.path])
     importlib.invalidate_caches()
 
 

@@ -1,0 +1,139 @@
+"""For off-policy algorithms: random batches, with priorities, hindsight and demonstrations."""
+
+import math
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+import jax
+import numpy as np
+
+from learner.replay.buffer import ReplayBuffer
+from learner.replay.goals import Goals
+from learner.replay.hindsight import Hindsight
+from learner.replay.prioritized import Priorities
+from learner.replay.ring import Ring, Schema, complete
+from learner.replay.sampler import Sampler, rounded_down, shaped
+from learner.replay.transitions import Sample
+from learner.server.update_ratio import UpdateRatio
+from paramserver.core.config.settings import Settings
+from paramserver.core.formats.codec import Array
+from paramserver.core.spaces.observations import Columns
+
+_BUFFER_SIZE = 1_000_000
+_MOST_UPDATES_PER_CALL = 32
+_BYTES_PER_CALL = 8 * 2**20
+_LONGEST_ROUND = 1000
+
+
+def demo_share(settings: Settings) -> int:
+    """How many transitions at the end of each batch come from demonstrations."""
+    return max(settings.batch_size // 8, 1) if settings.demos else 0
+
+
+class ReplaySampler(Sampler):
+    def __init__(
+        self,
+        settings: Settings,
+        columns: Schema,
+        updates_in: Callable[[int], int],
+        goals: Goals | None = None,
+    ) -> None:
+        super().__init__(settings, columns, updates_in)
+        size = settings.buffer_size or min(_BUFFER_SIZE, rounded_down(self._rows_that_fit() // 2))
+        self._require_room(size, "buffer_size")
+        self.buffer, self.chosen = ReplayBuffer(columns, size), {"buffer_size": size}
+        self._goals, self._hindsight = goals, Hindsight(self.buffer, goals) if goals else None
+        self._priorities = Priorities(size) if settings.prioritized else None
+        self._demos: tuple[Ring, Hindsight | None] | None = None
+        self.update_ratio = ratio = self._update_ratio()
+        if settings.deterministic:
+            steps = min(ratio.steps_for(ratio.call), _LONGEST_ROUND)
+            self.round_steps = math.ceil(steps / settings.envs)
+
+    def _update_ratio(self) -> UpdateRatio:
+        settings = self._settings
+        low, high = (Fraction(str(ratio)) for ratio in settings.updates_per_step)
+        batch_bytes = 2 * self._row_bytes * settings.frame_stack * settings.batch_size
+        call = min(_MOST_UPDATES_PER_CALL, _BYTES_PER_CALL / batch_bytes)
+        if settings.deterministic:
+            high = low
+        elif settings.steps is not None:
+            # Updates come in whole calls, so a short run takes short ones.
+            call = min(call, float(low or high) * (settings.steps - settings.learning_starts) / 50)
+        return UpdateRatio(low, high, 2 ** int(math.log2(max(call, 1))), settings.learning_starts)
+
+    @property
+    def replay_size(self) -> int:
+        return len(self.buffer)
+
+    def add(self, rows: Columns) -> None:
+        super().add(rows if self._goals is None else self._goals.trimmed(rows))
+
+    def _added(self, rows: Columns, slots: Array, ended: Array) -> None:
+        if self._hindsight is not None:
+            self._hindsight.added(rows, slots, ended)
+        if self._priorities is not None:
+            self._priorities.set(slots, self._priorities.highest)
+
+    def next(self, progress: float) -> tuple[Sample, Array]:
+        updates, demos = self.update_ratio.call, demo_share(self._settings)
+        shape = updates, self._settings.batch_size - demos
+        if self._priorities is None:
+            sample, slots = self._uniform(self.buffer, self._hindsight, shape)
+        else:
+            slots, weight = self._priorities.draw(self.rng, shape, progress)
+            sample = {**self._gather(self.buffer, self._hindsight, slots), "weight": weight}
+        if self._demos is not None:
+            shown, _ = self._uniform(*self._demos, (updates, demos))
+            sample = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), sample, shown)
+        return sample, slots
+
+    def _uniform(
+        self, rows: Ring, hindsight: Hindsight | None, shape: tuple[int, int]
+    ) -> tuple[Sample, Array]:
+        slots = rows.draw(self.rng, shape)
+        if hindsight is not None:
+            hindsight.favour_underway(slots, self.rng)
+        return {**self._gather(rows, hindsight, slots), "weight": np.ones(shape, np.float32)}, slots
+
+    def _gather(self, rows: Ring, hindsight: Hindsight | None, slots: Array) -> Sample:
+        if hindsight is None:
+            return shaped(self._transitions(rows, slots.ravel()), slots.shape)
+        form = self._settings.gamma, self._settings.n_step, self._settings.frame_stack
+        return shaped(hindsight.transitions(slots.ravel(), self.rng, *form), slots.shape)
+
+    def example(self) -> Sample:
+        return self._zeros((self.update_ratio.call, self._settings.batch_size), weight=np.float32)
+
+    def set_priorities(self, slots: Array, errors: Array) -> None:
+        if self._priorities is not None:
+            self._priorities.learn(slots.ravel(), errors[:, : slots.shape[1]].ravel())
+
+    def save(self) -> dict[str, Any]:
+        saved = super().save()
+        if self._goals is not None:
+            saved["memory"]["goals"] = dict(self._goals.seen)
+        if self._priorities is not None:
+            slots = self.buffer.slots(self.buffer.start, self.buffer.end)
+            saved["memory"]["priorities"] = self._priorities.get(slots)
+            saved["memory"]["highest"] = self._priorities.highest
+        return saved
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        if "demos" in saved:
+            rows = complete(saved["demos"], self.buffer.schema)
+            demos = Ring(self.buffer.schema, len(rows["reward"]))
+            slots, ended = demos.add(rows)
+            if hindsight := Hindsight(demos, self._goals) if self._goals else None:
+                hindsight.added(rows, slots, ended)
+            self._demos = demos, hindsight
+        super().restore(saved)
+        memory = saved.get("memory", {})
+        if self._goals is not None:
+            self._goals.seen.update(memory.get("goals", {}))
+        if self._priorities is not None and "priorities" in memory and saved["complete"]:
+            kept, end = min(len(self.buffer), len(memory["priorities"])), self.buffer.end
+            newest = memory["priorities"][len(memory["priorities"]) - kept :]
+            self._priorities.highest = memory["highest"]
+            self._priorities.set(self.buffer.slots(end - kept, end), newest)

@@ -1,0 +1,113 @@
+"""What the loop asks of a sampler: it stores rows, and makes the batches of one compiled call."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from learner.replay import ring
+from learner.replay.buffer import ReplayBuffer
+from learner.replay.goals import Goals
+from learner.replay.transitions import Sample, recorded, transitions
+from learner.server.update_ratio import UpdateRatio
+from paramserver.core import seeds
+from paramserver.core.config.settings import Settings
+from paramserver.core.errors import InputError
+from paramserver.core.formats.codec import Array
+from paramserver.core.spaces.observations import Columns
+from paramserver.core.system import resources
+
+# What rank 0 needs beside the rows.
+_BASE_BYTES = 500 * 2**20
+
+
+class Sampler(ABC):
+    # Whether every learner gets all rows of a call. The algorithm then splits its minibatches.
+    whole_batches: ClassVar[bool] = False
+    buffer: ReplayBuffer
+    update_ratio: UpdateRatio
+    # Each env's steps in a round, or None if explorers collect while the learner updates.
+    round_steps: int | None = None
+
+    def __init__(
+        self,
+        settings: Settings,
+        columns: ring.Schema,
+        updates_in: Callable[[int], int],
+        goals: Goals | None = None,
+    ) -> None:
+        """`updates_in` is the algorithm's method of that name."""
+        self._settings, self._row_bytes = settings, ring.row_bytes(columns)
+        self.rng = np.random.default_rng(seeds.derive(settings.seed, "replay"))
+        # The settings that it has worked out for itself.
+        self.chosen: dict[str, Any] = {}
+
+    @property
+    @abstractmethod
+    def replay_size(self) -> int: ...
+
+    @abstractmethod
+    def next(self, progress: float) -> tuple[Sample, Array]:
+        """Batches of shape (updates, rows, ...), and the slots that they came from."""
+
+    @abstractmethod
+    def example(self) -> Sample:
+        """Zeros in the form that `next` gives. It needs no rows."""
+
+    def add(self, rows: Columns) -> None:
+        count, most = len(rows["reward"]), self.buffer.capacity
+        for first in range(0, count, most):
+            part = rows if count <= most else {k: v[first : first + most] for k, v in rows.items()}
+            self._added(part, *self.buffer.add(part))
+
+    def _added(self, rows: Columns, slots: Array, ended: Array) -> None:  # noqa: B027
+        pass
+
+    def set_priorities(self, slots: Array, errors: Array) -> None:  # noqa: B027
+        pass
+
+    def save(self) -> dict[str, Any]:
+        """Everything but the rows, which a checkpoint copies from `buffer`."""
+        memory = {"rng": json.dumps(self.rng.bit_generator.state)}
+        return {"memory": memory, "first_row": self.buffer.start}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.buffer.start = self.buffer.end = saved.get("first_row", 0)
+        for rows in saved.get("rows", ()):
+            self.add(ring.complete(rows, self.buffer.schema))
+        if "memory" in saved:
+            self.rng.bit_generator.state = json.loads(saved["memory"]["rng"])
+
+    def _transitions(self, rows: ring.Ring, slots: Array) -> Sample:
+        form = self._settings.gamma, self._settings.n_step, self._settings.frame_stack
+        return transitions(rows, slots, recorded(rows), *form)
+
+    def _zeros(self, shape: tuple[int, int], **more: type) -> Sample:
+        empty = self._transitions(self.buffer, np.zeros(0, np.intp))
+        zeros = jax.tree.map(lambda x: np.zeros((*shape, *x.shape[1:]), x.dtype), empty)
+        return {**zeros, **{name: np.zeros(shape, dtype) for name, dtype in more.items()}}
+
+    def _rows_that_fit(self) -> int:
+        room = max(resources.memory() * 0.9 - _BASE_BYTES, resources.memory() * 0.1)
+        return min(int(room // self._row_bytes), ring.MAX_CAPACITY)
+
+    def _require_room(self, rows: int, name: str, rows_per_unit: int = 1) -> None:
+        if rows > self._rows_that_fit():
+            raise InputError(
+                f"{rows:,} transitions need {rows * self._row_bytes / 2**30:,.1f} GiB, and this "
+                f"job may use {resources.memory() / 2**30:.1f} GiB. A {name} of "
+                f"{rounded_down(self._rows_that_fit() // rows_per_unit)} fits."
+            )
+
+
+def shaped(flat: Sample, shape: tuple[int, ...]) -> Sample:
+    return dict(jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), flat))
+
+
+def rounded_down(number: int) -> int:
+    """To two significant digits."""
+    digits = str(max(number, 1))
+    return int(digits[:2].ljust(len(digits), "0"))

@@ -1,0 +1,69 @@
+"""Envs that step together. A stream is one source of transitions: here, one env."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from paramserver.core.comm.messages import Call
+from paramserver.core.formats.codec import Array
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import Columns
+from workers.envs.supervised import SupervisedEnv
+
+
+class StepResult(NamedTuple):
+    """Each field has one entry for each stream."""
+
+    reward: Sequence[float]
+    terminated: Sequence[bool]
+    truncated: Sequence[bool]
+    info: Sequence[dict[str, Any]]
+
+
+class EnvBatch(Protocol):
+    """Observations and action masks are written to `into`, with one row for each stream."""
+
+    # Each stream's number in the whole job.
+    numbers: list[int]
+
+    @property
+    def masked(self) -> bool:
+        """Whether the envs give action masks. It is known after the first reset."""
+
+    def reset(self, streams: Sequence[int], seeds: Sequence[int], into: Columns) -> None: ...
+
+    def step(self, actions: Array, into: Columns, restart: Callable[[int], None]) -> StepResult:
+        """`actions` are in the learner's form. An episode's last observation is its true one.
+
+        If a stream's env fails and is rebuilt, `restart` must reset it and replace its action.
+        """
+
+    def call(self, call: Call) -> None: ...
+
+
+class EnvList:
+    """An `EnvBatch` of separate envs, stepped one after another."""
+
+    def __init__(self, envs: list[SupervisedEnv]) -> None:
+        self._envs, self._actions = envs, ActionLayout(envs[0].description.action_space)
+        self.numbers = [env.slot.number for env in envs]
+
+    @property
+    def masked(self) -> bool:
+        return self._envs[0].masked
+
+    def reset(self, streams: Sequence[int], seeds: Sequence[int], into: Columns) -> None:
+        for stream, seed in zip(streams, seeds, strict=True):
+            self._envs[stream].reset(seed, into, stream)
+
+    def step(self, actions: Array, into: Columns, restart: Callable[[int], None]) -> StepResult:
+        moves, outcomes = self._actions.to_env(actions), []
+        for stream, env in enumerate(self._envs):
+            while (outcome := env.step(self._actions.single(moves, stream), into, stream)) is None:
+                restart(stream)
+                moves = self._actions.to_env(actions)
+            outcomes.append(outcome)
+        return StepResult(*zip(*outcomes, strict=True))
+
+    def call(self, call: Call) -> None:
+        for env in self._envs:
+            env.call(call)
