@@ -12,6 +12,9 @@ class RunControls:
         self._run, self._goal_env = run, goal_env
         self.stop_wanted = False
 
+    def __call__(self, method: str, *arguments: object) -> object:
+        return getattr(self, method)(*arguments)
+
     def stop(self) -> None:
         self.stop_wanted = True
 

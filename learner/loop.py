@@ -177,7 +177,8 @@ class Loop:
         seconds = time.monotonic() - self._began
         summary = self._reporter.records.summary(status, self._closing, seconds, error)
         attempt(lambda: write(SUMMARY, strict_json(summary, indent=2)))
-        writer.close()
+        writer.checkpoints.close()
+        writer.log.close()
         if problems and not failed_before:
             raise problems[0]
         return dict(json.loads(strict_json(summary)))

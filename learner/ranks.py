@@ -42,9 +42,8 @@ class RemoteRanks:
         self.working = set(self._members)
         for explorer in self._members:
             self.send(explorer, job)
-        self._heartbeat = HeartbeatThread(
-            self._channel, range(1, self._channel.size), self._limit, m.Heartbeat()
-        )
+        others = range(1, self._channel.size)
+        self._heartbeat = HeartbeatThread(self._channel, others, self._limit, "")
 
     def send(self, explorer: int, message: object) -> None:
         self._channel.send(explorer + self._first, message)

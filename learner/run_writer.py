@@ -12,7 +12,7 @@ from learner.storage.checkpoints import Checkpoint, CheckpointWriter, Manifest
 from learner.storage.run_folder import RunFolder
 from paramserver.core.config import toml_file
 from paramserver.core.formats import files
-from paramserver.core.formats.files import CHECKPOINTS, CONFIG, POLICY
+from paramserver.core.formats.files import CHECKPOINTS, CONFIG
 
 
 class RunWriter:
@@ -21,7 +21,8 @@ class RunWriter:
     ) -> None:
         self._run, self.folder = run, folder
         folder.reopen()
-        folder.write(CONFIG, toml_file.dumps(run.described()).encode(errors="replace"))
+        config = toml_file.dumps(run.spec.describe(**run.sampler.chosen))
+        folder.write(CONFIG, config.encode(errors="replace"))
         if saved.get("demos_are_new"):
             demos = Ring(run.sampler.buffer.schema, len(saved["demos"]["reward"]))
             demos.add(saved["demos"])
@@ -40,7 +41,7 @@ class RunWriter:
         """Starts one, which a thread then writes."""
         run, segments = self._run, self.checkpoints.plan()
         manifest = Manifest(**run.save(), log=dict(self.log.sizes), segments=segments)
-        self.checkpoints.start(manifest, self.log.sync, {POLICY: run.last_policy_file()})
+        self.checkpoints.start(manifest, self.log.sync, run.last_policy_file())
         self._saved_at = time.monotonic()
 
     def keep_policies(self) -> None:
@@ -50,7 +51,3 @@ class RunWriter:
             for steps in range((self._kept_up_to // every + 1) * every, server.steps + 1, every):
                 self.folder.write(f"policies/{steps}.msgpack", self._run.policy_file())
             self._kept_up_to = server.steps
-
-    def close(self) -> None:
-        self.checkpoints.close()
-        self.log.close()

@@ -46,9 +46,6 @@ class RunState:
         by_time = self.stats.seconds / seconds if seconds else 0
         return min(max(self.server.steps / steps if steps else 0, by_time), 1.0)
 
-    def described(self) -> dict[str, Any]:
-        return self.spec.describe(**self.sampler.chosen)
-
     def policy_file(self) -> bytes:
         weights = {name: self.server.weights[name] for name in ("network", "normalizer")}
         return policy.to_bytes(policy.Policy(self.spec.actor.spec, weights))
@@ -60,7 +57,8 @@ class RunState:
 
     def save(self) -> dict[str, Any]:
         """Fields of a checkpoint's `Manifest`. Call it only while no update is running."""
-        saved = {"settings": self.described(), "env": self.spec.env, "spaces": self.spec.spaces}
+        settings = self.spec.describe(**self.sampler.chosen)
+        saved = {"settings": settings, "env": self.spec.env, "spaces": self.spec.spaces}
         learning = self.updater, self.sampler, self.noise, self.server
         for part in (*learning, self.episodes, self.stats, self.evaluator):
             saved |= part.save()

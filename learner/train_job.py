@@ -30,13 +30,13 @@ from paramserver.core.errors import InputError, Stopped
 from paramserver.core.formats import files
 from paramserver.core.formats.files import CONFIG, POLICY
 
+# Builds the env of a recipe and a slot number, for hindsight.
+BuildEnv = Callable[[Any, int], GoalEnv]
 
-def train(
-    ranks: RemoteRanks, request: TrainRequest, client: Client, goal_env: Callable[[int], GoalEnv]
-) -> Trained:
-    """`goal_env` builds the env of a slot number, for hindsight."""
+
+def train(ranks: RemoteRanks, request: TrainRequest, client: Client, build: BuildEnv) -> Trained:
     with ExitStack() as cleanup:
-        return _Training(ranks, request, client, cleanup).run(goal_env)
+        return _Training(ranks, request, client, cleanup).run(build)
 
 
 class _Training:
@@ -51,7 +51,7 @@ class _Training:
     def _say(self, text: str) -> None:
         self._client.tell(Notice(text))
 
-    def run(self, build_goal_env: Callable[[int], GoalEnv]) -> Trained:
+    def run(self, build_goal_env: BuildEnv) -> Trained:
         ranks, request, folder = self._ranks, self._request, self._folder
         last = self._look_inside(folder) if folder else None
         if last and not request.stored:
@@ -73,12 +73,14 @@ class _Training:
         updater = self._start_learners(spec, last)
         goal_env, goals = None, None
         if settings.her:
-            goal_env = build_goal_env(settings.envs + ranks.size)
+            goal_env = build_goal_env(request.job.recipe, settings.envs + ranks.size)
             self._cleanup.callback(goal_env.close)
             for call in env_calls.unpack_all(saved.get("calls", ())):
                 goal_env.call(call)
             goals = Goals(spec.layout, goal_env.compute_reward, goal_env.compute_terminated)
-        sampler = spec.sampler(self._envs_are_masked(), goals)
+        if len(masks := {ready.masked for ready in ranks.gather(m.Ready)}) > 1:
+            raise InputError("only some envs give an action mask. Give one from every reset.")
+        sampler = spec.sampler(masks.pop(), goals)
         saved |= restore.load_demos(spec, last, sampler.buffer.schema)
         with files.reading(folder.name if folder else settings.replay_from, "checkpoint"):
             sampler.restore(saved)
@@ -125,12 +127,6 @@ class _Training:
             )
             self._ranks.send(explorer, start)
         return episodes
-
-    def _envs_are_masked(self) -> bool:
-        masks = {ready.masked for ready in self._ranks.gather(m.Ready)}
-        if len(masks) > 1:
-            raise InputError("only some envs give an action mask. Give one from every reset.")
-        return masks.pop()
 
     def _start_learners(self, spec: RunSpec, last: Checkpoint | None) -> Updater:
         card = jax_setup.configure(spec)

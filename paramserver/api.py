@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 from paramserver.client import requests
 from paramserver.client.callbacks import CallbackRunner
 from paramserver.client.display import Display, closing_report
+from paramserver.core.comm import mpi
 from paramserver.core.comm.client_protocol import Notice, Trained, TrainRequest
 from paramserver.core.config.settings import Code, parse
 from paramserver.core.errors import Error, Stopped
@@ -75,12 +76,12 @@ class LocalCluster:
         score: Score = self._run(lambda: requests.scoring(policy, env=env, **options))
         return score
 
-    def _local(self, order: requests.Submission) -> LocalRanks:
-        learners = order.request.job.learners
+    def _local(self, task: requests.Submission) -> LocalRanks:
+        learners = task.request.job.learners
         if self._explorers is None:
-            busy = learners if isinstance(order.request, TrainRequest) else 0
+            busy = learners if isinstance(task.request, TrainRequest) else 0
             spare = min(max(resources.cores() - busy, 1), _MOST_DEFAULT_EXPLORERS)
-            self._explorers = order.explorers or order.usual or spare
+            self._explorers = task.explorers or task.usual or spare
         if self._ranks is None or self._ranks.size != learners + self._explorers:
             self.close()
             self._ranks = LocalRanks(learners + self._explorers, self._display.write)
@@ -88,22 +89,20 @@ class LocalCluster:
 
     def _run(self, submit: Callable[[], requests.Submission]) -> Any:
         launched = rank.enter()
-        order = submit()
-        ranks = launched or self._local(order)
-        wanted, explorers = (
-            order.explorers or self._explorers,
-            ranks.size - order.request.job.learners,
-        )
+        task = submit()
+        ranks = launched or self._local(task)
+        wanted = task.explorers or self._explorers
+        explorers = ranks.size - task.request.job.learners
         if wanted not in (None, explorers):
             text = f"explorers={wanted} is ignored, since this cluster has {explorers}."
             self._display.tell(Notice(text))
-        if launched and isinstance(order.request, TrainRequest) and doctor.is_bound():
+        if launched and isinstance(task.request, TrainRequest) and doctor.is_bound():
             self._display.tell(Notice(doctor.BOUND))
 
-        callbacks = CallbackRunner(self._display, order)
+        callbacks = CallbackRunner(self._display, task)
         try:
             with signals.catching():
-                return ranks.run(order.request, callbacks)
+                return ranks.run(task.request, callbacks)
         except Error as error:
             self._display.end()
             if isinstance(error, Stopped):  # Python prints nothing for a SystemExit.
@@ -140,8 +139,10 @@ def evaluate(
         return cluster.evaluate(policy, env, **options)
 
 
-def check() -> str:
+def check(srun_mpi: bool) -> str:
     """The report of `paramserver doctor`."""
+    if srun_mpi:
+        return mpi.srun_plugin()
     with LocalCluster() as cluster:
         return str(cluster._run(requests.checking).report)
 

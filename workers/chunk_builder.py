@@ -4,20 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.comm.messages import Chunk
+from paramserver.core.arrays import Array, Columns
+from paramserver.core.comm.messages import ROW, Chunk
 from paramserver.core.formats import codec
-from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.observations import Columns
 from workers.envs import infos
 
-_ROW = {
-    "reward": np.float32,
-    "terminated": np.bool_,
-    "truncated": np.bool_,
-    "env": np.int32,
-    "episode": np.int32,
-    "step": np.int64,
-}
 # Success is -1 where the env does not say.
 _EPISODE = {"env": np.int32, "total": np.float64, "length": np.int64, "success": np.int8}
 
@@ -45,7 +36,7 @@ class ChunkBuilder:
 
     def take(self, version: int, oldest: int, seconds: float) -> Chunk:
         befores, actions, afters = zip(*self.steps, strict=True)
-        rows = _columns(self.rows, _ROW)
+        rows = _columns(self.rows, ROW)
         rows["action"] = np.concatenate(actions)
         for name in befores[0]:
             rows[name] = np.concatenate([before[name] for before in befores])

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from paramserver.core import seeds
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm.messages import Call, OpenEpisode, Start
-from paramserver.core.formats.codec import Array
 from paramserver.core.policy.actor import Actor, ActorState
 from paramserver.core.spaces import observations
-from paramserver.core.spaces.observations import Columns, ObservationLayout
+from paramserver.core.spaces.observations import ObservationLayout
 from workers.chunk_builder import ChunkBuilder
 from workers.envs import infos
 from workers.envs.batch import EnvBatch
@@ -35,9 +35,7 @@ class Collector:
         count = len(envs.numbers)
         self._episodes = [_Episode(0)] * count
         self._state, self._is_first = actor.initial_state(count), np.ones(count, bool)
-        self._seen = self._layout.empty(count)
-        if not actor.actions.continuous:
-            self._seen["mask"] = np.ones((count, actor.actions.outputs), bool)
+        self._seen = self._layout.empty(count) | actor.actions.empty_mask(count)
 
     @property
     def step_bytes(self) -> int:

@@ -25,31 +25,27 @@ class EvalRunner:
         self._actor, self._weights = policy.parts(policy.from_bytes(policy_file))
         self._env.configure((self._actor.spec.observation_space,))
 
-    def play(self, task: EvalEpisode, between_steps: Callable[[], None]) -> EvalEpisodeResult:
-        """`between_steps` is called after the reset and after each step."""
+    def play(self, task: EvalEpisode, on_step: Callable[[], None]) -> EvalEpisodeResult:
+        """`on_step` is called after the reset and after each step."""
         if task.policy is not None:
             self.use(task.policy)
         # The training envs of this process go on from where their global generators were.
         numpy_state, python_state = np.random.get_state(), random.getstate()
         try:
             # The part of an episode before a crash is no score. Its seed might crash again.
-            while (played := self._episode(task, between_steps)) is None:
+            while (played := self._episode(task, on_step)) is None:
                 task = dataclasses.replace(task, seed=task.seed + 1)
             return played
         finally:
             np.random.set_state(numpy_state)
             random.setstate(python_state)
 
-    def _episode(
-        self, task: EvalEpisode, between_steps: Callable[[], None]
-    ) -> EvalEpisodeResult | None:
+    def _episode(self, task: EvalEpisode, on_step: Callable[[], None]) -> EvalEpisodeResult | None:
         began = time.monotonic()
         actor, env, actions = self._actor, self._env, self._actor.actions
-        seen = actor.layout.empty(1)
-        if not actions.continuous:
-            seen["mask"] = np.ones((1, actions.outputs), bool)
+        seen = actor.layout.empty(1) | actions.empty_mask(1)
         env.reset(task.seed, seen, 0)
-        between_steps()
+        on_step()
         state, is_first = actor.initial_state(1), np.ones(1, bool)
         total, length, success, ended = 0.0, 0, None, False
         while not ended and length < (env.description.time_limit or CAP):
@@ -62,8 +58,6 @@ class EvalRunner:
             reward, terminated, truncated, info = outcome
             total, length, ended = total + reward, length + 1, terminated or truncated
             success = infos.success(info, success)
-            between_steps()
-        seconds = time.monotonic() - began
-        return EvalEpisodeResult(
-            task.evaluation, task.index, total, length, success, not ended, seconds
-        )
+            on_step()
+        figures = total, length, success, not ended, time.monotonic() - began
+        return EvalEpisodeResult(task.evaluation, task.index, *figures)

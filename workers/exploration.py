@@ -2,12 +2,10 @@
 
 import numpy as np
 
+from paramserver.core.arrays import Array, Columns, Params
 from paramserver.core.errors import RunError
-from paramserver.core.formats.codec import Array
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor, ActorState
-from paramserver.core.policy.networks import Params
-from paramserver.core.spaces.observations import Columns
 
 # Ornstein-Uhlenbeck noise forgets this share of itself at each step.
 _OU_PULL = 0.15
@@ -88,11 +86,9 @@ class Exploration:
             if self._directions[row] is None:
                 self._directions[row] = networks.direction(layers, np.random.default_rng(seed))
         sizes = self._scales[:, :, None] * np.float32(self._weights["noise_gain"])
-        return [
-            {
-                name: value
-                + sizes * np.stack([np.atleast_2d(d[i][name]) for d in self._directions])
-                for name, value in layer.items()
-            }
-            for i, layer in enumerate(layers)
-        ]
+
+        def moved(i: int, name: str, value: Array) -> Array:
+            noise = np.stack([np.atleast_2d(direction[i][name]) for direction in self._directions])
+            return np.asarray(value + sizes * noise)
+
+        return [{k: moved(i, k, v) for k, v in layer.items()} for i, layer in enumerate(layers)]

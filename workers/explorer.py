@@ -5,7 +5,7 @@ from typing import Any
 
 from paramserver.core.comm import env_calls
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.job_session import JobSession
+from paramserver.core.comm.job_session import Role
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
@@ -29,12 +29,12 @@ _NOT_REPLAYED = (
 )
 
 
-class Explorer:
-    def __init__(self, session: JobSession) -> None:
-        self._session, self._job, self._send = session, session.job, session.send
-        self._explorers, self._place = (
-            n - session.job.learners for n in (session.channel.size, session.channel.rank)
-        )
+class Explorer(Role):
+    def start(self) -> None:
+        session = self.session
+        self._job, self._send = session.job, session.send
+        self._explorers = session.channel.size - session.job.learners
+        self._place = session.channel.rank - session.job.learners
         self._context = EnvContext(session.job, session.send)
         session.watch = Watchdog(session, self._context).tick
         self._collectors: list[Collector] = []
@@ -43,23 +43,12 @@ class Explorer:
         self._version = self._oldest = -1
         self._seconds = 0.0
         self._chunk_seconds = max(_CHUNK_SECONDS, self._explorers / _CHUNK_RATE)
-
-    def work(self) -> None:
-        session = self._session
         if self._job.recipe is None:
             first = self._evaluation_env(self._place)
         else:
             self._factory = Factory(self._job.recipe)
             first = SupervisedEnv(self._factory, EnvSlot(self._place, False), self._context)
         self._send(m.Hello(first.description))
-        while True:
-            session.poll()
-            if session.inbox:
-                self._handle(session.inbox.popleft())
-            elif self._taken < self._limit:
-                self._collect()
-            else:
-                session.rest()
 
     def close(self) -> None:
         for env in self._context.built:
@@ -76,7 +65,7 @@ class Explorer:
         self._eval_runner = EvalRunner(env)
         return env
 
-    def _handle(self, message: Any) -> None:
+    def handle(self, message: Any) -> None:
         match message:
             case m.Start():
                 self._start(message)
@@ -84,7 +73,7 @@ class Explorer:
                 self._accept(message)
             case m.EvalEpisode():
                 self._flush()
-                self._send(self._eval_runner.play(message, self._session.poll))
+                self._send(self._eval_runner.play(message, self.session.poll))
 
     def _start(self, start: m.Start) -> None:
         count, first = len(start.episodes), self._context.built[0]
@@ -92,7 +81,7 @@ class Explorer:
         for number in range(self._place + self._explorers, total, self._explorers):
             envs.append(SupervisedEnv(self._factory, EnvSlot(number, False), self._context))
             _require_spaces(envs[-1], first.description)
-            self._session.poll()
+            self.session.poll()
         if start.evaluates:
             _require_spaces(self._evaluation_env(total + self._place), start.policy_spec)
         for env in envs:
@@ -121,7 +110,9 @@ class Explorer:
                 self._version = grant.version
                 collector.exploration.use(weights)
 
-    def _collect(self) -> None:
+    def work(self) -> bool:
+        if self._taken >= self._limit:
+            return False
         began = time.monotonic()
         if not self._chunk.rows:
             self._oldest = self._version
@@ -132,6 +123,7 @@ class Explorer:
         full = len(self._chunk.rows) >= self._most_rows
         if self._taken >= self._limit or self._seconds >= self._chunk_seconds or full:
             self._flush()
+        return True
 
     def _flush(self) -> None:
         if self._chunk.rows:

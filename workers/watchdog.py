@@ -1,4 +1,4 @@
-"""Watches an explorer from its pulse thread, for the times when the explorer itself is stuck."""
+"""Watches an explorer from its heartbeat thread, which runs even while an env is stuck."""
 
 import signal
 import sys
@@ -37,11 +37,8 @@ class Watchdog:
 
     def _check(self, what: str) -> None:
         timeout = self._job.env_timeout
-        if (
-            self._stuck >= _PATIENCE
-            and self._session.owns_process
-            and self._session.channel.holds(Stop)
-        ):
+        ending = self._session.owns_process and self._session.channel.holds(Stop)
+        if self._stuck >= _PATIENCE and ending:
             self._stuck = 0.0
             signal.pthread_kill(self._thread, signal.SIGUSR2)
         elif timeout and self._stuck >= timeout and not self._job.isolate and not self._failed:

@@ -4,15 +4,8 @@ import pkgutil
 
 from learner.algorithms.base import Algorithm
 
-# file:class. The file's name is the algorithm's.
-_ENTRIES = (
-    "sac:SAC",
-    "ppo:PPO",
-    "dqn:DQN",
-    "td3:TD3",
-    "ddpg:DDPG",
-    "tqc:TQC",
-)
+# Each class lies in the file of its name in lower case, which is also its name as `algo`.
+_CLASSES = ("SAC", "PPO", "DQN", "TD3", "DDPG", "TQC")
 ALGORITHMS: dict[str, type[Algorithm]] = {
-    entry.partition(":")[0]: pkgutil.resolve_name(f"{__name__}.{entry}") for entry in _ENTRIES
+    name.lower(): pkgutil.resolve_name(f"{__name__}.{name.lower()}:{name}") for name in _CLASSES
 }

@@ -1,48 +1,47 @@
 """The structure that DDPG, TD3, SAC and TQC share: critics at every update, the actor at some."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms import common
-from learner.algorithms.base import Algorithm, Batch, Metrics, Shapes, State
+from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Loss, Metrics, Shapes, State
 from learner.algorithms.network import Network
 from learner.replay.replay_sampler import demo_share
+from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy.distributions import HEADS
-from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.policy.networks import Inputs
 
 
 class ActorCritic(Algorithm):
+    defaults = OFF_POLICY | {"policy_delay": 2, "critic_observation_keys": None}
     critics: ClassVar[int] = 2
     critic_outputs: ClassVar[int] = 1
+    has_target_actor: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         super().__init__(settings, shapes)
-        self.optimizer, size = common.Optimizer(settings), self.actions.size
+        size, layer_norm = self.actions.size, settings.layer_norm
         outputs = size * HEADS[str(self.head(self.actions))].outputs_per_action
         self.actor = Network(settings, shapes.obs, outputs)
-        self.critic = Network(
-            settings, shapes.critic_obs, self.critic_outputs, size, settings.layer_norm
-        )
+        self.critic = Network(settings, shapes.critic_obs, self.critic_outputs, size, layer_norm)
 
     @abstractmethod
-    def critic_loss(
-        self, params: Params, state: State, batch: Batch, key: Array
-    ) -> tuple[Array, Any]:
+    def critic_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         """The loss, and metrics that include `td_error`."""
 
     @abstractmethod
     def update_actor(self, state: State, batch: Batch, key: Array) -> State:
         """Also moves the target networks, and sets `state["actor_loss"]`."""
 
-    def new_state(self, key: Array, actor_target: bool) -> State:
+    def init(self, key: Array) -> State:
         key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
         return {
-            "actor": self.optimizer.init(self.actor.init(actor_key), actor_target),
+            "actor": self.optimizer.init(self.actor.init(actor_key), self.has_target_actor),
             "critic": self.optimizer.init(list(map(self.critic.init, critic_keys)), target=True),
             "actor_loss": jnp.zeros(()),
             "key": key,
@@ -51,9 +50,8 @@ class ActorCritic(Algorithm):
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         key, critic_key, actor_key = jax.random.split(state["key"], 3)
-        critic, loss, metrics = self.optimizer.step(
-            state["critic"], lambda p: self.critic_loss(p, state, batch, critic_key), batch.progress
-        )
+        args = batch.progress, self.critic_loss, state, batch, critic_key
+        critic, loss, metrics = self.optimizer.step(state["critic"], *args)
         state = {**state, "critic": critic, "key": key, "step": state["step"] + 1}
         state = jax.lax.cond(
             state["step"] % self.settings.policy_delay == 0,

@@ -6,14 +6,18 @@ from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
+from learner.algorithms.common import Optimizer
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.sampler import Sampler
+from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Settings
-from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.policy.networks import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
 State = dict[str, Any]
 Metrics = dict[str, Array]
+# A loss, and whatever else its function wants to report.
+Loss = tuple[Array, Any]
 
 # The settings that every algorithm with a replay reads. None is worked out for each run.
 OFF_POLICY: dict[str, Any] = {
@@ -86,6 +90,7 @@ class Algorithm(ABC):
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         self.settings, self.shapes, self.actions = settings, shapes, shapes.actions
+        self.optimizer = Optimizer(settings)
         self.options: Any = self.Options(**settings.algo_kwargs or {})
 
     @classmethod

@@ -8,8 +8,8 @@ import optax
 from jax import Array
 from jax.sharding import PartitionSpec
 
+from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Pair, Settings
-from paramserver.core.policy.networks import Params
 
 
 def split(rows: Any) -> Any:
@@ -43,10 +43,10 @@ class Optimizer:
         return TrainState(params, self._adam.init(params), params if target else None)
 
     def step(
-        self, model: TrainState, loss: Callable[[Params], tuple[Array, Any]], progress: Array
+        self, model: TrainState, progress: Array, loss: Callable[..., tuple[Array, Any]], *args: Any
     ) -> tuple[TrainState, Array, Any]:
-        """One step down `loss`. Returns the new model and both results of `loss`."""
-        (value, extra), grads = jax.value_and_grad(loss, has_aux=True)(model.params)
+        """One step down `loss(params, *args)`. Returns the new model and both results of `loss`."""
+        (value, extra), grads = jax.value_and_grad(loss, has_aux=True)(model.params, *args)
         if limit := self._settings.max_grad_norm:
             grads, _ = optax.clip_by_global_norm(limit).update(grads, optax.EmptyState())
         moves, optimizer = self._adam.update(grads, model.optimizer)

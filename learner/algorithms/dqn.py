@@ -11,7 +11,8 @@ from learner.algorithms import common
 from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Metrics, State
 from learner.algorithms.network import Network
 from learner.replay.replay_sampler import demo_share
-from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.arrays import Params
+from paramserver.core.policy.networks import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
 # A demonstrated action must lead by this share of the values' size.
@@ -62,7 +63,7 @@ class DQN(Algorithm):
         return Network(self.settings, self.shapes.obs, outputs, layer_norm=layer_norm)
 
     def init(self, key: Array) -> State:
-        return {"q": common.Optimizer(self.settings).init(self.network.init(key), target=True)}
+        return {"q": self.optimizer.init(self.network.init(key), target=True)}
 
     def values(self, params: Params, obs: Inputs) -> Array:
         return dueling(self.network.apply(params, obs))
@@ -81,9 +82,7 @@ class DQN(Algorithm):
         return loss, {"value": value.mean(), "td_error": error}
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
-        q, loss, metrics = common.Optimizer(self.settings).step(
-            state["q"], lambda params: self.loss(params, state, batch), batch.progress
-        )
+        q, loss, metrics = self.optimizer.step(state["q"], batch.progress, self.loss, state, batch)
         return {"q": q.follow(self.settings.tau)}, {**metrics, "critic_loss": loss}
 
     def policy(self, state: State) -> Params:

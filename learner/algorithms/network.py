@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms import kernels
+from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy import networks
-from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.policy.networks import Inputs
 
 # (taps, stride, channels) of each convolution; see `networks.convolve`.
 _ATARI_ENCODER = ((2, 4, 32), (2, 2, 64), (3, 1, 64))
@@ -34,9 +35,7 @@ class Network:
     def init(self, key: Array) -> Params:
         """Weights are uniform with a variance of gain**2 / fan-in, as are biases before a norm."""
         encoders = [_encoder_shapes(*image.shape[1:]) for image in self.example.images]
-        width = (
-            self.example.features.shape[-1] + self.action_size + sum(size for _, size in encoders)
-        )
+        width = self.example.features.shape[-1] + self.action_size + sum(n for _, n in encoders)
         sizes = [width, *self.settings.net_arch, self.outputs]
         dense = list(itertools.pairwise(sizes))
         # One draw for the whole network compiles far sooner than one for each layer.
@@ -70,9 +69,8 @@ class Network:
 
 def _encoder_shapes(height: int, width: int, channels: int) -> tuple[list[tuple[int, ...]], int]:
     shapes: list[tuple[int, ...]] = []
-    for taps, stride, out in (
-        _ATARI_ENCODER if min(height, width) >= _ATARI_FROM else _SMALL_ENCODER
-    ):
+    encoder = _ATARI_ENCODER if min(height, width) >= _ATARI_FROM else _SMALL_ENCODER
+    for taps, stride, out in encoder:
         shapes.append((taps, taps, stride, stride, channels, out))
         height, width, channels = height // stride - taps + 1, width // stride - taps + 1, out
     return shapes, height * width * channels

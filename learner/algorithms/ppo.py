@@ -11,10 +11,11 @@ from learner.algorithms import common, kernels
 from learner.algorithms.base import Algorithm, Batch, Metrics, Shapes, State
 from learner.algorithms.network import Network
 from learner.replay.rollout_sampler import RolloutSampler
+from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
 from paramserver.core.policy.distributions import HEADS
-from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.policy.networks import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
 _REWARD_CLIP = 10.0
@@ -130,9 +131,7 @@ class PPO(Algorithm):
         def step(carry: tuple[Any, Array], picked: Array) -> tuple[tuple[Any, Array], Metrics]:
             before, going = carry
             some = common.split(jax.tree.map(lambda x: x[picked], rows))
-            after, _, metrics = self.optimizer.step(
-                before, lambda params: self.loss(params, some, clip), batch.progress
-            )
+            after, _, metrics = self.optimizer.step(before, batch.progress, self.loss, some, clip)
             if settings.target_kl is not None:
                 going &= metrics["kl"] <= 1.5 * settings.target_kl
                 after = jax.tree.map(lambda a, b: jnp.where(going, a, b), after, before)

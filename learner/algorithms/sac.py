@@ -1,7 +1,6 @@
 """Soft actor-critic with a learnt temperature (Haarnoja et al., 2018)."""
 
 import math
-from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +8,11 @@ from jax import Array
 
 from learner.algorithms import common, kernels
 from learner.algorithms.actor_critic import ActorCritic
-from learner.algorithms.base import OFF_POLICY, Batch, State
+from learner.algorithms.base import Batch, Loss, State
+from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy.distributions import SquashedGaussian
-from paramserver.core.policy.networks import Inputs, Params
+from paramserver.core.policy.networks import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
 # Much higher, and entropy outweighs a reward of 1 that ends the episode.
@@ -32,18 +32,12 @@ def squashed_sample(mean: Array, log_std: Array, noise: Array) -> tuple[Array, A
     return action, log_density.sum(axis=-1)
 
 
-def temperature_loss(log_temperature: Array, entropy: Array, target: float) -> Array:
-    return log_temperature * (entropy - target)
+def temperature_loss(log_temperature: Array, excess_entropy: Array) -> tuple[Array, None]:
+    return log_temperature * excess_entropy, None
 
 
 class SAC(ActorCritic):
-    defaults: ClassVar[dict[str, Any]] = {
-        **OFF_POLICY,
-        "policy_delay": 2,
-        "ent_coef": "auto",
-        "target_entropy": "auto",
-        "critic_observation_keys": None,
-    }
+    defaults = ActorCritic.defaults | {"ent_coef": "auto", "target_entropy": "auto"}
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:
@@ -54,25 +48,20 @@ class SAC(ActorCritic):
         return {} if isinstance(settings.ent_coef, str) else {"target_entropy": "ent_coef is fixed"}
 
     def init(self, key: Array) -> State:
-        state = self.new_state(key, actor_target=False)
         stated = str(self.settings.ent_coef).partition("auto_")[2]
         first = jnp.full((), math.log(float(stated or _FIRST_TEMPERATURE)), jnp.float32)
-        return {**state, "temperature": self.optimizer.init(first)}
+        return {**super().init(key), "temperature": self.optimizer.init(first)}
 
     def temperature(self, state: State) -> Array:
         fixed = self.settings.ent_coef
-        return (
-            jnp.exp(state["temperature"].params) if isinstance(fixed, str) else jnp.asarray(fixed)
-        )
+        return jnp.exp(state["temperature"].params) if isinstance(fixed, str) else jnp.array(fixed)
 
     def sample(self, params: Params, obs: Inputs, key: Array) -> tuple[Array, Array]:
         policy = SquashedGaussian(self.actions, self.actor.apply(params, obs))
         mean, log_std = policy.mean_and_log_std(jnp)
         return squashed_sample(mean, log_std, kernels.normal(key, mean.shape))
 
-    def critic_loss(
-        self, params: Params, state: State, batch: Batch, key: Array
-    ) -> tuple[Array, Any]:
+    def critic_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         action, log_prob = self.sample(state["actor"].params, batch.next_obs, key)
         next_values = self.values(state["critic"].target, batch.next_critic_obs, action)
         values = self.values(params, batch.critic_obs, batch.action)
@@ -81,9 +70,7 @@ class SAC(ActorCritic):
         metrics = {"value": values.mean(), "entropy": -log_prob.mean(), "ent_coef": temperature}
         return loss, {**metrics, "td_error": error}
 
-    def regression(
-        self, values: Array, next_values: Array, bonus: Array, batch: Batch
-    ) -> tuple[Array, Array]:
+    def regression(self, values: Array, next_values: Array, bonus: Array, batch: Batch) -> Loss:
         """The critics' loss and each TD error. `bonus` is what the next action's entropy adds."""
         values = values[..., 0]
         target = common.td_target(batch.reward, batch.discount, self.combined(next_values) + bonus)
@@ -93,9 +80,7 @@ class SAC(ActorCritic):
         """One value for each action, from the outputs of all critics."""
         return values[..., 0].min(axis=0)
 
-    def actor_loss(
-        self, params: Params, state: State, batch: Batch, key: Array
-    ) -> tuple[Array, Any]:
+    def actor_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         critics = state["critic"].params
         action, log_prob = self.sample(params, batch.obs, key)
         value = self.combined(self.values(critics, batch.critic_obs, action))
@@ -104,19 +89,13 @@ class SAC(ActorCritic):
 
     def update_actor(self, state: State, batch: Batch, key: Array) -> State:
         settings = self.settings
-        actor, loss, entropy = self.optimizer.step(
-            state["actor"],
-            lambda params: self.actor_loss(params, state, batch, key),
-            batch.progress,
-        )
+        step, progress = self.optimizer.step, batch.progress
+        actor, loss, entropy = step(state["actor"], progress, self.actor_loss, state, batch, key)
         critic = state["critic"].follow(settings.tau)
         state = {**state, "actor": actor, "critic": critic, "actor_loss": loss}
         if isinstance(settings.ent_coef, str):
             given = settings.target_entropy
             target = -0.5 * self.actions.size if isinstance(given, str) else given
-            state["temperature"], _, _ = self.optimizer.step(
-                state["temperature"],
-                lambda log: (temperature_loss(log, entropy, target), None),
-                batch.progress,
-            )
+            learnt, excess = state["temperature"], entropy - target
+            state["temperature"], _, _ = step(learnt, progress, temperature_loss, excess)[0]
         return state

@@ -1,14 +1,14 @@
 """TD3 (Fujimoto et al., 2018): twin critics, a smoothed target action and a delayed actor."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms import common, kernels
 from learner.algorithms.actor_critic import ActorCritic
-from learner.algorithms.base import OFF_POLICY, Batch, State
-from paramserver.core.policy.networks import Params
+from learner.algorithms.base import Batch, Loss, State
+from paramserver.core.arrays import Params
 from paramserver.core.spaces.actions import ActionLayout
 
 _TARGET_NOISE_CLIP = 0.5
@@ -20,25 +20,15 @@ def saturation_penalty(outputs: Array) -> Array:
 
 
 class TD3(ActorCritic):
-    defaults: ClassVar[dict[str, Any]] = {
-        **OFF_POLICY,
-        "policy_delay": 2,
-        "action_l2": 0.0,
-        "action_noise": "normal",
-        "critic_observation_keys": None,
-    }
+    defaults = ActorCritic.defaults | {"action_l2": 0.0, "action_noise": "normal"}
+    has_target_actor = True
     target_noise: ClassVar[float] = 0.2
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:
         return "tanh" if actions.bounded else None
 
-    def init(self, key: Array) -> State:
-        return self.new_state(key, actor_target=True)
-
-    def critic_loss(
-        self, params: Params, state: State, batch: Batch, key: Array
-    ) -> tuple[Array, Any]:
+    def critic_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         action = jnp.tanh(self.actor.apply(state["actor"].target, batch.next_obs))
         if self.target_noise:
             noise = self.target_noise * kernels.normal(key, action.shape)
@@ -61,9 +51,8 @@ class TD3(ActorCritic):
         return -value + penalty + self.cloning(critics, batch, action), None
 
     def update_actor(self, state: State, batch: Batch, key: Array) -> State:
-        actor, loss, _ = self.optimizer.step(
-            state["actor"], lambda params: self.actor_loss(params, state, batch), batch.progress
-        )
+        step = self.optimizer.step
+        actor, loss, _ = step(state["actor"], batch.progress, self.actor_loss, state, batch)
         tau = self.settings.tau
         critic = state["critic"].follow(tau)
         return {**state, "actor": actor.follow(tau), "critic": critic, "actor_loss": loss}

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms import common
-from learner.algorithms.base import Batch
+from learner.algorithms.base import Batch, Loss
 from learner.algorithms.sac import SAC
 
 _DROPPED_PER_CRITIC = 2
@@ -52,9 +52,7 @@ def quantile_huber_loss(quantiles: Array, atoms: Array, weight: Array) -> Array:
 class TQC(SAC):
     critic_outputs = 25
 
-    def regression(
-        self, values: Array, next_values: Array, bonus: Array, batch: Batch
-    ) -> tuple[Array, Array]:
+    def regression(self, values: Array, next_values: Array, bonus: Array, batch: Batch) -> Loss:
         atoms = truncated(next_values, _DROPPED_PER_CRITIC * self.critics) + bonus[:, None]
         target = common.td_target(batch.reward[:, None], batch.discount[:, None], atoms)
         error = self.combined(values) - target.mean(axis=-1)

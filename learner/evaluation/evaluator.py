@@ -72,10 +72,8 @@ class Evaluator:
         starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._tasks += 1
-        self.task, self._frozen = (
-            EvalTask(self._tasks, policy, starts, players),
-            (steps, updates),
-        )
+        self.task = EvalTask(self._tasks, policy, starts, players)
+        self._frozen = steps, updates
 
     def result(self) -> EvalResult | None:
         task, settings = self.task, self._settings
@@ -99,20 +97,13 @@ class Evaluator:
         return result
 
     def save(self) -> dict[str, Any]:
-        saved = {
-            "last": self._schedule.last,
-            self._unit: self._schedule.spent,
-            "winner": self.at_target,
-            "best": self.best,
-            "best_policy": self.best_policy,
-        }
-        return {"referee": saved}
+        schedule = {"last": self._schedule.last, self._unit: self._schedule.spent}
+        policies = {"winner": self.at_target, "best": self.best, "best_policy": self.best_policy}
+        return {"referee": schedule | policies}
 
 
 def _rank_key(result: dict[str, Any] | None) -> tuple[float, float]:
-    return (
-        (0, -math.inf) if result is None else (result["success_rate"] or 0, result["mean_return"])
-    )
+    return (result["success_rate"] or 0, result["mean_return"]) if result else (0, -math.inf)
 
 
 def _reaches(value: float | None, target: float | None) -> bool:

@@ -17,7 +17,7 @@ class EvalTask:
         self._number, self._seeds = number, episode_seeds
         self._free = deque(explorers)
         self._has_policy: set[int] = set()
-        self._handed_out = 0
+        self._handed_out, self.seconds = 0, 0.0
         self._played: dict[int, EvalEpisodeResult] = {}
 
     def hand_out(self) -> list[tuple[int, EvalEpisode]]:
@@ -25,9 +25,8 @@ class EvalTask:
         while self._free and self._handed_out < len(self._seeds):
             explorer, index = self._free.popleft(), self._handed_out
             policy = None if explorer in self._has_policy else self.policy
-            episodes.append(
-                (explorer, EvalEpisode(self._number, index, self._seeds[index], policy))
-            )
+            episode = EvalEpisode(self._number, index, self._seeds[index], policy)
+            episodes.append((explorer, episode))
             self._has_policy.add(explorer)
             self._handed_out += 1
         return episodes
@@ -36,14 +35,11 @@ class EvalTask:
         if played.evaluation == self._number:
             self._played[played.index] = played
             self._free.append(explorer)
+            self.seconds += played.seconds
 
     @property
     def done(self) -> bool:
         return len(self._played) == len(self._seeds)
-
-    @property
-    def seconds(self) -> float:
-        return sum(played.seconds for played in self._played.values())
 
     def score(self) -> Score:
         episodes = [self._played[index] for index in range(len(self._seeds))]

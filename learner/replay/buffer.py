@@ -3,8 +3,7 @@
 import threading
 
 from learner.replay.ring import Ring, Schema
-from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.observations import Columns
+from paramserver.core.arrays import Array, Columns
 
 
 class ReplayBuffer(Ring):

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from learner.replay.ring import Schema, complete
+from paramserver.core.arrays import Columns
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
 from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.observations import Columns, ObservationLayout
+from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.system import extras, resources
 
 _LAYOUT = (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paramserver.core.formats.codec import Array
+from paramserver.core.arrays import Array
 
 
 class SharedFrames:

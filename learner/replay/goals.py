@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm.messages import Call
 from paramserver.core.errors import InputError, RunError
 from paramserver.core.formats import codec
-from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.observations import Columns, Leaf, ObservationLayout
+from paramserver.core.spaces.observations import Leaf, ObservationLayout
 
 Function = Callable[[Any, Any, Any], Any]
 _LARGE_INFO_BYTES = 256

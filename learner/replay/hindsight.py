@@ -5,8 +5,7 @@ import numpy as np
 from learner.replay.goals import Goals
 from learner.replay.ring import NONE, Ring
 from learner.replay.transitions import Sample, transitions
-from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.observations import Columns
+from paramserver.core.arrays import Array, Columns
 
 RELABELLED = 0.8
 # Goals come from stretches that have ended. A long episode is cut into stretches of this length.

@@ -1,7 +1,7 @@
 """For off-policy algorithms: random batches, with priorities, hindsight and demonstrations."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -9,16 +9,14 @@ import jax
 import numpy as np
 
 from learner.replay.buffer import ReplayBuffer
-from learner.replay.goals import Goals
 from learner.replay.hindsight import Hindsight
 from learner.replay.prioritized import Priorities
-from learner.replay.ring import Ring, Schema, complete
+from learner.replay.ring import Ring, complete
 from learner.replay.sampler import Sampler, rounded_down, shaped
 from learner.replay.transitions import Sample
 from learner.server.update_ratio import UpdateRatio
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.config.settings import Settings
-from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.observations import Columns
 
 _BUFFER_SIZE = 1_000_000
 _MOST_UPDATES_PER_CALL = 32
@@ -32,18 +30,13 @@ def demo_share(settings: Settings) -> int:
 
 
 class ReplaySampler(Sampler):
-    def __init__(
-        self,
-        settings: Settings,
-        columns: Schema,
-        updates_in: Callable[[int], int],
-        goals: Goals | None = None,
-    ) -> None:
-        super().__init__(settings, columns, updates_in)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settings, goals = self._settings, self._goals
         size = settings.buffer_size or min(_BUFFER_SIZE, rounded_down(self._rows_that_fit() // 2))
         self._require_room(size, "buffer_size")
-        self.buffer, self.chosen = ReplayBuffer(columns, size), {"buffer_size": size}
-        self._goals, self._hindsight = goals, Hindsight(self.buffer, goals) if goals else None
+        self.buffer, self.chosen = ReplayBuffer(self._columns, size), {"buffer_size": size}
+        self._hindsight = Hindsight(self.buffer, goals) if goals else None
         self._priorities = Priorities(size) if settings.prioritized else None
         self._demos: tuple[Ring, Hindsight | None] | None = None
         self.update_ratio = ratio = self._update_ratio()
@@ -62,10 +55,6 @@ class ReplaySampler(Sampler):
             # Updates come in whole calls, so a short run takes short ones.
             call = min(call, float(low or high) * (settings.steps - settings.learning_starts) / 50)
         return UpdateRatio(low, high, 2 ** int(math.log2(max(call, 1))), settings.learning_starts)
-
-    @property
-    def replay_size(self) -> int:
-        return len(self.buffer)
 
     def add(self, rows: Columns) -> None:
         super().add(rows if self._goals is None else self._goals.trimmed(rows))

@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 
 from learner.replay.frames import SharedFrames
+from paramserver.core.arrays import Array, Columns
+from paramserver.core.comm.messages import ROW
 from paramserver.core.formats import codec
-from paramserver.core.formats.codec import Array
 from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.observations import Columns, ObservationLayout
+from paramserver.core.spaces.observations import ObservationLayout
 
 Schema = dict[str, tuple[tuple[int, ...], Any]]
 NONE = -1
 MAX_CAPACITY = 2**30
 
 
-def schema(
-    layout: ObservationLayout, actions: ActionLayout, masked: bool, keep_info: bool
-) -> Schema:
+def schema(layout: ObservationLayout, actions: ActionLayout, masked: bool, infos: bool) -> Schema:
     """The shape and dtype of each column of a row."""
     seen: Schema = dict(layout.columns)
     if masked:
@@ -27,13 +26,8 @@ def schema(
         **seen,
         **{f"next_{name}": column for name, column in seen.items()},
         "action": ((actions.size,), actions.dtype),
-        "reward": ((), np.float32),
-        "terminated": ((), np.bool_),
-        "truncated": ((), np.bool_),
-        "env": ((), np.int32),
-        "episode": ((), np.int32),
-        "step": ((), np.int64),
-        **({"info": ((), object)} if keep_info else {}),
+        **{name: ((), dtype) for name, dtype in ROW.items()},
+        **({"info": ((), object)} if infos else {}),
     }
 
 
@@ -42,9 +36,7 @@ def _stored(columns: Schema) -> Schema:
 
 
 def row_bytes(columns: Schema) -> int:
-    sizes = (
-        math.prod(shape) * np.dtype(kind).itemsize for shape, kind in _stored(columns).values()
-    )
+    sizes = (math.prod(shape) * np.dtype(of).itemsize for shape, of in _stored(columns).values())
     return sum(sizes) + 2 * np.dtype(np.int32).itemsize
 
 

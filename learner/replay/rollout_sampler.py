@@ -1,31 +1,27 @@
 """For on-policy algorithms: each round's rows go to the algorithm whole, once."""
 
 import math
-from collections.abc import Callable
 from fractions import Fraction
 
 from learner.replay.buffer import ReplayBuffer
-from learner.replay.ring import Schema
 from learner.replay.sampler import Sampler, shaped
 from learner.replay.transitions import Sample
 from learner.server.update_ratio import UpdateRatio
-from paramserver.core.config.settings import Settings
-from paramserver.core.formats.codec import Array
+from paramserver.core.arrays import Array
 
 
 class RolloutSampler(Sampler):
     whole_batches, replay_size = True, 0
 
-    def __init__(
-        self, settings: Settings, columns: Schema, updates_in: Callable[[int], int], _: None = None
-    ) -> None:
-        super().__init__(settings, columns, updates_in)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settings = self._settings
         self.round_steps = steps = settings.rollout_steps
         self._rows = steps * settings.envs
         # Frame stacks reach back into the rounds before.
         capacity = self._rows * (1 + math.ceil((settings.frame_stack - 1) / steps))
         self._require_room(capacity, "rollout_steps", capacity // steps)
-        self.buffer, call = ReplayBuffer(columns, capacity), updates_in(self._rows)
+        self.buffer, call = ReplayBuffer(self._columns, capacity), self._updates_in(self._rows)
         ratio = Fraction(call, self._rows)
         self.update_ratio = UpdateRatio(ratio, ratio, call, rollout_rows=capacity)
 

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
@@ -14,40 +15,40 @@ from learner.replay.goals import Goals
 from learner.replay.transitions import Sample, recorded, transitions
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core import seeds
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
-from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.observations import Columns
 from paramserver.core.system import resources
 
 # What rank 0 needs beside the rows.
 _BASE_BYTES = 500 * 2**20
 
 
+@dataclass
 class Sampler(ABC):
+    """`updates_in` is the algorithm's method of that name. `goals` is there for hindsight."""
+
+    _settings: Settings
+    _columns: ring.Schema
+    _updates_in: Callable[[int], int]
+    _goals: Goals | None = None
     # Whether every learner gets all rows of a call. The algorithm then splits its minibatches.
     whole_batches: ClassVar[bool] = False
-    buffer: ReplayBuffer
-    update_ratio: UpdateRatio
-    # Each env's steps in a round, or None if explorers collect while the learner updates.
-    round_steps: int | None = None
 
-    def __init__(
-        self,
-        settings: Settings,
-        columns: ring.Schema,
-        updates_in: Callable[[int], int],
-        goals: Goals | None = None,
-    ) -> None:
-        """`updates_in` is the algorithm's method of that name."""
-        self._settings, self._row_bytes = settings, ring.row_bytes(columns)
-        self.rng = np.random.default_rng(seeds.derive(settings.seed, "replay"))
+    def __post_init__(self) -> None:
+        """A subclass goes on to make `buffer` and `update_ratio`."""
+        self.buffer: ReplayBuffer
+        self.update_ratio: UpdateRatio
+        # Each env's steps in a round, or None if explorers collect while the learner updates.
+        self.round_steps: int | None = None
         # The settings that it has worked out for itself.
         self.chosen: dict[str, Any] = {}
+        self.rng = np.random.default_rng(seeds.derive(self._settings.seed, "replay"))
+        self._row_bytes = ring.row_bytes(self._columns)
 
     @property
-    @abstractmethod
-    def replay_size(self) -> int: ...
+    def replay_size(self) -> int:
+        return len(self.buffer)
 
     @abstractmethod
     def next(self, progress: float) -> tuple[Sample, Array]:
@@ -64,10 +65,10 @@ class Sampler(ABC):
             self._added(part, *self.buffer.add(part))
 
     def _added(self, rows: Columns, slots: Array, ended: Array) -> None:  # noqa: B027
-        pass
+        """`ended` are the slots of rows that are now known to end their episode."""
 
     def set_priorities(self, slots: Array, errors: Array) -> None:  # noqa: B027
-        pass
+        """`errors` are the TD errors of the batches that came from `slots`."""
 
     def save(self) -> dict[str, Any]:
         """Everything but the rows, which a checkpoint copies from `buffer`."""

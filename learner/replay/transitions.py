@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from learner.replay.ring import NONE, Ring
-from paramserver.core.formats.codec import Array
-from paramserver.core.spaces.observations import Columns
+from paramserver.core.arrays import Array, Columns
 
 # Gives the reward and the termination of each of the rows in these slots.
 Outcome = Callable[[Array], tuple[Array, Array]]

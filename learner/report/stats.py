@@ -81,11 +81,6 @@ class RunStats:
         return record
 
     def save(self) -> dict[str, Any]:
-        tally = {
-            "episodes": self.episodes,
-            "restarts": self.restarts,
-            "hosts": list(self.hosts),
-            "steps": self.steps.tolist(),
-            "recent": list(self._recent),
-        }
-        return {"seconds": self.seconds, "tally": tally}
+        counts = {"episodes": self.episodes, "restarts": self.restarts}
+        lists = {"hosts": list(self.hosts), "steps": self.steps.tolist(), "recent": [*self._recent]}
+        return {"seconds": self.seconds, "tally": counts | lists}

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import Chunk
 from paramserver.core.config.settings import Settings
-from paramserver.core.spaces.observations import Columns
 
 # An explorer holds about this much work, and is topped up once half of it is spent.
 _HORIZON_SECONDS = 0.2
@@ -32,9 +32,14 @@ class Demand:
 
 @dataclass
 class Account:
+    """One explorer's steps and speed, and the weights and env calls that it has been sent."""
+
     limit: int = 0
     received: int = 0
     rate: float = 0.0
+    version_sent: int = -1
+    version_held: int = -1
+    calls_sent: int = 0
 
     @property
     def held(self) -> int:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import OpenEpisode
 from paramserver.core.spaces import observations
-from paramserver.core.spaces.observations import Columns, ObservationLayout
+from paramserver.core.spaces.observations import ObservationLayout
 
 # An exact run remembers the actions of an open episode up to this length.
 MAX_REPLAYED = 100_000

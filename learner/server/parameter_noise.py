@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from paramserver.core.arrays import Columns, Params
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor
-from paramserver.core.policy.networks import Params
-from paramserver.core.spaces.observations import Columns
 
 _FIRST_GAIN = 0.3
 _STEP = 1.05

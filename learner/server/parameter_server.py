@@ -2,24 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from learner.server.credit import CreditRule, Demand, RoundCredit
 from learner.server.update_ratio import UpdateRatio
+from paramserver.core.arrays import Params
 from paramserver.core.comm import env_calls
 from paramserver.core.comm.messages import Chunk, Grant
 from paramserver.core.formats import codec
-from paramserver.core.policy.networks import Params
-
-
-@dataclass
-class _Sent:
-    """What one explorer has been sent, and the version that it has confirmed."""
-
-    sent: int = -1
-    confirmed: int = -1
-    calls: int = 0
 
 
 class ParameterServer:
@@ -45,12 +35,13 @@ class ParameterServer:
         self.in_rounds = isinstance(rule, RoundCredit)
         self._budget = math.inf if budget is None else budget
         self._random_until, self._first_step = random_until, self.steps
-        self._sent = [_Sent(calls=len(self.calls)) for _ in rule.accounts]
+        for account in rule.accounts:
+            account.calls_sent = len(self.calls)
         self._packed: bytes | None = None
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         """Returns what may now enter the replay."""
-        self._sent[explorer].confirmed = chunk.version
+        self.rule.accounts[explorer].version_held = chunk.version
         ready = self.rule.accept(explorer, chunk)
         self.steps += len(ready) if ready is not None else 0
         return ready
@@ -102,14 +93,14 @@ class ParameterServer:
         return [(explorer, self._grant(explorer, progress)) for explorer in self.rule.grant(demand)]
 
     def _grant(self, explorer: int, progress: float) -> Grant:
-        copy, limit = self._sent[explorer], self.rule.accounts[explorer].limit
-        calls, copy.calls = self.calls[copy.calls :], len(self.calls)
-        current, in_flight = copy.sent == self.updates, copy.sent != copy.confirmed
-        if self.steps < self._random_until or current or in_flight:
-            return Grant(limit, progress, calls=calls)
-        copy.sent = self.updates
+        account = self.rule.accounts[explorer]
+        calls, account.calls_sent = self.calls[account.calls_sent :], len(self.calls)
+        in_flight = account.version_sent != account.version_held
+        if self.steps < self._random_until or account.version_sent == self.updates or in_flight:
+            return Grant(account.limit, progress, calls=calls)
+        account.version_sent = self.updates
         self._packed = self._packed or codec.encode(self.weights)
-        return Grant(limit, progress, self.updates, self._packed, calls)
+        return Grant(account.limit, progress, self.updates, self._packed, calls)
 
     def save(self) -> dict[str, Any]:
         counts = {"steps": self.steps, "updates": self.updates}

@@ -38,9 +38,7 @@ def resolve(request: TrainRequest, env: EnvDescription, explorers: int) -> Value
     reads = settings.FIELDS.keys() - settings.PER_ALGORITHM | algorithm.defaults.keys()
     for name in sorted(given.keys() - reads):
         users = ", ".join(other for other, cls in ALGORITHMS.items() if name in cls.defaults)
-        raise InputError(
-            f"{algo} would ignore {name}. Leave it out, or set algo to one of: {users}."
-        )
+        raise InputError(f"{algo} would ignore {name}. Omit it, or set algo to one of: {users}.")
 
     shared = {name: value for name, value in request.preset.items() if name not in ALGORITHMS}
     preset = settings.parse({**shared, **request.preset.get(algo, {})})
@@ -78,10 +76,8 @@ def _algorithm(given: Values, named: str | None, env: EnvDescription, actions: A
     if named is None or ("algo" not in given and named not in able):
         wanted = given.keys() & settings.PER_ALGORITHM
         suited = [name for name in able if wanted <= ALGORITHMS[name].defaults.keys()] or able
-        with_goals = [
-            name for name in suited if env.has_goals and "her" in ALGORITHMS[name].defaults
-        ]
-        return (with_goals or suited)[0]
+        with_goals = [name for name in suited if "her" in ALGORITHMS[name].defaults]
+        return (with_goals if env.has_goals and with_goals else suited)[0]
     require_known(named)
     if named in able:
         return named
@@ -154,9 +150,7 @@ def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
     if not actions.continuous and run.action_noise in ("normal", "ornstein-uhlenbeck"):
         raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
     if run.deterministic and run.max_seconds is not None:
-        raise InputError(
-            "a deterministic run cannot stop by the clock. Use steps, not max_seconds."
-        )
+        raise InputError("a deterministic run cannot stop by the clock. Omit max_seconds.")
     if run.batch_size % run.learners:
         raise InputError(
             f"{run.learners} learners cannot share a batch_size of {run.batch_size} "
@@ -165,7 +159,7 @@ def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
     low, high = run.updates_per_step or (0, 0)
     if run.deterministic and high and not low:
         raise InputError(
-            "a deterministic run keeps to the bottom of updates_per_step. Raise it above 0."
+            "a deterministic run keeps to the lowest updates_per_step. Make it over 0."
         )
     if run.batch_size < 2 and run.demos:
         raise InputError("batch_size must be at least 2 with demos. Raise it.")

@@ -1,7 +1,6 @@
 """All that follows from a run's settings and its env's spaces."""
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -60,8 +59,6 @@ class RunSpec:
         """About how many multiplications a batch takes in the widest layer."""
         settings = self.settings
         widths = [self.layout.width * settings.frame_stack, *settings.net_arch]
-        pixels = sum(
-            math.prod(shape) for shape, kind in self.layout.columns.values() if kind is np.uint8
-        )
+        pixels = sum(leaf.space.size for leaf in self.layout.leaves if leaf.space.is_image)
         widest = max(a * b for a, b in itertools.pairwise(widths))
         return settings.batch_size * max(widest, pixels * settings.frame_stack * _WORK_PER_PIXEL)

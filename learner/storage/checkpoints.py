@@ -10,14 +10,15 @@ from typing import Any
 from learner.replay import ring
 from learner.replay.buffer import ReplayBuffer
 from learner.storage.run_folder import RunFolder
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm.messages import EnvDescription, OpenEpisode
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
-from paramserver.core.formats.codec import Array
 from paramserver.core.formats.files import CHECKPOINTS
-from paramserver.core.spaces.observations import Columns
 from paramserver.core.spaces.space import Space
 
+# Gives the user a notice.
+Say = Callable[[str], None]
 DEMOS = "demos.msgpack"
 _KEPT = 2
 _SEGMENT_BYTES = 16 * 2**20
@@ -99,7 +100,7 @@ def _manifests(folder: Path) -> list[tuple[int, Path]]:
     return sorted(((int(n), path) for n, path in found if n.isdecimal()), reverse=True)
 
 
-def find(run: Path, say: Callable[[str], None], need_rows: bool = True) -> Checkpoint | None:
+def find(run: Path, say: Say, need_rows: bool = True) -> Checkpoint | None:
     """The newest whole checkpoint, or else the newest whose manifest can be read."""
     folder, partial, problems = run / CHECKPOINTS, None, []
     for number, path in _manifests(folder):
@@ -119,10 +120,8 @@ def find(run: Path, say: Callable[[str], None], need_rows: bool = True) -> Check
             return saved
         problems.append(f"{paths[bad[0]]} is damaged or missing")
         lost = sum(part.end - max(part.start, manifest.first_row) for part in bad)
-        partial = partial or (
-            saved,
-            f"{problems[-1]}, so {lost:,} transitions of the replay are lost",
-        )
+        loss = f"{problems[-1]}, so {lost:,} transitions of the replay are lost"
+        partial = partial or (saved, loss)
     if partial is not None:
         say(f"{partial[1]}. All else is whole, as of step {partial[0].manifest.steps:,}.")
         return partial[0]
@@ -170,18 +169,15 @@ class CheckpointWriter:
         share = held.capacity * self._row_bytes // 64
         size = max(min(max(share, 2 * _SMALL_BYTES), _SEGMENT_BYTES) // self._row_bytes, 1)
         starts = range(segments[-1].end if segments else held.start, held.end, size)
-        return segments + [
-            Segment(s, min(s + size, held.end), secrets.token_hex(4)) for s in starts
-        ]
+        new = [Segment(s, min(s + size, held.end), secrets.token_hex(4)) for s in starts]
+        return segments + new
 
-    def start(
-        self, manifest: Manifest, before: Callable[[], None], after: dict[str, bytes]
-    ) -> None:
-        """Calls `before`, commits `manifest`, and then writes the files `after`."""
+    def start(self, manifest: Manifest, sync_log: Callable[[], None], policy: bytes) -> None:
+        """The log reaches the disk before `manifest` is committed, and `policy` after."""
         known = set(self._segments)
         new = [part for part in manifest.segments if part not in known]
         self._buffer.hold(new[0].start if new else None)
-        self._job = self._thread.submit(self._write, manifest, new, before, after)
+        self._job = self._thread.submit(self._write, manifest, new, sync_log, policy)
 
     @property
     def busy(self) -> bool:
@@ -199,11 +195,7 @@ class CheckpointWriter:
         self._thread.shutdown()
 
     def _write(
-        self,
-        manifest: Manifest,
-        new: list[Segment],
-        before: Callable[[], None],
-        after: dict[str, bytes],
+        self, manifest: Manifest, new: list[Segment], sync_log: Callable[[], None], policy: bytes
     ) -> None:
         try:
             for part in new:
@@ -211,7 +203,7 @@ class CheckpointWriter:
                 self._buffer.hold(part.end)
                 self._folder.write(f"{CHECKPOINTS}/{part.name}", files.seal("segment", rows))
             self._buffer.hold(None)
-            before()
+            sync_log()
             name = f"{CHECKPOINTS}/state-{self._number + 1:06d}.msgpack"
             self._folder.write(name, files.seal("checkpoint", manifest))
         except OSError:
@@ -224,8 +216,7 @@ class CheckpointWriter:
         self._number += 1
         self._prune({part.name for part in self._before + manifest.segments})
         self._segments = self._before = manifest.segments
-        for name, data in after.items():
-            self._folder.write(name, data)
+        self._folder.write(files.POLICY, policy)
 
     def _prune(self, needed: set[str]) -> None:
         for _, path in _manifests(self._path)[_KEPT:]:

@@ -1,6 +1,5 @@
 """What a run starts from: its own checkpoint, or another run's networks or replay."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,31 +7,21 @@ from learner.replay import demos, ring
 from learner.server import open_episodes
 from learner.setup.run_spec import RunSpec
 from learner.storage import checkpoints
-from learner.storage.checkpoints import Checkpoint, Manifest
+from learner.storage.checkpoints import Checkpoint, Manifest, Say
 from learner.updates.updater import Updater
 from paramserver.core.config import settings
 from paramserver.core.errors import InputError
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import difference, label
 
-# The saved networks and rows depend on these.
-_FIXED = (
-    "algo",
-    "net_arch",
-    "activation_fn",
-    "layer_norm",
-    "frame_stack",
-    "normalize_observations",
-    "observation_keys",
-    "critic_observation_keys",
-    "her",
-)
+# The saved networks and rows depend on these, and on the settings of the observations.
+_FIXED = ("algo", "net_arch", "activation_fn", "layer_norm", "critic_observation_keys", "her")
 _LIMITS = ("steps", "max_seconds", "stop_at_return", "stop_at_success")
 
 
 def require_resumable(manifest: Manifest, spec: RunSpec, out: str) -> None:
     before = settings.Settings(**settings.parse(manifest.settings))
-    for name in _FIXED:
+    for name in (*_FIXED, *sorted(settings.OF_THE_INPUTS)):
         if (old := getattr(before, name)) != (new := getattr(spec.settings, name)):
             raise InputError(
                 f"the run in {out} has {name} = {old}, and cannot go on with {new}. Leave {name} "
@@ -50,9 +39,7 @@ def require_room(manifest: Manifest, spec: RunSpec, out: str) -> None:
     for name, used in (("steps", manifest.steps), ("max_seconds", manifest.seconds)):
         limit = getattr(spec.settings, name)
         if limit is not None and used >= limit and asks_for_more(manifest.settings, spec.settings):
-            raise InputError(
-                f"the run in {out} has used up its {name} ({limit:g}). Raise that too."
-            )
+            raise InputError(f"the run in {out} has used up its {name} ({limit:g}). Raise it too.")
 
 
 def asks_for_more(before: dict[str, Any], now: settings.Settings) -> bool:
@@ -71,7 +58,7 @@ def _misfit(manifest: Manifest, spec: RunSpec) -> str | None:
     return difference("action", manifest.env.action_space, spec.env.action_space)
 
 
-def _other_run(name: str, spec: RunSpec, say: Callable[[str], None]) -> Checkpoint | None:
+def _other_run(name: str, spec: RunSpec, say: Say) -> Checkpoint | None:
     """The checkpoint of the run that the setting `name` points to, if it is set."""
     if (path := getattr(spec.settings, name)) is None:
         return None
@@ -83,16 +70,14 @@ def _other_run(name: str, spec: RunSpec, say: Callable[[str], None]) -> Checkpoi
     return saved
 
 
-def starting_point(
-    spec: RunSpec, checkpoint: Checkpoint | None, say: Callable[[str], None]
-) -> dict[str, Any]:
+def starting_point(spec: RunSpec, last: Checkpoint | None, say: Say) -> dict[str, Any]:
     """What the parts of a `RunState` restore themselves from. It is empty for a plain new run.
 
     It has the fields of a `Manifest`, the replay's `rows`, and whether those are `complete`.
     """
-    if checkpoint is not None:
-        old = checkpoint.manifest
-        saved = {**vars(old), "rows": checkpoint.rows(), "complete": checkpoint.complete}
+    if last is not None:
+        old = last.manifest
+        saved = {**vars(old), "rows": last.rows(), "complete": last.complete}
         if asks_for_more(old.settings, spec.settings):
             saved["referee"] = {**old.referee, "winner": None}
         return saved
@@ -103,12 +88,10 @@ def starting_point(
     return {"rows": source.rows(), "first_row": source.manifest.first_row, "episodes": episodes}
 
 
-def load_networks(
-    updater: Updater, spec: RunSpec, checkpoint: Checkpoint | None, say: Callable[[str], None]
-) -> None:
-    if (source := checkpoint or _other_run("init_from", spec, say)) is None:
+def load_networks(updater: Updater, spec: RunSpec, last: Checkpoint | None, say: Say) -> None:
+    if (source := last or _other_run("init_from", spec, say)) is None:
         return
-    problem = updater.restore(source.manifest.state, networks_only=checkpoint is None)
+    problem = updater.restore(source.manifest.state, networks_only=last is None)
     before = source.manifest.settings
     if before.get("activation_fn") != spec.settings.activation_fn:
         problem = "activation_fn differs"
@@ -120,12 +103,10 @@ def load_networks(
         )
 
 
-def load_demos(
-    spec: RunSpec, checkpoint: Checkpoint | None, columns: ring.Schema
-) -> dict[str, Any]:
+def load_demos(spec: RunSpec, last: Checkpoint | None, columns: ring.Schema) -> dict[str, Any]:
     """The rows as `demos`, and `demos_are_new` if the run's folder has no copy of them yet."""
     if (source := spec.settings.demos) is None:
         return {}
-    if checkpoint and checkpoint.manifest.settings.get("demos") == source:
-        return {"demos": checkpoints.read_rows(checkpoint.folder / checkpoints.DEMOS)}
+    if last and last.manifest.settings.get("demos") == source:
+        return {"demos": checkpoints.read_rows(last.folder / checkpoints.DEMOS)}
     return {"demos": demos.read(source, spec.layout, spec.actions, columns), "demos_are_new": True}

@@ -12,14 +12,13 @@ from learner.replay.transitions import Sample
 from learner.setup.run_spec import RunSpec
 from learner.updates import jax_setup, normalizer
 from learner.updates.devices import Placement
-from paramserver.core.config.settings import FIELDS, INPUTS, PER_ALGORITHM, Settings
+from paramserver.core.arrays import Params
+from paramserver.core.config.settings import OF_THE_INPUTS, PER_ALGORITHM, Settings
 from paramserver.core.formats import codec
-from paramserver.core.policy.networks import Params
 
 # `update` gets these settings as arrays, so that a search over them compiles only once.
 _TRACED = ("learning_rate", "gamma", "tau", "gae_lambda", "clip_range", "vf_coef")
-_READ = PER_ALGORITHM | {name for name, f in FIELDS.items() if f.metadata["group"] == INPUTS}
-_READ |= {"algo_kwargs"}
+_READ = PER_ALGORITHM | OF_THE_INPUTS | {"algo_kwargs"}
 # XLA's own generator compiles about a fifth sooner than JAX's default one.
 _GENERATOR = "unsafe_rbg"
 _MOST_KEPT = 8
@@ -80,9 +79,8 @@ def for_run(spec: RunSpec, placement: Placement) -> tuple[CompiledAlgorithm, dic
     read["precision"] = jax_setup.precision(spec.settings, placement.device)
     fixed = {name: value for name, value in read.items() if name not in _TRACED}
     key = spec.algorithm, codec.encode([fixed, spec.spaces, spec.actions.space]), placement.key
-    _kept[key] = (
-        _kept.pop(key) if key in _kept else CompiledAlgorithm(spec, Settings(**fixed), placement)
-    )
+    kept = _kept.pop(key, None)
+    _kept[key] = kept or CompiledAlgorithm(spec, Settings(**fixed), placement)
     if len(_kept) > _MOST_KEPT:
         del _kept[next(iter(_kept))]
     traced = {name: np.float32(read[name]) for name in _TRACED if read[name] is not None}

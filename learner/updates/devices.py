@@ -77,10 +77,10 @@ class Placement:
         if jax.distributed.is_initialized():
             everyone = {d.process_index: d for d in reversed(jax.devices(device.platform))}
             if len(everyone) < jax.process_count():
-                raise InputError(
-                    "only some learners have a GPU. Give each one, or use --device cpu."
-                )
+                raise InputError("only some learners have a GPU. Give each one, or set device=cpu.")
             self._mesh = Mesh(np.array([everyone[rank] for rank in sorted(everyone)]), (_AXIS,))
+        # Equal for placements that can share compiled code.
+        self.key = device, self._mesh, whole_batches
 
     def slices(self, sample: Any) -> list[Any]:
         """Each learner's part of batches of shape (updates, batch_size, ...)."""
@@ -95,11 +95,6 @@ class Placement:
             return jax.device_put(tree, self.device)
         parts = PartitionSpec(None, _AXIS) if sliced and not self._whole else PartitionSpec()
         return jax.make_array_from_process_local_data(NamedSharding(self._mesh, parts), tree)
-
-    @property
-    def key(self) -> object:
-        """Equal for placements that can share compiled code."""
-        return self.device, self._mesh, self._whole
 
     def compiled(self, function: Any) -> Any:
         """It gives up its first argument, and every learner gets all of its results.

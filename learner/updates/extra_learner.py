@@ -7,38 +7,27 @@ from learner.setup.run_spec import RunSpec
 from learner.updates import devices, jax_setup
 from learner.updates.updater import Updater
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.job_session import JobSession
+from paramserver.core.comm.job_session import Role
 from paramserver.core.config import settings
 
 
-class ExtraLearner:
-    def __init__(self, session: JobSession) -> None:
-        self._session = session
-        self._updater: Updater | None = None
+class ExtraLearner(Role):
+    _updater: Updater | None = None
 
-    def work(self) -> None:
-        session = self._session
-        while True:
-            session.poll()
-            while session.inbox:
-                self._handle(session.inbox.popleft())
-            while self._updater is not None and self._updater.finished():
-                pass
-            session.rest()
+    def work(self) -> bool:
+        return self._updater is not None and self._updater.finished() is not None
 
-    def _handle(self, message: object) -> None:
+    def handle(self, message: object) -> None:
+        session = self.session
         match message:
             case m.LearnerSetup():
                 self._spec = RunSpec(settings.parse(message.settings), message.env)
                 self._card = jax_setup.configure(self._spec, message.neighbours_before)
-                self._session.send(m.Ready(False))
+                session.send(m.Ready(False))
             case m.LearnerAddress():
-                devices.connect(
-                    message.address, self._session.job.learners, self._session.channel.rank
-                )
-                self._updater = Updater(
-                    self._spec, devices.local(self._spec.settings.device, self._card)
-                )
+                devices.connect(message.address, session.job.learners, session.channel.rank)
+                device = devices.local(self._spec.settings.device, self._card)
+                self._updater = Updater(self._spec, device)
             case m.LearnerState() if self._updater is not None:
                 self._updater.restore(message.state)
                 self._updater.replicate()

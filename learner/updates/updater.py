@@ -15,9 +15,9 @@ from learner.setup.run_spec import RunSpec
 from learner.updates import compiled
 from learner.updates.devices import Placement
 from paramserver.core import seeds
+from paramserver.core.arrays import Array, Params
+from paramserver.core.config.settings import Settings
 from paramserver.core.errors import RunError
-from paramserver.core.formats.codec import Array
-from paramserver.core.policy.networks import Params
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Update:
 
 class Updater:
     def __init__(self, spec: RunSpec, device: Any) -> None:
-        self._spec = spec
+        self._settings = spec.settings
         self.placement = Placement(device, whole_batches=spec.algorithm.sampler.whole_batches)
         self._compiled, traced = compiled.for_run(spec, self.placement)
         self._traced = self.placement.put(traced)
@@ -82,14 +82,13 @@ class Updater:
         if not (finite and sound.all()):
             self.diverged = True
             update = done_before + 1 + (len(sound) - 1 if sound.all() else int(sound.argmin()))
-            raise RunError(_divergence(self._spec, sample, update))
+            raise RunError(_divergence(self._settings, sample, update))
         means = {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
         return Update(weights, means, slots, errors, time.monotonic() - began)
 
     def finished(self) -> Update | None:
-        return (
-            self._running.popleft().result() if self._running and self._running[0].done() else None
-        )
+        ready = self._running and self._running[0].done()
+        return self._running.popleft().result() if ready else None
 
     def wait(self, seconds: float) -> None:
         """Sleeps, but no longer than the oldest running call takes."""
@@ -113,10 +112,8 @@ class Updater:
                 return f"only one of them has {name}"
             if (saved[name].shape, saved[name].dtype) != (ours[name].shape, ours[name].dtype):
                 return f"{name} has shape {saved[name].shape}, not {ours[name].shape}"
-        leaves = [
-            jax.device_put(np.array(saved.get(name, leaf)), self.placement.device)
-            for name, leaf in ours.items()
-        ]
+        leaves = [np.array(saved.get(name, leaf)) for name, leaf in ours.items()]
+        leaves = jax.device_put(leaves, self.placement.device)
         self._state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
         self._weights = self._compiled.weights(self._state)
         return None
@@ -136,16 +133,13 @@ def _is_network(name: str) -> bool:
     return not {"optimizer", "key", "step", "actor_loss"} & set(name.split("/"))
 
 
-def _divergence(spec: RunSpec, sample: Sample, update: int) -> str:
-    reward, seen = (
-        float(np.abs(x).max(initial=0)) for x in (sample["reward"], sample["obs"]["vector"])
-    )
+def _divergence(settings: Settings, sample: Sample, update: int) -> str:
+    reward = float(np.abs(sample["reward"]).max())
+    seen = float(np.abs(sample["obs"]["vector"]).max(initial=0))
     if reward > 1e6:
         cause = f"Rewards reach {reward:.3g}: scale them down."
     elif seen > 1e6:
         cause = f"Observations reach {seen:.3g}: scale them down."
     else:
-        cause = (
-            f"The likely cause is learning_rate ({max(spec.settings.learning_rate):g}): lower it."
-        )
+        cause = f"The likely cause is learning_rate ({max(settings.learning_rate):g}): lower it."
     return f"training diverged at update {update}: its numbers are no longer finite. {cause}"

@@ -3,14 +3,28 @@
 import contextlib
 import json
 import os
+import pkgutil
 import signal
 import sys
 import traceback
 from typing import Any, NoReturn
 
+import paramserver
 from paramserver.cli import flags
 from paramserver.core.errors import Error, Stopped
 from paramserver.core.system import launcher_env, signals
+
+# The function of each command. Any text that it returns is printed.
+_COMMANDS = {
+    "train": "paramserver.api:train",
+    "eval": "paramserver.cli:score",
+    "play": "paramserver.tools.play:play",
+    "plot": "paramserver.cli:plot",
+    "export": "paramserver.tools.export:export",
+    "slurm": "paramserver.cli.slurm_command:command",
+    "doctor": "paramserver.api:check",
+    "convert-demos": "paramserver.tools.convert_demos:convert_demos",
+}
 
 
 def _run(argv: list[str]) -> None:
@@ -22,50 +36,26 @@ def _run(argv: list[str]) -> None:
         # Only rank 0 comes back, so there is one message whatever is wrong.
         rank.enter()
     options = flags.parse(argv)
-    match options.pop("command"):
-        case "train":
-            from paramserver.api import train
-
-            train(**options)
-        case "eval":
-            _score(options.pop("json"), options)
-        case "play":
-            from paramserver.tools.play import play
-
-            play(**options)
-        case "plot":
-            from paramserver.tools.plotting import plot
-
-            plot(*options.pop("runs"), **options)
-            print(f"Wrote {options['out']}.")
-        case "export":
-            from paramserver.tools.export import export
-
-            print(export(**options))
-        case "slurm":
-            from paramserver.cli.slurm_command import command
-
-            print(command(**options))
-        case "doctor":
-            from paramserver import api
-            from paramserver.core.comm import mpi
-
-            print(mpi.srun_plugin() if options["srun_mpi"] else api.check())
-        case "convert-demos":
-            from paramserver.tools.convert_demos import convert_demos
-
-            print(convert_demos(**options))
+    command = pkgutil.resolve_name(_COMMANDS[options.pop("command")])
+    if isinstance(text := command(**options), str):
+        print(text)
 
 
-def _score(as_json: bool, options: dict[str, Any]) -> None:
+def score(**options: Any) -> str:
     from paramserver import api
     from paramserver.client import display
     from paramserver.core.score import digest
 
+    as_json = options.pop("json")
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         score = api.evaluate(**options)
     episodes = {"returns": score.returns, "lengths": score.lengths, "seeds": score.seeds}
-    print(json.dumps(digest(score) | episodes) if as_json else display.score_line(digest(score)))
+    return json.dumps(digest(score) | episodes) if as_json else display.score_line(digest(score))
+
+
+def plot(runs: list[str], **options: Any) -> str:
+    paramserver.plot(*runs, **options)
+    return f"Wrote {options['out']}."
 
 
 def main() -> NoReturn:
@@ -74,11 +64,7 @@ def main() -> NoReturn:
     if sys.path and sys.path[0] == os.getcwd():
         sys.path.append(sys.path.pop(0))
     # Commands that have no ranks to stop in order leave the signals as they are.
-    has_ranks = launcher_env.launch() is not None or sys.argv[1:2] in (
-        ["train"],
-        ["eval"],
-        ["doctor"],
-    )
+    has_ranks = launcher_env.launch() or sys.argv[1:2] in (["train"], ["eval"], ["doctor"])
     with signals.catching() if has_ranks else contextlib.nullcontext():
         try:
             _run(sys.argv[1:])

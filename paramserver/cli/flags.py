@@ -1,7 +1,7 @@
 """The commands and their flags. This imports little, so that `--help` is quick."""
 
-import argparse
 import re
+from argparse import REMAINDER, SUPPRESS, ArgumentParser
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -10,7 +10,7 @@ from paramserver.core.config import parsers, settings
 from paramserver.core.errors import InputError
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # Also -1e3.
@@ -19,7 +19,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See {self.prog} --help.")
 
 
-def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str], grouped: bool) -> None:
+def _add_settings(parser: ArgumentParser, names: Iterable[str], grouped: bool) -> None:
     groups: dict[str, Any] = {}
     for name in names:
         field, flag = settings.FIELDS[name], name.replace("_", "-")
@@ -31,21 +31,17 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str], grouped
             about += f" (default: {field.default})"
         if field.metadata["parse"] is parsers.boolean:
             add(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=about)
-            add(
-                f"--no-{flag}", dest=name, action="store_const", const=False, help=argparse.SUPPRESS
-            )
-        elif field.metadata.get("words"):
+            add(f"--no-{flag}", dest=name, action="store_const", const=False, help=SUPPRESS)
+        elif parsers.takes_words(field.metadata["parse"]):
             action = "extend" if field.metadata["parse"] is parsers.keywords else "store"
             add(f"--{flag}", nargs="+", action=action, metavar="X", help=about)
         else:
             add(f"--{flag}", metavar="X", help=about)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="paramserver",
-        description="Reinforcement learning over MPI: many explorers, one learner, one replay.",
-    )
+def _parser() -> ArgumentParser:
+    about = "Reinforcement learning over MPI: many explorers, one learner, one replay."
+    parser = _Parser(prog="paramserver", description=about)
     parser.add_argument("--version", action="version", version=f"paramserver {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for add in (_train, _eval, _play, _plot, _export, _slurm, _doctor, _convert_demos):
@@ -90,18 +86,13 @@ def _play(commands: Any) -> None:
 
 
 def _plot(commands: Any) -> None:
-    plot = commands.add_parser(
-        "plot",
-        help="draw learning curves",
-        description="Runs that differ only in their seed are drawn as their mean and their range.",
-    )
+    about = "Runs that differ only in their seed are drawn as their mean and their range."
+    plot = commands.add_parser("plot", help="draw learning curves", description=about)
     plot.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a folder of them")
     plot.add_argument("--x", default="steps", help="steps (the default) or seconds")
     plot.add_argument("--y", default="return", help="return (the default), success or a log field")
     plot.add_argument("--evaluations", action="store_true", help="and not the training episodes")
-    plot.add_argument(
-        "--out", default="plot.png", metavar="FILE", help="a .png or an .svg (default: plot.png)"
-    )
+    plot.add_argument("--out", default="plot.png", metavar="FILE", help="a .png or .svg file")
 
 
 def _export(commands: Any) -> None:
@@ -111,11 +102,8 @@ def _export(commands: Any) -> None:
 
 
 def _doctor(commands: Any) -> None:
-    doctor = commands.add_parser(
-        "doctor",
-        help="check MPI, the hosts, the device and the links",
-        description="Run it alone, or under the launcher that you train with.",
-    )
+    about = "Run it alone, or under the launcher that you train with."
+    doctor = commands.add_parser("doctor", help="check MPI, hosts and links", description=about)
     doctor.add_argument("--srun-mpi", action="store_true", help="only print the --mpi for srun")
 
 
@@ -126,23 +114,15 @@ def _slurm(commands: Any) -> None:
         usage="paramserver slurm [options] (--env ENV --out DIR [settings] | --script FILE ...)",
         description="The job checkpoints before its time limit, requeues itself and resumes.",
     )
-    slurm.add_argument(
-        "--submit", action="store_true", help="submit the script, and do not print it"
-    )
+    slurm.add_argument("--submit", action="store_true", help="submit the script, not print it")
     slurm.add_argument("--nodes", metavar="N")
     slurm.add_argument("--tasks", metavar="N", help="ranks in all")
     slurm.add_argument("--time", metavar="T", help="the limit of each try, as sbatch takes it")
     many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
-    slurm.add_argument(
-        "--sbatch", metavar="NAME=X", help="other sbatch options, by long name", **many
-    )
+    slurm.add_argument("--sbatch", metavar="NAME=X", help="other long options of sbatch", **many)
     slurm.add_argument("--setup", metavar="LINE", help="shell lines to run first", **many)
     slurm.add_argument("--seeds", metavar="N", help="a job array, into OUT/seed-N", **many)
-    slurm.add_argument(
-        "--script",
-        nargs=argparse.REMAINDER,
-        help="your Python script and its arguments; put it last",
-    )
+    slurm.add_argument("--script", nargs=REMAINDER, help="your script and its arguments, last")
     slurm.add_argument("--config", metavar="FILE", help="a TOML file of settings")
     _add_settings(slurm, settings.FIELDS, grouped=True)
 

@@ -56,9 +56,7 @@ def _checked(flags: dict[str, Any]) -> dict[str, Any]:
     if "env" not in given and not any(Path(given["out"]).glob(f"**/{files.CONFIG}")):
         raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
     if given.get("render") or given.get("resume") is False:
-        raise InputError(
-            "a batch job has no screen and always resumes. Leave render and resume out."
-        )
+        raise InputError("a batch job has no screen and always resumes. Omit render and resume.")
     if "algo" in given:
         packages.load("learner")
         from learner.setup.resolve_settings import require_known
@@ -71,9 +69,7 @@ def _sized(options: dict[str, str | None], given: dict[str, Any]) -> dict[str, s
     """Left alone, SLURM starts one task on each node."""
     learners, tasks = given.get("learners", 1), options.get("ntasks") or ""
     if tasks.isdigit() and int(tasks) <= learners > 1:
-        raise InputError(
-            f"{tasks} tasks leave no explorer beside {learners} learners. Ask for more."
-        )
+        raise InputError(f"{tasks} tasks leave no explorer beside {learners} learners. Add some.")
     counted = any(name.startswith("ntasks") for name in options)
     if counted or ("nodes" in options and "explorers" not in given):
         return options

@@ -26,12 +26,11 @@ class Display:
         """Prints whole lines above the bar. What the stream cannot encode is escaped."""
         stream = stream or sys.stdout
         encoding = getattr(stream, "encoding", None) or "utf-8"
+        escaped = text.encode(encoding, "backslashreplace").decode(encoding)
         with self._lock, suppress(OSError):  # A closed pipe must not cost the run.
             if self._bar is not None:
                 self._bar.clear()
-            print(
-                text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True
-            )
+            print(escaped, file=stream, flush=True)
             if self._bar is not None:
                 self._bar.refresh()
 
@@ -101,10 +100,8 @@ def score_line(result: dict[str, Any]) -> str:
     """`result` is a `score.digest`."""
     line = f"{outcome(result['mean_return'], result['success_rate'])} over {result['episodes']}"
     line += " episodes" if result["episodes"] > 1 else " episode"
-    if result["confidence_interval"]:
-        line += " (95% interval of the return: {:.5g} to {:.5g})".format(
-            *result["confidence_interval"]
-        )
+    if interval := result["confidence_interval"]:
+        line += " (95% interval of the return: {:.5g} to {:.5g})".format(*interval)
     if result["capped"]:
         line += f"; {result['capped']} did not end and were capped (see max_episode_steps)"
     return line

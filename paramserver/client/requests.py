@@ -62,9 +62,8 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
         preset=presets.find(run.env),
         listening=callback is not None or run.render,
     )
-    return Submission(
-        request, given.get("explorers"), stored.get("explorers"), callback, run.render
-    )
+    explorers = given.get("explorers"), stored.get("explorers")
+    return Submission(request, *explorers, callback, run.render)
 
 
 def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords: Any) -> Submission:

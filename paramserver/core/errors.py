@@ -1,5 +1,9 @@
 """The exceptions of the public API. Each one knows the command's exit status."""
 
+import os
+import sys
+import traceback
+
 
 class Error(Exception):
     """The base of everything that paramserver raises."""
@@ -28,3 +32,15 @@ class Stopped(Error, SystemExit):
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.code = self.exit_status
+
+
+def user_traceback(error: BaseException) -> str:
+    """The traceback of a user's code, without our frame that called it."""
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def abort(message: str, status: int) -> None:
+    """Ends the process from any thread, while its main thread may be stuck."""
+    print(f"error: {message}", file=sys.stderr, flush=True)
+    os._exit(status)

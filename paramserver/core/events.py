@@ -1,26 +1,39 @@
 """What a callback is told, and what it can do about it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, SupportsFloat
 
-if TYPE_CHECKING:
-    from paramserver.core.policy.policy import Policy
+from paramserver.core.comm import env_calls
+from paramserver.core.comm.client_protocol import Controls
+from paramserver.core.errors import InputError
+from paramserver.core.policy.policy import Policy, from_bytes
 
 
-class Run(Protocol):
+class Run:
     """The run that an event came from. It can be used until the callback returns."""
+
+    def __init__(self, controls: Controls) -> None:
+        self._controls = controls
 
     def stop(self) -> None:
         """Ends the run in good order, with the status `stopped`."""
+        self._controls("stop")
 
-    def log(self, **numbers: float) -> None:
+    def log(self, **numbers: SupportsFloat) -> None:
         """Adds numbers to the next `train` record, as `user/<name>`."""
+        self._controls("log", {name: float(value) for name, value in numbers.items()})
 
-    def policy(self) -> "Policy":
+    def policy(self) -> Policy:
         """A copy of the current policy."""
+        return from_bytes(self._controls("policy_file"))
 
     def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         """Calls a method on every training env, with that explorer's next credit."""
+        if not isinstance(method, str):
+            raise InputError('call_envs takes a method\'s name, as in call_envs("set_level", 2).')
+        self._controls("call_envs", method, env_calls.pack(args, kwargs))
 
 
 @dataclass(frozen=True)
@@ -68,5 +81,15 @@ class Evaluation(Event):
     best: bool
 
 
-def attach(event: Event, run: Run) -> None:
-    event.__dict__["_run"] = run
+@contextmanager
+def attached(event: Event, controls: Controls) -> Iterator[None]:
+    """Makes `event.run` work inside the block."""
+    run = event.__dict__["_run"] = Run(controls)
+    try:
+        yield
+    finally:
+        run._controls = _expired
+
+
+def _expired(*_: object) -> None:
+    raise InputError("event.run works only inside the callback that got the event.")

@@ -1,60 +1,44 @@
 """The private socket between a Python caller and rank 0 of its local cluster."""
 
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from socket import socket
 from typing import Any
 
-from paramserver.core import events
-from paramserver.core.comm.client_protocol import (
-    Began,
-    Checked,
-    CheckRequest,
-    Notice,
-    ScoreRequest,
-    Trained,
-    TrainRequest,
-)
-from paramserver.core.comm.messages import MessageCodec
+from paramserver.core.comm.client_protocol import Response
+from paramserver.core.comm.messages import Message, MessageCodec
 from paramserver.core.errors import Error, InputError, RunError, Stopped
+from paramserver.core.events import Episode, Evaluation, Progress
 from paramserver.core.score import Score
 
 
-@dataclass(frozen=True)
-class Deliver:
-    """Ends a batch of events. A caller with a callback answers with orders, and then `Seen`."""
+class Deliver(Message):
+    """Ends a batch of events. A caller with a callback answers with its calls, and then `Seen`."""
 
 
-@dataclass(frozen=True)
-class ControlCall:
-    """A call of a method of `Controls`."""
+class ControlCall(Message):
+    """A call of a method of the learner's `RunControls`."""
 
     method: str
     arguments: list[Any]
 
 
-@dataclass(frozen=True)
-class PolicyFile:
+class PolicyFile(Message):
     data: bytes
 
 
-@dataclass(frozen=True)
-class Seen:
+class Seen(Message):
     error: str | None = None
 
 
-@dataclass(frozen=True)
-class Interrupt:
+class Interrupt(Message):
     pass
 
 
-@dataclass(frozen=True)
-class Stuck:
+class Stuck(Message):
     """Comes before the result if some rank did not finish the job. The cluster must then go."""
 
 
-@dataclass(frozen=True)
-class Failed:
+class Failed(Message):
     exit_status: int
     text: str
 
@@ -63,11 +47,8 @@ class Failed:
         return kinds[self.exit_status](self.text)
 
 
-_CODEC = MessageCodec(
-    *(TrainRequest, ScoreRequest, CheckRequest, Interrupt, ControlCall, Seen),
-    *(Notice, Began, events.Progress, events.Episode, events.Evaluation, Deliver, PolicyFile),
-    *(Stuck, Trained, Score, Checked, Failed),
-)
+Outcome = Response | Failed
+_CODEC = MessageCodec(*Message.__subclasses__(), Progress, Episode, Evaluation, Score)
 
 
 class ClientSocket:

@@ -13,7 +13,7 @@ from paramserver.core import VERSION
 from paramserver.core.comm import messages as m
 from paramserver.core.comm import mpi
 from paramserver.core.comm.client_protocol import Checked
-from paramserver.core.comm.job_session import JobSession
+from paramserver.core.comm.job_session import Role
 from paramserver.core.system import extras, resources
 
 if TYPE_CHECKING:
@@ -37,24 +37,10 @@ def is_bound() -> bool:
     return len(cores) == 1 and len(allowed) < (os.cpu_count() or 1)
 
 
-class ProbeResponder:
-    """The role of every rank but 0."""
-
-    def __init__(self, session: JobSession) -> None:
-        self._session = session
-
-    def work(self) -> None:
-        while True:
-            self._session.poll()
-            while self._session.inbox:
-                if isinstance(probe := self._session.inbox.popleft(), m.Probe):
-                    self._session.send(
-                        m.Echo(resources.cores(), os.cpu_count() or 1, bytes(probe.size))
-                    )
-            self._session.rest()
-
-    def close(self) -> None:
-        pass
+class ProbeResponder(Role):
+    def handle(self, message: object) -> None:
+        if isinstance(message, m.Probe):
+            self.session.send(m.Echo(resources.cores(), os.cpu_count() or 1, bytes(message.size)))
 
 
 def _ask(ranks: "RemoteRanks", explorer: int, size: int) -> tuple[float, m.Echo]:
@@ -94,12 +80,8 @@ def report(ranks: "RemoteRanks", world_size: int) -> Checked:
             f"{trip * 1e3:.2f} ms, {rate / 1e6:,.0f} MB/s to rank 0"
         )
         if len(others) >= echoes[first].host_cores:
-            advice.append(
-                f"{host} has more explorers than cores. That helps only if the env waits."
-            )
+            advice.append(f"{host} has more explorers than cores. That helps only if envs wait.")
         if trip > _SLOW_TRIP or rate < _SLOW_BYTES_A_SECOND:
-            advice.append(
-                f"the link to {host} is slow. Use the site's MPI, which knows its network."
-            )
+            advice.append(f"the link to {host} is slow. The site's MPI may use a faster network.")
     lines += [f"Change:  {text}" for text in advice] or ["Nothing to change."]
     return Checked("\n".join(lines))

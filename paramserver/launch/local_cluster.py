@@ -16,19 +16,10 @@ from typing import IO, Any, TextIO
 import psutil
 
 from paramserver.core import events
-from paramserver.core.comm.client_protocol import (
-    Began,
-    Checked,
-    Client,
-    Notice,
-    Request,
-    Trained,
-    TrainRequest,
-)
+from paramserver.core.comm import client_protocol as protocol
 from paramserver.core.errors import InputError, RunError, Stopped
-from paramserver.core.score import Score
 from paramserver.core.system import extras, imports, launcher_env, signals
-from paramserver.launch import client_socket
+from paramserver.launch import client_socket as wire
 
 Write = Callable[[str, TextIO], None]
 
@@ -36,6 +27,11 @@ _LIBRARY = "libmpi.12.dylib" if sys.platform == "darwin" else "libmpi.so.12"
 _EXIT_SECONDS = 10.0
 # A Unix socket's whole path must fit in about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 70
+_CRASH = (
+    "a rank crashed without reporting an error, so the job ended; MPI's report is above. If a "
+    "simulator crashed, isolate_envs contains that. If memory ran out, use fewer explorers."
+)
+_RESUME = " Or use a smaller buffer_size. --resume goes on from the last checkpoint."
 
 
 def _embedded(name: str) -> str:
@@ -73,18 +69,18 @@ class _Processes:
         ]
         for reader in self._readers:
             reader.start()
-        self.line: client_socket.ClientSocket | None = None
+        self.socket: wire.ClientSocket | None = None
 
-    def look(self) -> None:
+    def track(self) -> None:
         """Notes who is running, since a process whose parent has died can no longer be found."""
         with contextlib.suppress(psutil.Error):
             self._seen = {p for p in self._seen if p.is_running()} | set(self._root.children(True))
 
     def end(self, seconds: float = _EXIT_SECONDS) -> None:
         """Closing the socket asks rank 0 to end. Whatever is left after `seconds` is killed."""
-        self.look()
-        if self.line is not None:
-            self.line.close()
+        self.track()
+        if self.socket is not None:
+            self.socket.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.launcher.wait(seconds)
         for process in (self._root, *self._seen):
@@ -113,7 +109,7 @@ class LocalRanks:
             self._at_exit.detach()
             processes.end(seconds)
 
-    def run(self, request: Request, client: Client) -> Trained | Score | Checked:
+    def run(self, request: protocol.Request, client: protocol.Client) -> protocol.Response:
         try:
             if self._processes is None or self._processes.launcher.poll() is not None:
                 self.close()
@@ -121,11 +117,11 @@ class LocalRanks:
             result = self._exchange(request, client)
         except EOFError:
             self.close(1)
-            raise RunError(_crash_message(request)) from None
+            raise RunError(_CRASH + _RESUME * isinstance(request, protocol.TrainRequest)) from None
         except BaseException:
             self.close(0)
             raise
-        if isinstance(result, client_socket.Failed):
+        if isinstance(result, wire.Failed):
             raise result.error()
         return result
 
@@ -139,24 +135,22 @@ class LocalRanks:
                 listener.settimeout(0.1)
                 processes = _Processes(self.size, listener.getsockname(), self._write)
                 self._processes, self._at_exit = processes, weakref.finalize(self, processes.end)
-                while processes.line is None:
+                while processes.socket is None:
                     if processes.launcher.poll() is not None:
                         self.close()
                         raise RunError("the local cluster did not start. Its output is above.")
                     with contextlib.suppress(TimeoutError):
-                        processes.line = client_socket.ClientSocket(listener.accept()[0])
-                    if processes.line is None and signals.received() > 1:
+                        processes.socket = wire.ClientSocket(listener.accept()[0])
+                    if processes.socket is None and signals.received() > 1:
                         raise Stopped("Stopped by a signal before the job began.")
         finally:
             shutil.rmtree(folder)
 
-    def _exchange(
-        self, request: Request, client: Client
-    ) -> Trained | Score | Checked | client_socket.Failed:
-        assert self._processes is not None and self._processes.line is not None
-        to_rank = self._processes.line
+    def _exchange(self, request: protocol.Request, client: protocol.Client) -> wire.Outcome:
+        assert self._processes is not None and self._processes.socket is not None
+        to_rank = self._processes.socket
         to_rank.send(request)
-        listening = isinstance(request, TrainRequest) and request.listening
+        listening = isinstance(request, protocol.TrainRequest) and request.listening
         batch: list[events.Event] = []
         asked_to_stop = stuck = False
         while True:
@@ -164,19 +158,19 @@ class LocalRanks:
                 raise Stopped("Killed by a second signal. The run keeps its last whole checkpoint.")
             if signals.received() and not asked_to_stop:
                 asked_to_stop = True
-                to_rank.send(client_socket.Interrupt())
+                to_rank.send(wire.Interrupt())
             match message := to_rank.receive(0.05):
-                case Notice() | Began():
-                    self._processes.look()
+                case protocol.Notice() | protocol.Began():
+                    self._processes.track()
                     client.tell(message)
                 case events.Event():
                     batch.append(message)
-                case client_socket.Deliver():
+                case wire.Deliver():
                     _deliver(batch, client, to_rank, listening)
                     batch = []
-                case client_socket.Stuck():
+                case wire.Stuck():
                     stuck = True
-                case Trained() | Score() | Checked() | client_socket.Failed():
+                case _ if isinstance(message, wire.Outcome):
                     if stuck:
                         self.close(0)
                     return message
@@ -184,46 +178,20 @@ class LocalRanks:
                     raise EOFError
 
 
-class _RemoteControls:
-    def __init__(self, to_rank: client_socket.ClientSocket) -> None:
-        self._line = to_rank
-
-    def _order(self, method: str, *arguments: Any) -> None:
-        self._line.send(client_socket.ControlCall(method, list(arguments)))
-
-    def stop(self) -> None:
-        self._order("stop")
-
-    def log(self, numbers: dict[str, float]) -> None:
-        self._order("log", numbers)
-
-    def call_envs(self, method: str, arguments: bytes) -> None:
-        self._order("call_envs", method, arguments)
-
-    def policy_file(self) -> bytes:
-        self._order("policy_file")
-        if not isinstance(answer := self._line.receive(), client_socket.PolicyFile):
+def _deliver(
+    batch: list[events.Event], client: protocol.Client, to_rank: wire.ClientSocket, listening: bool
+) -> None:
+    def controls(method: str, *arguments: Any) -> bytes | None:
+        to_rank.send(wire.ControlCall(method, list(arguments)))
+        if method != "policy_file":
+            return None
+        if not isinstance(answer := to_rank.receive(), wire.PolicyFile):
             raise RunError(getattr(answer, "text", "the run has ended"))
         return answer.data
 
-
-def _deliver(
-    batch: list[events.Event], client: Client, to_rank: client_socket.ClientSocket, listening: bool
-) -> None:
     try:
-        client.deliver(batch, _RemoteControls(to_rank))
-    except RunError as error:
-        to_rank.send(client_socket.Seen(str(error)))
-    else:
+        client.deliver(batch, controls)
         if listening:
-            to_rank.send(client_socket.Seen())
-
-
-def _crash_message(request: Request) -> str:
-    text = (
-        "a rank crashed without reporting an error, so the job ended; MPI's report is above. If a "
-        "simulator crashed, isolate_envs contains that. If memory ran out, use fewer explorers"
-    )
-    if not isinstance(request, TrainRequest):
-        return f"{text}."
-    return f"{text} or a smaller buffer_size. --resume goes on from the last checkpoint."
+            to_rank.send(wire.Seen())
+    except RunError as error:
+        to_rank.send(wire.Seen(str(error)))

@@ -12,32 +12,31 @@ from paramserver.core.comm.client_protocol import Began, Controls, Notice, Train
 from paramserver.core.errors import Error, RunError
 from paramserver.core.events import Event
 from paramserver.core.system import signals
-from paramserver.launch import client_socket, rank
+from paramserver.launch import client_socket as wire
+from paramserver.launch import rank
 
 _POLL_SECONDS = 0.02
 
 
 class _RemoteClient:
-    def __init__(self, to_client: client_socket.ClientSocket, listening: bool) -> None:
-        self._line, self._listening = to_client, listening
+    def __init__(self, to_client: wire.ClientSocket, listening: bool) -> None:
+        self._socket, self._listening = to_client, listening
         self._stop = False
         self._polled = 0.0
 
     def tell(self, news: Notice | Began) -> None:
         with contextlib.suppress(EOFError):
-            self._line.send(news)
+            self._socket.send(news)
 
     def deliver(self, events: list[Event], controls: Controls) -> None:
         try:
-            for message in (*events, client_socket.Deliver()):
-                self._line.send(message)
-            while self._listening and not isinstance(
-                answer := self._line.receive(), client_socket.Seen
-            ):
-                if isinstance(answer, client_socket.Interrupt):
+            for message in (*events, wire.Deliver()):
+                self._socket.send(message)
+            while self._listening and not isinstance(answer := self._socket.receive(), wire.Seen):
+                if isinstance(answer, wire.Interrupt):
                     self._stop = True
-                elif (data := getattr(controls, answer.method)(*answer.arguments)) is not None:
-                    self._line.send(client_socket.PolicyFile(data))
+                elif (data := controls(answer.method, *answer.arguments)) is not None:
+                    self._socket.send(wire.PolicyFile(data))
         except EOFError:
             self._stop = True
         else:
@@ -48,7 +47,7 @@ class _RemoteClient:
         if not self._stop and time.monotonic() >= self._polled + _POLL_SECONDS:
             self._polled = time.monotonic()
             try:
-                self._stop = isinstance(self._line.receive(0), client_socket.Interrupt)
+                self._stop = isinstance(self._socket.receive(0), wire.Interrupt)
             except EOFError:
                 self._stop = True
         return self._stop or signals.received() > 0
@@ -63,23 +62,21 @@ def main() -> NoReturn:
         gc.set_threshold(50_000)
         with contextlib.suppress(EOFError, OSError), socket.socket(socket.AF_UNIX) as connection:
             connection.connect(sys.argv[-1])
-            _take_jobs(here, client_socket.ClientSocket(connection))
+            _take_jobs(here, wire.ClientSocket(connection))
         rank.exit_now(0)
 
 
-def _take_jobs(here: rank.Rank, to_client: client_socket.ClientSocket) -> None:
+def _take_jobs(here: rank.Rank, to_client: wire.ClientSocket) -> None:
     while True:
         request = to_client.receive()
-        if isinstance(
-            request, client_socket.Interrupt | client_socket.ControlCall | client_socket.Seen
-        ):  # Too late for their job.
-            continue
+        if isinstance(request, wire.Interrupt | wire.ControlCall | wire.Seen):
+            continue  # It came too late for its job.
         signals.forget()
         client = _RemoteClient(to_client, isinstance(request, TrainRequest) and request.listening)
         try:
             result: object = here.run(request, client)
         except Error as error:
-            result = client_socket.Failed(error.exit_status, str(error))
+            result = wire.Failed(error.exit_status, str(error))
         if here.stuck:
-            to_client.send(client_socket.Stuck())
+            to_client.send(wire.Stuck())
         to_client.send(result)

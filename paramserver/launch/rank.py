@@ -14,25 +14,15 @@ from typing import TYPE_CHECKING, NoReturn
 
 from threadpoolctl import threadpool_limits
 
+from paramserver.core.comm import client_protocol as protocol
 from paramserver.core.comm import job_session, mpi
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.client_protocol import (
-    Checked,
-    CheckRequest,
-    Client,
-    Request,
-    ScoreRequest,
-    Trained,
-    TrainRequest,
-)
 from paramserver.core.comm.transport import Channel, MemoryLink
-from paramserver.core.errors import InputError, RunError
-from paramserver.core.score import Score
+from paramserver.core.errors import InputError, RunError, abort
 from paramserver.core.system import launcher_env, signals
 from paramserver.launch import doctor, packages
 
 if TYPE_CHECKING:
-    from learner.ranks import RemoteRanks
     from learner.replay.goals import GoalEnv
 
 _START_SECONDS = 45.0
@@ -55,13 +45,13 @@ class Rank:
         faulthandler.enable()
         os.environ.update({**launcher_env.ONE_THREAD, **os.environ})
         self._served = True
-        with signals.catching(), _one_blas_thread():
+        with signals.catching(), threadpool_limits(1, "blas"):
             job_session.serve(self._channel, _choose_role)
             # What follows in the user's script is rank 0's, its `finally` blocks included.
             atexit._run_exitfuncs()
             exit_now(0)
 
-    def run(self, request: Request, client: Client) -> Trained | Score | Checked:
+    def run(self, request: protocol.Request, client: protocol.Client) -> protocol.Response:
         if self.stuck and self._link.size > 1:
             raise RunError("a rank is still stuck in the last job. Start the program again.")
         if request.job.learners >= self.size:
@@ -71,16 +61,22 @@ class Rank:
             )
         request.job.enter(0)
         packages.load("learner")
+        from learner import eval_job
         from learner.ranks import RemoteRanks, explained
 
         channel = self._channel if self._link.size > 1 else _explorer_thread()
         ranks, self.status = RemoteRanks(channel, client, request.job.learners), 0
         try:
             ranks.start(request.job)
-            with _one_blas_thread():
-                if isinstance(request, CheckRequest):
+            with threadpool_limits(1, "blas"):
+                if isinstance(request, protocol.CheckRequest):
                     return doctor.report(ranks, self._link.size)
-                return _work(ranks, request, client)
+                if isinstance(request, protocol.ScoreRequest):
+                    return eval_job.score(ranks, request)
+                # The explorers build their envs while JAX loads.
+                from learner import train_job
+
+                return train_job.train(ranks, request, client, _build_goal_env)
         except Exception as error:
             problem = explained(error)
             self.status = problem.exit_status
@@ -154,69 +150,43 @@ def exit_now(status: int) -> NoReturn:
     raise SystemExit(status)
 
 
-def _choose_role(task: job_session.JobSession) -> job_session.Role:
-    if task.job.eval_recipe is None:
-        return doctor.ProbeResponder(task)
-    if task.channel.rank < task.job.learners:
+def _choose_role(session: job_session.JobSession) -> job_session.Role:
+    if session.job.eval_recipe is None:
+        return doctor.ProbeResponder(session)
+    if session.channel.rank < session.job.learners:
         packages.load("learner")
         from learner.updates.extra_learner import ExtraLearner
 
-        return ExtraLearner(task)
+        return ExtraLearner(session)
     packages.load("workers")
     from workers.explorer import Explorer
 
-    return Explorer(task)
+    return Explorer(session)
 
 
-def _work(
-    ranks: "RemoteRanks", request: TrainRequest | ScoreRequest, client: Client
-) -> Trained | Score:
-    if isinstance(request, ScoreRequest):
-        from learner.eval_job import score
+def _build_goal_env(recipe: bytes, number: int) -> "GoalEnv":
+    packages.load("workers")
+    from workers.envs.goal_env import GoalEnv
 
-        return score(ranks, request)
-    # The explorers build their envs while JAX loads.
-    from learner.train_job import train
-
-    def build(number: int) -> "GoalEnv":
-        packages.load("workers")
-        from workers.envs import goal_env
-
-        assert request.job.recipe is not None
-        return goal_env.GoalEnv(request.job.recipe, number)
-
-    return train(ranks, request, client, build)
-
-
-def _one_blas_thread() -> contextlib.AbstractContextManager[object]:
-    limits: contextlib.AbstractContextManager[object] = threadpool_limits(1, "blas")
-    return limits
+    return GoalEnv(recipe, number)
 
 
 def _explorer_thread() -> Channel:
     boxes: list[deque[tuple[int, bytes | bytearray]]] = [deque(), deque()]
     theirs = Channel(MemoryLink(1, boxes))
-    threading.Thread(
-        target=job_session.serve, args=(theirs, _choose_role), name="explorer", daemon=True
-    ).start()
+    threading.Thread(target=job_session.serve, args=(theirs, _choose_role), daemon=True).start()
     return Channel(MemoryLink(0, boxes))
 
 
 def _start_mpi(launch: launcher_env.Launch) -> mpi.MpiLink:
     seconds = _START_SECONDS + _START_SECONDS_PER_RANK * launch.size
 
-    def give_up() -> None:
-        print(
-            f"error: rank {launch.rank} on {socket.gethostname()} waited {seconds:.0f} s for the "
-            "other ranks to start MPI. "
-            f"{launcher_env.RIGHT_FORM} If you do so, check that the hosts can reach each other.",
-            file=sys.stderr,
-            flush=True,
-        )
-        os._exit(InputError.exit_status)
-
+    problem = (
+        f"rank {launch.rank} on {socket.gethostname()} waited {seconds:.0f} s for the other ranks "
+        f"to start MPI. {launcher_env.RIGHT_FORM} If you do, check that the hosts reach each other."
+    )
     # One message is enough, so the other ranks leave it to rank 0 if that is waiting too.
-    timer = threading.Timer(seconds + (5 if launch.rank else 0), give_up)
+    timer = threading.Timer(seconds + 5 * bool(launch.rank), abort, (problem, 2))
     timer.daemon = True
     timer.start()
     try:

@@ -29,11 +29,8 @@ def convert_demos(old: str, new: str, env: str) -> str:
         with np.load(old, allow_pickle=True) as file:
             episodes = list(zip(file["acs"], file["obs"], file["info"], strict=True))
         steps = [step for episode in episodes for step in _steps(*episode, goal_env)]
-        table = {
-            key: np.array([s[key] for s in steps])
-            for key in steps[0]
-            if all(key in s for s in steps)
-        }
+        shared = [key for key in steps[0] if all(key in step for step in steps)]
+        table = {key: np.array([step[key] for step in steps]) for key in shared}
     except InputError:
         raise
     except Exception as error:  # Unpickling can raise anything.
@@ -45,10 +42,7 @@ def convert_demos(old: str, new: str, env: str) -> str:
     packed = io.BytesIO()
     numbers: dict[str, Any] = {k: v for k, v in table.items() if v.dtype.kind in "biuf"}
     np.savez_compressed(packed, **numbers)
-    try:
-        files.replace(Path(new), packed.getvalue())
-    except OSError as error:
-        raise InputError(f"cannot write {new}: {error.strerror}. Use another path.") from None
+    files.save(Path(new), packed.getvalue())
     return f"Wrote {len(steps):,} steps of {len(episodes):,} episodes to {new}."
 
 
@@ -61,11 +55,8 @@ def _steps(actions: Any, seen: Any, infos: Any, goal_env: Any) -> list[dict[str,
         reward = goal_env.compute_reward(after["achieved_goal"], before["desired_goal"], info)
         step = {"actions": action, "rewards": reward}
         step |= {"terminations": False, "truncations": i == len(actions) - 1}
-        for prefix, parts in (
-            ("observations", before),
-            ("next_observations", after),
-            ("infos", info),
-        ):
+        groups = {"observations": before, "next_observations": after, "infos": info}
+        for prefix, parts in groups.items():
             step |= {f"{prefix}/{key}": value for key, value in parts.items()}
         steps.append(step)
     return steps

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from paramserver.core.arrays import Array
 from paramserver.core.config import toml_file
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, migrations
-from paramserver.core.formats.codec import Array
 
 X_FIELDS = {"steps": "env_steps", "seconds": "seconds"}
 _Y_FIELDS = {

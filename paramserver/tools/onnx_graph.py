@@ -13,7 +13,7 @@ import onnx
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from onnx import helper, numpy_helper
 
-from paramserver.core.formats.codec import Array
+from paramserver.core.arrays import Array
 
 _OPSET, _IR_VERSION = 17, 8
 _OPERATORS = {

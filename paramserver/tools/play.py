@@ -25,9 +25,8 @@ def play(policy: str, best: bool, episodes: Any, video: str | None, **given: Any
         cleanup.enter_context(closing(screen))
         show = cleanup.enter_context(closing(Playback(request.job, 0, screen, request.policy)))
         with suppress(screens.Closed):
-            for index, seed in enumerate(
-                seeds.episodes(request.job.seed, "score", request.episodes)
-            ):
+            for index in range(request.episodes):
+                seed = seeds.derive(request.job.seed, "score", index)
                 played = show.episode(seed, lambda: None)
                 success = {None: "", True: ", a success", False: ", no success"}[played.success]
                 result = f"return {played.total:.5g} in {played.length} steps{success}"

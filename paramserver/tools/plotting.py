@@ -11,6 +11,7 @@ from paramserver.core.config.settings import UNSAVED
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.system import extras
+from paramserver.keywords import StrPath
 from paramserver.tools import curves
 
 if TYPE_CHECKING:
@@ -21,11 +22,11 @@ _STYLE = {"text.parse_math": False, "svg.fonttype": "none", "axes.grid": True, "
 
 
 def plot(
-    *runs: str | os.PathLike[str],
+    *runs: StrPath,
     x: str = "steps",
     y: str = "return",
     evaluations: bool = False,
-    out: str | os.PathLike[str] | None = None,
+    out: StrPath | None = None,
 ) -> "Figure":
     """Draws runs, finished or not. Seeds of one setting become their mean and their range.
 
@@ -64,9 +65,7 @@ def plot(
     return figure
 
 
-def _read(
-    runs: tuple[str | os.PathLike[str], ...], x: str, y: str, kind: str
-) -> list[curves.Curve]:
+def _read(runs: tuple[StrPath, ...], x: str, y: str, kind: str) -> list[curves.Curve]:
     if not runs or not all(isinstance(run, str | os.PathLike) for run in runs):
         raise InputError('plot takes run folders, as in plot("runs/a", result.out).')
     found = {f.resolve(): f for run in runs for f in curves.folders(Path(run).expanduser())}

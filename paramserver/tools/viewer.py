@@ -70,10 +70,8 @@ def _watch(folder: Path, parent: int) -> None:
     from workers.render import screens
     from workers.render.playback import Playback
 
-    job, policy = (
-        from_dict.build(Job, codec.decode((folder / "job").read_bytes())),
-        folder / "policy",
-    )
+    job = from_dict.build(Job, codec.decode((folder / "job").read_bytes()))
+    policy = folder / "policy"
     job.enter(0)
     loaded = policy.stat().st_mtime_ns
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm.messages import Call
-from paramserver.core.formats.codec import Array
 from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.observations import Columns
 from workers.envs.supervised import SupervisedEnv
 
 
@@ -24,10 +23,8 @@ class EnvBatch(Protocol):
 
     # Each stream's number in the whole job.
     numbers: list[int]
-
-    @property
-    def masked(self) -> bool:
-        """Whether the envs give action masks. It is known after the first reset."""
+    # Whether the envs give action masks. It is known after the first reset.
+    masked: bool
 
     def reset(self, streams: Sequence[int], seeds: Sequence[int], into: Columns) -> None: ...
 
@@ -46,14 +43,12 @@ class EnvList:
     def __init__(self, envs: list[SupervisedEnv]) -> None:
         self._envs, self._actions = envs, ActionLayout(envs[0].description.action_space)
         self.numbers = [env.slot.number for env in envs]
-
-    @property
-    def masked(self) -> bool:
-        return self._envs[0].masked
+        self.masked = False
 
     def reset(self, streams: Sequence[int], seeds: Sequence[int], into: Columns) -> None:
         for stream, seed in zip(streams, seeds, strict=True):
             self._envs[stream].reset(seed, into, stream)
+        self.masked = self._envs[0].masked
 
     def step(self, actions: Array, into: Columns, restart: Callable[[int], None]) -> StepResult:
         moves, outcomes = self._actions.to_env(actions), []

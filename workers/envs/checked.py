@@ -1,18 +1,20 @@
 """One env behind strict checks: whatever it returns is either clean data or a `EnvFault`."""
 
+import contextlib
 import math
 import random
-import traceback
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from paramserver.core import env_slot, seeds
+from paramserver.core.arrays import Columns
 from paramserver.core.comm import env_calls
-from paramserver.core.errors import InputError
+from paramserver.core.errors import InputError, user_traceback
 from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.observations import Columns, ObservationLayout
+from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 from workers.envs.describe import describe
 from workers.envs.factory import Factory, attribute
@@ -24,13 +26,16 @@ _open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
 
 
 class EnvFault(Exception):
-    """The env did wrong. The text goes on from "env 3 (MyEnv-v0) ..."."""
+    """The env raised or returned bad data. The text follows "env 3 (MyEnv-v0) "."""
 
 
-def raised(call: str, error: BaseException) -> EnvFault:
-    frames = error.__traceback__.tb_next if error.__traceback__ else None
-    trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-    return EnvFault(f"raised in {call}:\n{trace}")
+def _user_call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, InputError) and name == "its constructor":
+            raise
+        raise EnvFault(f"raised in {name}:\n{user_traceback(error)}") from None
 
 
 def seed_globals(seed: int) -> None:
@@ -42,13 +47,8 @@ def seed_globals(seed: int) -> None:
 class CheckedEnv:
     def __init__(self, factory: Factory, place: env_slot.EnvSlot, seed: int) -> None:
         seed_globals(seed)
-        try:
-            with env_slot.building(place):
-                self._env = factory()
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise raised("its constructor", error) from None
+        with env_slot.building(place):
+            self._env = _user_call("its constructor", factory)
         self._core = getattr(self._env, "unwrapped", self._env)
         if any(other._core is self._core for other in _open):
             raise InputError(
@@ -71,10 +71,7 @@ class CheckedEnv:
         """Writes the first observation to `row` of `into`, and any action mask to its `mask`."""
         self._seed, self._steps = seed, 0
         seed_globals(seed)
-        try:
-            result = self._env.reset(seed=seed)
-        except (Exception, SystemExit) as error:
-            raise raised("reset", error) from None
+        result = _user_call("reset", self._env.reset, seed=seed)
         try:
             if not isinstance(result, tuple) or len(result) != 2:
                 raise ValueError(f"it must return (observation, info), not {_brief(result)}")
@@ -89,10 +86,7 @@ class CheckedEnv:
         self._steps += 1
         if self._exact:
             seed_globals(seeds.derive(self._seed, "step", self._steps))
-        try:
-            result = self._env.step(action)
-        except (Exception, SystemExit) as error:
-            raise raised("step", error) from None
+        result = _user_call("step", self._env.step, action)
         try:
             if not isinstance(result, tuple | list) or len(result) != 5:
                 raise ValueError(
@@ -123,10 +117,7 @@ class CheckedEnv:
             into["mask"][row] = self._mask(info, last) if self.masked else True
 
     def _mask(self, info: dict[str, Any], last: bool) -> Any:
-        try:
-            value = self._masks() if self._masks is not None else info.get("action_mask")
-        except (Exception, SystemExit) as error:
-            raise raised("action_masks", error) from None
+        value = _user_call("action_masks", self._masks) if self._masks else info.get("action_mask")
         if value is not None and self._actions.playable(mask := self._actions.mask(value)):
             return mask
         if value is not None and not last:
@@ -138,27 +129,20 @@ class CheckedEnv:
         if not callable(function):
             raise EnvFault(f"has no method {method}. Check the name given to call_envs.")
         args, kwargs = env_calls.unpack(arguments)
-        try:
-            function(*args, **kwargs)
-        except (Exception, SystemExit) as error:
-            raise raised(method, error) from None
+        _user_call(method, function, *args, **kwargs)
 
     def render(self) -> tuple[Any, float | None]:
         """What the env draws, and its frames a second if it states them."""
-        try:
-            frame = getattr(self._env, "render", lambda: None)()
-        except NotImplementedError:
-            frame = None
-        except (Exception, SystemExit) as error:
-            raise raised("render", error) from None
-        return frame, getattr(self._env, "metadata", {}).get("render_fps")
+
+        def draw() -> Any:
+            with contextlib.suppress(NotImplementedError):
+                return getattr(self._env, "render", lambda: None)()
+
+        return _user_call("render", draw), getattr(self._env, "metadata", {}).get("render_fps")
 
     def close(self) -> None:
         _open.discard(self)
-        try:
-            getattr(self._env, "close", lambda: None)()
-        except (Exception, SystemExit) as error:
-            raise raised("close", error) from None
+        _user_call("close", getattr(self._env, "close", lambda: None))
 
 
 def _number(name: str, value: Any) -> float:

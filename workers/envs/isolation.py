@@ -13,21 +13,20 @@ from typing import Any
 
 import numpy as np
 
+from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.observations import Columns, ObservationLayout
+from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 from paramserver.core.system import imports, launcher_env, signals
 from workers.envs import infos
 from workers.envs.checked import CheckedEnv, EnvFault, Outcome
 from workers.envs.factory import Factory
 
-_BOOT = (
-    "import sys; sys.path.insert(0, sys.argv[1]); from workers.envs.isolation import main; main()"
-)
+_BOOT = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import main; main()"
 # Starting Python on a busy node is not the env's doing.
 _BOOT_SECONDS = 60.0
 _PR_SET_PDEATHSIG = 1
@@ -138,11 +137,8 @@ class _Child:
             case "configure", [described, exact]:
                 spaces = tuple(from_dict.build(Space, space) for space in described)
                 self._env.configure(spaces, exact)
-                choices = ActionLayout(self._env.description.action_space).outputs
-                self._seen = {
-                    **ObservationLayout(*spaces).empty(1),
-                    "mask": np.ones((1, choices), bool),
-                }
+                actions = ActionLayout(self._env.description.action_space)
+                self._seen = ObservationLayout(*spaces).empty(1) | actions.empty_mask(1)
             case "reset", [seed]:
                 self._env.reset(seed, self._seen, 0)
                 return self._env.masked, self._seen

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from paramserver.core import seeds
+from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import Call, Job, Note
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError, RunError
-from paramserver.core.spaces.observations import Columns
 from paramserver.core.spaces.space import Space
 from workers.envs.checked import CheckedEnv, EnvFault, Outcome
 from workers.envs.factory import Factory

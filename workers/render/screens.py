@@ -6,13 +6,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from paramserver.core.arrays import Array
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
-from paramserver.core.formats.codec import Array
 from paramserver.core.system import extras
 
 # Players cannot keep to a quicker GIF, and H.264 needs an even width and height.
@@ -30,12 +30,6 @@ _SMALLEST_WINDOW = 400
 
 class Closed(Exception):
     """The user has closed the window."""
-
-
-class Screen(Protocol):
-    def show(self, frame: Array, fps: float) -> None: ...
-
-    def close(self) -> None: ...
 
 
 def has_display() -> bool:
@@ -125,3 +119,6 @@ class Video:
         if self._writer is not None:
             self._writer.close()
         self._folder.cleanup()
+
+
+Screen = Window | Video

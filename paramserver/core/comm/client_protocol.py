@@ -1,17 +1,16 @@
 """What passes between rank 0 and whoever asked for the job."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, Protocol
 
-from paramserver.core.comm.messages import Job
-from paramserver.core.events import Event
+from paramserver.core.comm.messages import Job, Message
+from paramserver.core.score import Score
 
 
-@dataclass(frozen=True)
-class TrainRequest:
+class TrainRequest(Message):
     """`given` holds the user's settings, and `stored` those of the run being resumed.
 
-    Both are as `config.describe` writes them.
+    Both are as `toml_file.describe` writes them.
     """
 
     job: Job
@@ -21,28 +20,24 @@ class TrainRequest:
     listening: bool
 
 
-@dataclass(frozen=True)
-class ScoreRequest:
+class ScoreRequest(Message):
     job: Job
     policy: bytes
     episodes: int
 
 
-@dataclass(frozen=True)
-class CheckRequest:
+class CheckRequest(Message):
     job: Job
 
 
 Request = TrainRequest | ScoreRequest | CheckRequest
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(Message):
     report: str
 
 
-@dataclass(frozen=True)
-class Trained:
+class Trained(Message):
     """`untouched` says that the run had finished before, and that nothing was done."""
 
     out: str
@@ -51,13 +46,11 @@ class Trained:
     untouched: bool = False
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(Message):
     text: str
 
 
-@dataclass(frozen=True)
-class Began:
+class Began(Message):
     """Training has begun, at `env_steps` of `steps`."""
 
     text: str
@@ -65,22 +58,15 @@ class Began:
     steps: int | None
 
 
-class Controls(Protocol):
-    """The learner's side of `events.Run`."""
-
-    def stop(self) -> None: ...
-
-    def log(self, numbers: dict[str, float]) -> None: ...
-
-    def policy_file(self) -> bytes: ...
-
-    def call_envs(self, method: str, arguments: bytes) -> None: ...
+Response = Trained | Score | Checked
+# Calls a method of the learner's `RunControls` by its name.
+Controls = Callable[..., Any]
 
 
 class Client(Protocol):
     def tell(self, news: Notice | Began) -> None: ...
 
-    def deliver(self, events: list[Event], controls: Controls) -> None:
+    def deliver(self, events: list[Any], controls: Controls) -> None:
         """Returns once the callback, if there is one, has seen the events."""
 
     def wants_stop(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from paramserver.core.arrays import Array
 from paramserver.core.comm.messages import Call
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
@@ -28,7 +29,7 @@ def unpack(data: bytes) -> tuple[list[Any], dict[str, Any]]:
     return args, kwargs
 
 
-def pack_all(calls: list[Call]) -> codec.Array:
+def pack_all(calls: list[Call]) -> Array:
     """A run's calls as one column, since a long run has more than a list may hold."""
     return codec.blobs([codec.encode(call) for call in calls])
 

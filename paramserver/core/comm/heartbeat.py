@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 from paramserver.core.comm.messages import Heartbeat
 from paramserver.core.comm.transport import Channel
@@ -13,23 +13,18 @@ _LONGEST_TICK = 1.0
 
 
 class HeartbeatThread:
-    """Sends `beat` to `peers`, and finds those that stay silent for `limit` seconds."""
+    """Sends heartbeats to `peers`, and finds those that stay silent for `limit` seconds."""
 
-    def __init__(
-        self,
-        channel: Channel,
-        peers: Sequence[int],
-        limit: float,
-        beat: Heartbeat,
-        on_tick: Callable[["HeartbeatThread", float], None] = lambda heartbeat, seconds: None,
-    ) -> None:
+    def __init__(self, channel: Channel, peers: Iterable[int], limit: float, host: str) -> None:
         self.seconds = 0.0
         self.error: Exception | None = None
-        self._channel, self._limit, self._beat, self._on_tick = channel, limit, beat, on_tick
+        self._channel, self._limit, self._beat = channel, limit, Heartbeat(host)
+        # The thread calls it with the seconds since its last call.
+        self.on_tick: Callable[[float], None] = lambda seconds: None
         self._heard = dict.fromkeys(peers, 0.0)
         self.silent: list[int] = []
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="pulse", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
         self._send()
         self._thread.start()
 
@@ -58,4 +53,4 @@ class HeartbeatThread:
             if max(quiet.values()) > self._limit:
                 # Ranks behind one cut link fall silent together, give or take a heartbeat.
                 self.silent = [peer for peer, span in quiet.items() if span > self._limit * 0.7]
-            self._on_tick(self, passed)
+            self.on_tick(passed)

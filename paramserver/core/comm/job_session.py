@@ -1,6 +1,5 @@
-"""How any rank but 0 gets through a job: heartbeats, orders, a failure's report, and goodbye."""
+"""One job on any rank but 0: its loop, its heartbeats, and the report of a failure."""
 
-import os
 import socket
 import sys
 import threading
@@ -8,12 +7,12 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
-from paramserver.core.errors import Error, InputError
+from paramserver.core.errors import Error, InputError, abort
 from paramserver.core.system import signals
 
 _POLL_SECONDS = 1e-3
@@ -23,18 +22,31 @@ class JobEnded(BaseException):
     """Rank 0 has ended the job."""
 
 
-class Role(Protocol):
-    def work(self) -> None:
-        """Goes on until `JobEnded` is raised."""
+class Role:
+    """What a rank does in a job."""
 
-    def close(self) -> None: ...
+    def __init__(self, session: "JobSession") -> None:
+        self.session = session
+
+    def start(self) -> None:
+        """What it does before the first message."""
+
+    def handle(self, message: Any) -> None:
+        raise NotImplementedError
+
+    def work(self) -> bool:
+        """One short piece of work, between messages. False if there was nothing to do."""
+        return False
+
+    def close(self) -> None:
+        pass
 
 
 class JobSession:
     def __init__(self, channel: Channel, job: m.Job, early: list[Any]) -> None:
         self.channel, self.job = channel, job
         self.inbox: deque[Any] = deque(early)
-        # The pulse thread calls it with the seconds since its last call.
+        # The heartbeat thread calls it with the seconds since its last call.
         self.watch: Callable[[float], None] = lambda seconds: None
         # False for the explorer thread of a world of one rank.
         self.owns_process = threading.current_thread() is threading.main_thread()
@@ -45,9 +57,8 @@ class JobSession:
             signals.forget()
         # Rank 0 gives up first, so that it is the one to report a cut link.
         self._limit = 2 * job.silence_limit
-        self._heartbeat = HeartbeatThread(
-            channel, [0], self._limit, m.Heartbeat(self._host), self._tick
-        )
+        self._heartbeat = HeartbeatThread(channel, [0], self._limit, self._host)
+        self._heartbeat.on_tick = self._tick
 
     def send(self, message: object) -> None:
         self.channel.send(0, message)
@@ -67,14 +78,20 @@ class JobSession:
 
     @property
     def _stopped(self) -> bool:
-        return any(isinstance(order, m.Stop) for order in self.inbox)
+        return any(isinstance(message, m.Stop) for message in self.inbox)
 
     def run(self, choose_role: Callable[["JobSession"], Role]) -> None:
         role = None
         try:
             self.job.enter(self.channel.rank)
             role = choose_role(self)
-            role.work()
+            role.start()
+            while True:
+                self.poll()
+                if self.inbox:
+                    role.handle(self.inbox.popleft())
+                elif not role.work():
+                    self.rest()
         except JobEnded:
             pass
         except Error as error:
@@ -90,15 +107,10 @@ class JobSession:
         sys.stdout.flush()
         self.send(m.Bye())
 
-    def _tick(self, heartbeat: HeartbeatThread, seconds: float) -> None:
-        if heartbeat.silent and self.owns_process:
-            print(
-                f"error: rank {self.channel.rank} on {self._host} has heard nothing from rank 0 "
-                f"for {self._limit:.0f} s, and ends.",
-                file=sys.stderr,
-                flush=True,
-            )
-            os._exit(1)
+    def _tick(self, seconds: float) -> None:
+        if self._heartbeat.silent and self.owns_process:
+            who = f"rank {self.channel.rank} on {self._host}"
+            abort(f"{who} has heard nothing from rank 0 for {self._limit:.0f} s, and ends.", 1)
         if self.owns_process and signals.received() and not self._signalled:
             self._signalled = True
             self.send(m.Heartbeat(self._host, signalled=True))

@@ -10,12 +10,14 @@ A scoring job has no Start, Ready, Grant or Chunk. Notes, heartbeats and failure
 
 import socket
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, dataclass_transform
+
+import numpy as np
 
 from paramserver.core import VERSION
+from paramserver.core.arrays import Array
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
-from paramserver.core.formats.codec import Array
 from paramserver.core.policy.actor import PolicySpec
 from paramserver.core.spaces.space import Space, difference
 from paramserver.core.system import imports
@@ -24,10 +26,26 @@ MAX_BYTES = 2**30
 # An explorer that says nothing for this long after `env_timeout` is taken for lost.
 _SILENCE_MARGIN = 5.0
 _SILENCE_WITHOUT_TIMEOUT = 300.0
+# The columns of a chunk that hold one number for each transition.
+ROW = {
+    "reward": np.float32,
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+    "env": np.int32,
+    "episode": np.int32,
+    "step": np.int64,
+}
 
 
-@dataclass(frozen=True)
-class Job:
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Message:
+    """Each subclass is a frozen dataclass. Its name is its tag on the wire."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
+class Job(Message):
     """A recipe is the cloudpickle of (env, env_kwargs, max_episode_steps, specs to register).
 
     A scoring job has no `recipe`, and a check of the cluster has neither.
@@ -58,8 +76,7 @@ class Job:
         imports.enter(self.folder, self.import_path, rank)
 
 
-@dataclass(frozen=True)
-class EnvDescription:
+class EnvDescription(Message):
     name: str
     observation_space: Space
     action_space: Space
@@ -83,13 +100,11 @@ class EnvDescription:
             )
 
 
-@dataclass(frozen=True)
-class Hello:
+class Hello(Message):
     env: EnvDescription
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Message):
     """A method to call on every env. `at` is how many steps each env had taken, in rounds."""
 
     method: str
@@ -97,8 +112,7 @@ class Call:
     at: int = 0
 
 
-@dataclass(frozen=True)
-class OpenEpisode:
+class OpenEpisode(Message):
     """Where one env stands. `actions`, taken since its step `at`, lead back to `checksum`."""
 
     number: int
@@ -107,8 +121,7 @@ class OpenEpisode:
     checksum: int = 0
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(Message):
     """`spaces` lay out the observations. There is one env for each of `episodes`."""
 
     policy_spec: PolicySpec
@@ -123,13 +136,11 @@ class Start:
     log_info: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(Message):
     masked: bool
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(Message):
     """Credit up to `limit` steps in all. Until its first `weights`, an explorer acts at random."""
 
     limit: int
@@ -139,8 +150,7 @@ class Grant:
     calls: list[Call] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(Message):
     """Transitions as columns, in order of time for each env, and the episodes that they ended.
 
     `version` is that of the weights now held, `oldest` that of the first row. `seconds` is the
@@ -158,8 +168,7 @@ class Chunk:
         return len(self.rows["reward"])
 
 
-@dataclass(frozen=True)
-class EvalEpisode:
+class EvalEpisode(Message):
     """One evaluation episode. `policy` comes with an explorer's first episode of an evaluation."""
 
     evaluation: int
@@ -168,8 +177,7 @@ class EvalEpisode:
     policy: bytes | None
 
 
-@dataclass(frozen=True)
-class EvalEpisodeResult:
+class EvalEpisodeResult(Message):
     evaluation: int
     index: int
     total: float
@@ -179,8 +187,7 @@ class EvalEpisodeResult:
     seconds: float
 
 
-@dataclass(frozen=True)
-class LearnerSetup:
+class LearnerSetup(Message):
     """To an extra learner, which answers Ready. `neighbours_before` are learners on its host."""
 
     settings: dict[str, Any]
@@ -188,18 +195,15 @@ class LearnerSetup:
     neighbours_before: int
 
 
-@dataclass(frozen=True)
-class LearnerAddress:
+class LearnerAddress(Message):
     address: str
 
 
-@dataclass(frozen=True)
-class LearnerState:
+class LearnerState(Message):
     state: dict[str, Array]
 
 
-@dataclass(frozen=True)
-class LearnerBatch:
+class LearnerBatch(Message):
     """An extra learner's part of the batches of one compiled call."""
 
     sample: dict[str, Any]
@@ -207,53 +211,44 @@ class LearnerBatch:
     done_before: int
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(Message):
     size: int
 
 
-@dataclass(frozen=True)
-class Echo:
+class Echo(Message):
     cores: int
     host_cores: int
     load: bytes
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(Message):
     text: str
     restart: bool = False
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Message):
     text: str
     bad_input: bool = False
 
 
-@dataclass(frozen=True)
-class Heartbeat:
+class Heartbeat(Message):
     host: str = ""
     signalled: bool = False
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(Message):
     pass
 
 
-@dataclass(frozen=True)
-class Bye:
+class Bye(Message):
     pass
 
 
-@dataclass(frozen=True)
-class Absent:
+class Absent(Message):
     """This rank's script ended without ever calling `train` or `evaluate`."""
 
 
-@dataclass(frozen=True)
-class Shutdown:
+class Shutdown(Message):
     """There will be no more jobs."""
 
 
@@ -274,9 +269,4 @@ class MessageCodec:
 
 
 BETWEEN_JOBS = (Job, Absent, Shutdown)
-WIRE = MessageCodec(
-    *BETWEEN_JOBS,
-    *(Hello, Start, Ready, Grant, Chunk, EvalEpisode, EvalEpisodeResult),
-    *(LearnerSetup, LearnerAddress, LearnerState, LearnerBatch, Probe, Echo),
-    *(Note, Failure, Heartbeat, Stop, Bye),
-)
+WIRE = MessageCodec(*Message.__subclasses__())

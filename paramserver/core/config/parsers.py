@@ -96,6 +96,11 @@ def entropy_weight(value: Any) -> float | str:
     return result
 
 
+def takes_words(parser: Parser) -> bool:
+    """Whether its flag takes several words."""
+    return parser.__qualname__.partition(".")[0] in ("several", "pair", "keywords")
+
+
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
         return re.findall(r"[^\s,\[\]()'\"]+", value)

@@ -12,203 +12,146 @@ from paramserver.core.errors import InputError
 Code = str | Callable[..., Any]
 Pair = tuple[float, float]
 Names = tuple[str, ...]
+Keywords = dict[str, Any]
 
 # Stands for code or objects that a file cannot hold. Whoever repeats the run gives them again.
 UNSAVED = "<not saved>"
 
-# Settings of these groups apply only to the algorithms that list them among their defaults.
-LEARNING, PPO = "Learning", "PPO"
-JOB, STOPPING, INPUTS = "Job", "Stopping", "Observations"
-EVALUATION, SAFETY = "Evaluation", "Safety"
-
 _NAMES = v.several(v.text, "position velocity", 1000)
+_NOISES = ("none", "normal", "ornstein-uhlenbeck", "parameter", "epsilon")
 _POSITIVE = v.number(0, above=True)
 _SCHEDULE = v.pair(v.number(0), "[start, end]")
 
 
-def _setting(group: str, parse: v.Parser, about: str, default: Any = None, **more: Any) -> Any:
-    metadata = {"group": group, "parse": parse, "about": about, **more}
-    return dataclasses.field(default=default, metadata=metadata)
+def _group(title: str) -> Callable[..., Any]:
+    def setting(parse: v.Parser, about: str, default: Any = None) -> Any:
+        metadata = {"group": title, "parse": parse, "about": about}
+        return dataclasses.field(default=default, metadata=metadata)
+
+    return setting
+
+
+_job, _stop, _inputs = map(_group, ("Job", "Stopping", "Observations"))
+_learn, _ppo, _eval, _safety = map(_group, ("Learning", "PPO", "Evaluation", "Safety"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """A run's settings. One that the run's algorithm does not read keeps the neutral value here."""
 
-    env: Code = _setting(JOB, v.code, "a Gymnasium id, module:Id-v0 or module:factory")
-    env_kwargs: dict[str, Any] | None = _setting(
-        JOB, v.keywords, "arguments for the env, as key=value words or JSON", words=True
+    env: Code = _job(v.code, "a Gymnasium id, module:Id-v0 or module:factory")
+    env_kwargs: Keywords | None = _job(v.keywords, "arguments for the env, as key=value or JSON")
+    max_episode_steps: int | None = _job(v.integer(1), "truncate episodes after this many steps")
+    algo: str = _job(v.word(), "sac, td3, ppo and so on (default: chosen from the spaces)")
+    algo_kwargs: Keywords | None = _job(
+        v.keywords, "the algorithm's own options, as key=value or JSON"
     )
-    max_episode_steps: int | None = _setting(
-        JOB, v.integer(1), "truncate episodes after this many steps"
+    seed: int = _job(v.integer(0), "the seed of the whole run", 0)
+    out: str | None = _job(v.path, "the run folder (default: a new one under runs/)")
+    explorers: int = _job(v.integer(1, 100_000), "explorer processes (default: the cores, less 1)")
+    envs_per_explorer: int = _job(
+        v.integer(1, 4096), "envs in each explorer (default: about 8 in the whole job)"
     )
-    algo: str = _setting(
-        JOB, v.word(), "the algorithm, such as sac, td3 or ppo (default: chosen from the spaces)"
+    learners: int = _job(v.integer(1, 1024), "ranks that share each update", 1)
+    device: str = _job(v.device, "where the learner computes: auto, cpu or cuda:N", "auto")
+    callback: Code | None = _job(v.code, "module:function, called with each event")
+    render: bool = _job(v.boolean, "watch the newest policy in a window", False)
+    log_info: Names = _job(_NAMES, "keys of the env's info whose mean is logged", ())
+
+    steps: int | None = _stop(
+        v.integer(1), "env steps of all explorers together (default: the preset's, or 1e5)"
     )
-    algo_kwargs: dict[str, Any] | None = _setting(
-        JOB, v.keywords, "the algorithm's own options, as key=value words or JSON", words=True
-    )
-    seed: int = _setting(JOB, v.integer(0), "the seed of the whole run", 0)
-    out: str | None = _setting(JOB, v.path, "the run folder (default: a new one under runs/)")
-    explorers: int = _setting(
-        JOB, v.integer(1, 100_000), "explorer processes (default: one for each core but one)"
-    )
-    envs_per_explorer: int = _setting(
-        JOB, v.integer(1, 4096), "envs in each explorer (default: about 8 in the whole job)"
-    )
-    learners: int = _setting(JOB, v.integer(1, 1024), "ranks that share each update", 1)
-    device: str = _setting(JOB, v.device, "where the learner computes: auto, cpu or cuda:N", "auto")
-    callback: Code | None = _setting(JOB, v.code, "module:function, called with each event")
-    render: bool = _setting(JOB, v.boolean, "watch the newest policy in a window", False)
-    log_info: Names = _setting(
-        JOB, _NAMES, "keys of the env's info whose mean is logged", (), words=True
+    stop_at_return: float | None = _stop(v.number(), "stop at an evaluation with this mean return")
+    stop_at_success: float | None = _stop(v.number(0, 1), "stop at this evaluated success rate")
+    max_seconds: float | None = _stop(
+        _POSITIVE, "stop after this long; alone, it lifts the default limit on steps"
     )
 
-    steps: int | None = _setting(
-        STOPPING,
-        v.integer(1),
-        "env steps of all explorers together (default: the preset's, or 1e5)",
-    )
-    stop_at_return: float | None = _setting(
-        STOPPING, v.number(), "stop once an evaluation's mean return reaches this"
-    )
-    stop_at_success: float | None = _setting(
-        STOPPING, v.number(0, 1), "stop once an evaluation's success rate reaches this"
-    )
-    max_seconds: float | None = _setting(
-        STOPPING, _POSITIVE, "stop after this long; alone, it lifts the default limit on steps"
+    observation_keys: Names | None = _inputs(_NAMES, "the keys of a Dict that the policy reads")
+    frame_stack: int = _inputs(v.integer(1, 64), "how many recent observations networks see", 1)
+    normalize_observations: bool = _inputs(
+        v.boolean, "scale observations by their running mean and spread", True
     )
 
-    observation_keys: Names | None = _setting(
-        INPUTS, _NAMES, "the keys of a Dict observation that the policy reads", words=True
+    learning_rate: Pair = _learn(_SCHEDULE, "Adam's step size, or its start and end")
+    batch_size: int = _learn(v.integer(1, 2**20), "transitions in one update")
+    gamma: float = _learn(v.number(0, 1), "the discount")
+    tau: float = _learn(v.number(0, 1, above=True), "the step of the target networks' update")
+    net_arch: tuple[int, ...] = _learn(
+        v.several(v.integer(1, 8192), "256 256", 16), "hidden layer sizes"
     )
-    frame_stack: int = _setting(
-        INPUTS, v.integer(1, 64), "how many of the latest observations the networks see", 1
-    )
-    normalize_observations: bool = _setting(
-        INPUTS, v.boolean, "scale observations by their running mean and spread", True
-    )
-
-    learning_rate: Pair = _setting(
-        LEARNING, _SCHEDULE, "Adam's step size, or its start and end", words=True
-    )
-    batch_size: int = _setting(LEARNING, v.integer(1, 2**20), "transitions in one update")
-    gamma: float = _setting(LEARNING, v.number(0, 1), "the discount")
-    tau: float = _setting(
-        LEARNING,
-        v.number(0, 1, above=True),
-        "how far target networks move at each of their updates",
-    )
-    net_arch: tuple[int, ...] = _setting(
-        LEARNING, v.several(v.integer(1, 8192), "256 256", 16), "hidden layer sizes", words=True
-    )
-    activation_fn: str = _setting(
-        LEARNING, v.word("relu", "tanh", "elu", "silu"), "relu, tanh, elu or silu"
-    )
-    layer_norm: bool = _setting(LEARNING, v.boolean, "layer normalisation in the critics", False)
-    max_grad_norm: float = _setting(
-        LEARNING, v.number(0), "clip each gradient to this norm; 0 does not clip", 0.0
-    )
-    precision: str = _setting(
-        LEARNING,
+    activation_fn: str = _learn(v.word("relu", "tanh", "elu", "silu"), "relu, tanh, elu or silu")
+    layer_norm: bool = _learn(v.boolean, "layer normalisation in the critics", False)
+    max_grad_norm: float = _learn(v.number(0), "clip gradients to this norm; 0 does not clip", 0.0)
+    precision: str = _learn(
         v.word("auto", "float32", "bfloat16"),
         "what wide layers multiply in: float32 or bfloat16; auto asks the processor",
         "float32",
     )
-    critic_observation_keys: Names | None = _setting(
-        LEARNING, _NAMES, "the keys that the critic reads (default: the policy's)", words=True
+    critic_observation_keys: Names | None = _learn(
+        _NAMES, "the keys that the critic reads (default: the policy's)"
     )
-    buffer_size: int = _setting(
-        LEARNING, v.integer(1), "transitions in the replay (default: 1e6, or what fits)"
-    )
-    learning_starts: int = _setting(
-        LEARNING, v.integer(0), "steps of random actions before the first update", 0
-    )
-    updates_per_step: Pair = _setting(
-        LEARNING,
+    buffer_size: int = _learn(v.integer(1), "replay capacity (default: 1e6, or what fits)")
+    learning_starts: int = _learn(v.integer(0), "random steps before the first update", 0)
+    updates_per_step: Pair = _learn(
         v.pair(v.number(0, 1000), "[low, high]", ordered=True),
         "gradient updates per env step: a number, or a range; the faster side pauses to stay in it",
-        words=True,
     )
-    n_step: int = _setting(LEARNING, v.integer(1, 100), "rewards summed before bootstrapping", 1)
-    policy_delay: int = _setting(
-        LEARNING,
-        v.integer(1, 100),
-        "critic updates for each update of the actor and the targets",
-        1,
+    n_step: int = _learn(v.integer(1, 100), "rewards summed before bootstrapping", 1)
+    policy_delay: int = _learn(
+        v.integer(1, 100), "critic updates for each update of the actor and the targets", 1
     )
-    action_l2: float = _setting(
-        LEARNING, v.number(0), "the weight of the mean squared action in the actor's loss", 0.0
-    )
-    ent_coef: float | str = _setting(
-        LEARNING,
+    action_l2: float = _learn(v.number(0), "the actor's penalty on its mean squared action", 0.0)
+    ent_coef: float | str = _learn(
         v.entropy_weight,
         "the weight of entropy; sac and tqc learn it from 0.1 with auto, or from X with auto_X",
     )
-    target_entropy: float | str = _setting(
-        LEARNING, v.auto(v.number()), "the entropy that auto aims for; auto is -0.5 per action"
+    target_entropy: float | str = _learn(
+        v.auto(v.number()), "the entropy that auto aims for; auto is -0.5 per action"
     )
-    action_noise: str = _setting(
-        LEARNING,
-        v.word("none", "normal", "ornstein-uhlenbeck", "parameter", "epsilon"),
-        "none, normal, ornstein-uhlenbeck, parameter or epsilon",
-        "none",
-    )
-    noise_scale: Pair = _setting(
-        LEARNING,
+    action_noise: str = _learn(v.word(*_NOISES), f"one of {', '.join(_NOISES)}", "none")
+    noise_scale: Pair = _learn(
         v.pair(v.number(0, 10), "[low, high]", ordered=True),
         "the size of the noise, or a range to spread over the envs",
         (0.0, 0.0),
-        words=True,
     )
-    prioritized: bool = _setting(LEARNING, v.boolean, "replay surprising transitions more", False)
-    her: bool = _setting(LEARNING, v.boolean, "hindsight goals (default: on for goal envs)", False)
-    demos: str | None = _setting(LEARNING, v.path, "demonstrations: an .npz file or a Minari id")
-    replay_from: str | None = _setting(LEARNING, v.path, "start with the replay of this run")
+    prioritized: bool = _learn(v.boolean, "replay surprising transitions more", False)
+    her: bool = _learn(v.boolean, "hindsight goals (default: on for goal envs)", False)
+    demos: str | None = _learn(v.path, "demonstrations: an .npz file or a Minari id")
+    replay_from: str | None = _learn(v.path, "start with the replay of this run")
 
-    rollout_steps: int = _setting(
-        PPO, v.integer(1, 10**6), "steps of each env in a round (default: 2048 in all)"
+    rollout_steps: int = _ppo(
+        v.integer(1, 10**6), "each env's steps a round (default: 2048 in all)"
     )
-    n_epochs: int = _setting(PPO, v.integer(1, 1000), "passes over each round's steps")
-    gae_lambda: float = _setting(PPO, v.number(0, 1), "the decay of the advantage estimate")
-    clip_range: Pair = _setting(
-        PPO, _SCHEDULE, "the clip of the probability ratio, or its start and end", words=True
+    n_epochs: int = _ppo(v.integer(1, 1000), "passes over each round's steps")
+    gae_lambda: float = _ppo(v.number(0, 1), "the decay of the advantage estimate")
+    clip_range: Pair = _ppo(_SCHEDULE, "the clip of the probability ratio, or its start and end")
+    vf_coef: float = _ppo(v.number(0), "the weight of the value loss")
+    target_kl: float | None = _ppo(
+        _POSITIVE, "end a round's updates once the KL divergence is 1.5 times this"
     )
-    vf_coef: float = _setting(PPO, v.number(0), "the weight of the value loss")
-    target_kl: float | None = _setting(
-        PPO, _POSITIVE, "end a round's updates once the KL divergence is 1.5 times this"
-    )
-    log_std_init: float = _setting(PPO, v.number(-20, 5), "the first log spread of Box actions")
+    log_std_init: float = _ppo(v.number(-20, 5), "the first log spread of Box actions")
 
-    eval_every: int | str = _setting(
-        EVALUATION,
+    eval_every: int | str = _eval(
         v.auto(v.integer(0)),
         "steps between evaluations; auto spends a tenth of the explorers' time; 0 turns all off",
         "auto",
     )
-    eval_episodes: int = _setting(
-        EVALUATION, v.integer(1, 100_000), "episodes in one evaluation", 10
-    )
-    eval_env: Code | None = _setting(EVALUATION, v.code, "evaluate on this env instead")
-    eval_env_kwargs: dict[str, Any] | None = _setting(
-        EVALUATION, v.keywords, "arguments that differ for evaluation", words=True
-    )
-    save_every: int = _setting(
-        EVALUATION, v.integer(0), "keep policies/<steps>.msgpack at multiples of this", 0
-    )
+    eval_episodes: int = _eval(v.integer(1, 100_000), "episodes in one evaluation", 10)
+    eval_env: Code | None = _eval(v.code, "evaluate on this env instead")
+    eval_env_kwargs: Keywords | None = _eval(v.keywords, "arguments that differ for evaluation")
+    save_every: int = _eval(v.integer(0), "keep policies/<steps>.msgpack at multiples of this", 0)
 
-    checkpoint_seconds: float = _setting(SAFETY, _POSITIVE, "time between checkpoints", 30.0)
-    resume: bool = _setting(SAFETY, v.boolean, "continue the run in out, or start it", False)
-    init_from: str | None = _setting(SAFETY, v.path, "start with the networks of this run")
-    deterministic: bool = _setting(
-        SAFETY, v.boolean, "the same policy bit for bit, however the ranks are timed", False
+    checkpoint_seconds: float = _safety(_POSITIVE, "time between checkpoints", 30.0)
+    resume: bool = _safety(v.boolean, "continue the run in out, or start it", False)
+    init_from: str | None = _safety(v.path, "start with the networks of this run")
+    deterministic: bool = _safety(
+        v.boolean, "the same policy bit for bit, however the ranks are timed", False
     )
-    isolate_envs: bool = _setting(SAFETY, v.boolean, "give each env a process of its own", False)
-    max_env_restarts: int = _setting(
-        SAFETY, v.integer(0), "how often each env may be rebuilt after a fault", 0
-    )
-    env_timeout: float = _setting(
-        SAFETY, v.number(0), "seconds that one call of an env may take; 0 waits for ever", 300.0
+    isolate_envs: bool = _safety(v.boolean, "give each env a process of its own", False)
+    max_env_restarts: int = _safety(v.integer(0), "how often a failed env may be rebuilt", 0)
+    env_timeout: float = _safety(
+        v.number(0), "seconds that one call of an env may take; 0 waits for ever", 300.0
     )
 
     @property
@@ -218,7 +161,9 @@ class Settings:
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
-PER_ALGORITHM = {name for name, f in FIELDS.items() if f.metadata["group"] in (LEARNING, PPO)}
+# These apply only to the algorithms that list them among their defaults.
+PER_ALGORITHM = {name for name, f in FIELDS.items() if f.metadata["group"] in ("Learning", "PPO")}
+OF_THE_INPUTS = {name for name, f in FIELDS.items() if f.metadata["group"] == "Observations"}
 # What scoring and playing take over from a run's config.toml, or from their caller.
 OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout")
 # These belong to one command, so a run does not store them.

@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 import msgpack
 import numpy as np
 
+from paramserver.core.arrays import Array
 from paramserver.core.errors import InputError
-
-Array = np.ndarray[Any, Any]
 
 # Bulk data travels as arrays, so honest input stays far below these limits.
 MAX_ITEMS = 1_000_000

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paramserver.core.formats.codec import Array
+from paramserver.core.arrays import Array, Columns, Params
 from paramserver.core.policy import networks
 from paramserver.core.policy.distributions import HEADS, Distribution
-from paramserver.core.policy.networks import Params
 from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.observations import Columns, ObservationLayout
+from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 
 # What an actor remembers between steps: its stacked frames, (batch, frames, ...), if it has any.

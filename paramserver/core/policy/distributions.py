@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paramserver.core.formats.codec import Array
-from paramserver.core.policy.networks import Params
+from paramserver.core.arrays import Array, Params
 from paramserver.core.spaces.actions import ActionLayout
 
 LOG_STD_RANGE = (-5.0, 2.0)

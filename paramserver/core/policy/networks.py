@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from paramserver.core.arrays import Params
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import CATEGORICAL, Space
 
-Params = Any
 CLIP = 10.0
 
 ACTIVATIONS = {

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from paramserver.core.arrays import Array, Columns, Params
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
-from paramserver.core.formats.codec import Array
 from paramserver.core.policy.actor import MAX_FRAME_STACK, Actor, ActorState, PolicySpec
 from paramserver.core.policy.distributions import HEADS
-from paramserver.core.policy.networks import Params
-from paramserver.core.spaces.observations import Columns
 
 _MAX_CHANNELS = 1024
 

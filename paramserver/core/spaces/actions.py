@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.formats.codec import Array
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.spaces.space import Space
 
 # Envs write "no bound" as inf, or as the largest float32.
@@ -77,6 +77,10 @@ class ActionLayout:
                 f"{(*batch, self.outputs)}"
             )
         return mask.reshape(*batch, self.outputs)
+
+    def empty_mask(self, batch: int) -> Columns:
+        """A column for masks that allow everything, if these actions can have masks."""
+        return {} if self.continuous else {"mask": np.ones((batch, self.outputs), bool)}
 
     def playable(self, mask: Array) -> bool:
         return all(mask[..., span].any(axis=-1).all() for span in self.spans)

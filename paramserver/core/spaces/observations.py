@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.errors import InputError
-from paramserver.core.formats.codec import Array
 from paramserver.core.spaces.space import CATEGORICAL, Path, Space, label
 
-Columns = dict[str, Array]
 MAX_FEATURES = 1_000_000
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.formats.codec import Array
+from paramserver.core.arrays import Array
 
 CATEGORICAL = ("Discrete", "MultiDiscrete")
 Path = tuple[Any, ...]

@@ -40,8 +40,5 @@ def launch() -> Launch | None:
 
 def without_launcher(environment: Mapping[str, str]) -> dict[str, str]:
     """The environment for a child, which must not take itself for one of the launcher's ranks."""
-    return {
-        name: value
-        for name, value in environment.items()
-        if not name.startswith(_PREFIXES) and name != "SLURM_STEP_NUM_TASKS"
-    }
+    prefixes = *_PREFIXES, "SLURM_STEP_NUM_TASKS"
+    return {name: value for name, value in environment.items() if not name.startswith(prefixes)}
