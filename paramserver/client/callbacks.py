@@ -8,7 +8,7 @@ from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, Controls, Notice
 from paramserver.core.errors import RunError, user_traceback
 from paramserver.core.system import signals
-from paramserver.tools.viewer import Viewer
+from paramserver.client.viewer import Viewer
 
 
 class CallbackRunner:
