@@ -90,7 +90,7 @@ def soak(folder, minutes):
 
 
 def sampling(*_):
-    from learner.replay import buffer, ring
+    from learner.replay import replay_sampler, ring
     from paramserver.core.config import settings
     from paramserver.core.spaces import actions, observations, space
 
@@ -105,9 +105,10 @@ def sampling(*_):
     stores, grown = {}, {}
     for size in (10**6, 10**7):
         before = psutil.Process().memory_info().rss
-        stores[size] = buffer.ReplayBuffer(
-            settings.Settings(batch_size=128, gamma=0.99, n_step=3), schema, size
+        run = settings.Settings(
+            batch_size=128, gamma=0.99, n_step=3, buffer_size=size, updates_per_step=(1, 1)
         )
+        stores[size] = replay_sampler.ReplaySampler(run, schema, lambda rows: 1)
         for episode in range(size // 16_000 + 1):
             stores[size].add({**rows, "episode": np.full(16_000, episode)})
         grown[size] = psutil.Process().memory_info().rss - before
@@ -115,7 +116,7 @@ def sampling(*_):
     for _ in range(300):
         for size, store in stores.items():
             began = time.perf_counter()
-            store.sample(32, 0)
+            store.next(0)
             times[size].append(time.perf_counter() - began)
     for size in stores:
         figures = f"{grown[size] / 1e6:,.0f} MB, {statistics.median(times[size]) * 1e3:.2f} ms"

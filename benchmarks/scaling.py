@@ -65,21 +65,25 @@ def rows(counts):
 
 def costs():
     """Rank 0's own code and a real MPI link, with this one process at both ends of it."""
+    from learner.server.open_episodes import OpenEpisodes
     from learner.setup import resolve_settings
     from learner.setup.run_spec import RunSpec
     from learner.state import RunState
     from learner.updates import devices
+    from learner.updates.updater import Updater
     from paramserver.core.comm import client_protocol, messages, mpi, transport
     from workers.envs.describe import describe
 
     env, explorers, steps = describe(Synthetic(), None), 1000, 100
     given = {"envs_per_explorer": 1, "updates_per_step": 0, "learning_starts": 0, "steps": 1e9}
     request = client_protocol.TrainRequest(None, {"env": "synthetic", **given}, {}, {}, False)
-    run = RunState(RunSpec(resolve_settings.choose(request, env, explorers), env), None, print)
-    run.prepare_networks(devices.local("cpu", 0))
-    run.prepare_memory(masked=False)
+    spec = RunSpec(resolve_settings.resolve(request, env, explorers), env)
+    episodes = OpenEpisodes(explorers, spec.layout, False, [])
+    run = RunState(
+        spec, episodes, Updater(spec, devices.local("cpu", 0)), spec.sampler(False, None), {}
+    )
     link = mpi.MpiLink()
-    channel, schema = transport.Channel(link), run.memory.ring.schema
+    channel, schema = transport.Channel(link), run.sampler.buffer.schema
     blank = {name: np.zeros((steps, *shape), dtype) for name, (shape, dtype) in schema.items()}
 
     spent, counts = {"chunk": 0.0, "grant": 0.0}, {"chunk": 0, "grant": 0}

@@ -87,11 +87,7 @@ class Loop:
         run = self._run
         for explorer, message in self._ranks.receive():
             if isinstance(message, Chunk):
-                run.stats.arrived(message, run.server.updates)
-                if (ready := run.server.accept(explorer, message)) is not None:
-                    run.sampler.add(ready.rows)
-                    run.episodes.add(ready.rows)
-                    run.stats.stored(ready)
+                if (ready := run.accept(explorer, message)) is not None:
                     self._reporter.chunk(ready)
             elif isinstance(message, EvalEpisodeResult) and run.evaluator.task is not None:
                 run.evaluator.task.record(explorer, message)

@@ -12,6 +12,7 @@ from learner.server.parameter_noise import ParameterNoise
 from learner.server.parameter_server import ParameterServer
 from learner.setup.run_spec import RunSpec
 from learner.updates.updater import Updater
+from paramserver.core.comm.messages import Chunk
 from paramserver.core.policy import policy
 
 
@@ -45,6 +46,14 @@ class RunState:
         steps, seconds = self.settings.steps, self.settings.max_seconds
         by_time = self.stats.seconds / seconds if seconds else 0
         return min(max(self.server.steps / steps if steps else 0, by_time), 1.0)
+
+    def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
+        self.stats.arrived(chunk, self.server.updates)
+        if (ready := self.server.accept(explorer, chunk)) is not None:
+            self.sampler.add(ready.rows)
+            self.episodes.add(ready.rows)
+            self.stats.stored(ready)
+        return ready
 
     def policy_file(self) -> bytes:
         weights = {name: self.server.weights[name] for name in ("network", "normalizer")}

@@ -1,10 +1,11 @@
 import os
 
 import pytest
-from helpers import TESTS
 from hypothesis import settings
 
 import paramserver
+
+from helpers.commands import TESTS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,3 +29,10 @@ def cluster():
 def solo():
     with paramserver.LocalCluster(explorers=1) as warm:
         yield warm
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"cluster", "solo"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.ranks)

@@ -97,5 +97,5 @@ class SAC(ActorCritic):
             given = settings.target_entropy
             target = -0.5 * self.actions.size if isinstance(given, str) else given
             learnt, excess = state["temperature"], entropy - target
-            state["temperature"], _, _ = step(learnt, progress, temperature_loss, excess)[0]
+            state["temperature"], _, _ = step(learnt, progress, temperature_loss, excess)
         return state

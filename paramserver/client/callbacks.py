@@ -4,11 +4,11 @@ import socket
 
 from paramserver.client.display import Display
 from paramserver.client.requests import Submission
+from paramserver.client.viewer import Viewer
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, Controls, Notice
 from paramserver.core.errors import RunError, user_traceback
 from paramserver.core.system import signals
-from paramserver.client.viewer import Viewer
 
 
 class CallbackRunner:

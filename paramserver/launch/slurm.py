@@ -68,11 +68,8 @@ def job(
         options = {"signal": f"USR1@{seconds // 4}", **options}
     if seeds:
         options = {"array": f"0-{len(seeds) - 1}", **options}
-        setup = [
-            *setup,
-            f"seeds=({' '.join(map(str, seeds))})",
-            "seed=${seeds[SLURM_ARRAY_TASK_ID]}",
-        ]
+        listed = f"seeds=({' '.join(map(str, seeds))})"
+        setup = [*setup, listed, "seed=${seeds[SLURM_ARRAY_TASK_ID]}"]
         command += ' --seed "$seed"'
     return batch_script(options, setup, shlex.join([sys.executable, "-m", "paramserver"]), command)
 

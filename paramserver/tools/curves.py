@@ -32,9 +32,8 @@ class Curve:
 
 def folders(given: Path) -> list[Path]:
     """The run itself, or the runs up to two levels below, as job arrays leave them."""
-    if found := sorted(
-        log.parent for n in range(3) for log in given.glob("*/" * n + files.METRICS)
-    ):
+    logs = [log for depth in range(3) for log in given.glob("*/" * depth + files.METRICS)]
+    if found := sorted(log.parent for log in logs):
         return found
     raise InputError(f"{given} is no run folder, and holds none. Give the out of a training.")
 

@@ -1,3 +1,5 @@
+"""Runs commands, and proves that they leave no process behind."""
+
 import contextlib
 import json
 import os
@@ -8,19 +10,12 @@ import time
 import uuid
 from pathlib import Path
 
-import numpy as np
 import psutil
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent
 BIN = Path(sys.executable).parent
 COMMAND = [str(BIN / "paramserver")]
-
-# Tests that share these, and an env's shapes, also share their compiled code.
-TINY = {"net_arch": [16], "batch_size": 16, "eval_episodes": 2}
-SHORT = {**TINY, "steps": 300, "learning_starts": 100, "updates_per_step": 0.1}
-SHORT_PPO = {**TINY, "algo": "ppo", "steps": 200, "rollout_steps": 16, "n_epochs": 2}
-COLLECT = {**TINY, "steps": 300, "learning_starts": 100, "updates_per_step": 0, "eval_every": 0}
 
 
 def flags(settings):
@@ -104,36 +99,3 @@ def run(command, status=0, **options):
 
 def train_command(env, launcher=(), **settings):
     return [*launcher, *COMMAND, "train", "--env", env, *flags({"out": "run", **settings})]
-
-
-def records(out, kind=None):
-    def refuse(constant):
-        raise ValueError(f"{constant} is not strict JSON")
-
-    path = Path(out, "metrics.jsonl")
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    parsed = [json.loads(line, parse_constant=refuse) for line in lines]
-    return [record for record in parsed if kind in (None, record["kind"])]
-
-
-def latest(out, name):
-    return [record[name] for record in records(out, "train") if name in record][-1]
-
-
-def summary(out):
-    return json.loads(Path(out, "summary.json").read_text())
-
-
-def checkpoint(out):
-    from learner.storage import checkpoints
-
-    return checkpoints.find(Path(out), print)
-
-
-def replay(out):
-    parts = list(checkpoint(out).rows())
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

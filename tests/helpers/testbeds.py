@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import BIN, until
+
+from helpers.commands import BIN, until
 
 SLURM_CONF = """\
 ClusterName=testbed

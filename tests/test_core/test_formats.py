@@ -12,7 +12,6 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import pytest
-from helpers import TESTS, records, replay, summary
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -22,6 +21,9 @@ from learner.storage import checkpoints
 from paramserver.core.comm import messages
 from paramserver.core.formats import codec, files
 from paramserver.core.policy import policy
+
+from helpers.commands import TESTS
+from helpers.run_files import records, replay, summary
 
 # Never regenerate these. A new format version gets a new folder beside the old ones.
 STORED = sorted(TESTS.glob("stored/*/*/"))

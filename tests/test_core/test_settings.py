@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import toys
-from helpers import COLLECT, COMMAND, ROOT, run
 
 import paramserver
 from learner.algorithms import ALGORITHMS
@@ -16,6 +14,10 @@ from paramserver.cli import flags
 from paramserver.client import requests
 from paramserver.core.config import settings, toml_file
 from paramserver.core.system import resources
+
+import toys
+from helpers.commands import COMMAND, ROOT, run
+from helpers.short_runs import COLLECT
 
 CLEAN = 'env = "Pendulum-v1"\nalgo = "td3"\nsteps = 1000000\nbatch_size = 64\nnet_arch = [8, 8]\n'
 PARSED = {"env": "Pendulum-v1", "algo": "td3", "steps": 10**6, "batch_size": 64, "net_arch": (8, 8)}
@@ -105,6 +107,7 @@ def test_flags_and_keywords_mean_the_same():
         ({"buffer_size": 1e12}, r"need [\d,.]+ GiB.*A buffer_size of \d+ fits"),
         ({"out": "/proc/none/run"}, "cannot write to /proc/none/run"),
         ({"callback": lambda event, run: None}, "one argument"),
+        ({"algo_kwargs": {"delta": 2}}, "do not fit sac. Its options .* none"),
         ({"resume": True}, "resume needs out"),
         ({"init_from": "nowhere"}, "nowhere has none"),
     ],
@@ -119,6 +122,7 @@ def test_the_algorithm_follows_from_the_spaces_and_the_settings(cluster):
     assert cluster.train(toys.Masked, **COLLECT).summary["algo"] == "dqn"
 
 
+@pytest.mark.ranks
 def test_limits_follow_the_allocation(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "2048")

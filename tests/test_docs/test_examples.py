@@ -8,13 +8,17 @@ from pathlib import Path
 import gymnasium
 import nbformat
 import pytest
-import testbeds
-from helpers import COLLECT, ROOT, run
 from nbclient import NotebookClient
 
 import paramserver
 from paramserver import keywords
 from paramserver.core.config import settings
+
+from helpers import testbeds
+from helpers.commands import ROOT, run
+from helpers.short_runs import COLLECT
+
+pytestmark = pytest.mark.ranks
 
 
 def example(name, **options):

@@ -11,7 +11,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import BIN, ROOT, run, summary
+
+from helpers.commands import BIN, ROOT, run
+from helpers.run_files import summary
+
+pytestmark = pytest.mark.ranks
 
 BLOCK = re.compile(r"(<!-- not run.*?-->\s*)?^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
 PAGES = re.findall(r"\S+\.md", (ROOT / "mkdocs.yml").read_text())
@@ -55,14 +59,15 @@ def test_every_example_of_the_page_succeeds(desk, page, monkeypatch):
     follow(page)  # Each command's exit status is asserted.
 
 
-def test_an_algorithm_is_one_new_file_and_one_line():
+def test_an_algorithm_with_its_own_option_is_one_new_file_and_one_name():
     for package in ("paramserver", "workers", "learner"):
         shutil.copytree(ROOT / package, package)
     registry = Path("learner/algorithms/__init__.py")
-    line = re.search(r'`("\w+:\w+",)`', (ROOT / "docs/architecture.md").read_text())[1]
-    registry.write_text(registry.read_text().replace("\n)\n", f"\n    {line}\n)\n"))
+    line = re.search(r'add `("\w+")`', (ROOT / "docs/architecture.md").read_text())[1]
+    registry.write_text(registry.read_text().replace("_CLASSES = (", f"_CLASSES = ({line}, "))
     follow("architecture.md", PYTHONPATH=os.getcwd())
     assert summary("runs/q")["algo"] == "qlearning"
+    assert "delta = 5.0" in Path("runs/q/config.toml").read_text()
     assert summary("runs/q")["best_eval"]["mean_return"] > 100
 
 
@@ -73,3 +78,9 @@ def test_the_contents_name_every_page_and_the_api_page_every_public_name():
     assert all(f"(docs/{page})" in (ROOT / "README.md").read_text() for page in PAGES)
     text = (ROOT / "docs/api.md").read_text()
     assert [name for name in paramserver.__all__ if f"`{name}" not in text] == []
+
+
+def test_every_source_file_that_the_manual_names_exists():
+    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    named = re.findall(r"`((?:paramserver|learner|workers)/[\w/.]+)`", text)
+    assert len(named) > 20 and [name for name in named if not (ROOT / name).exists()] == []

@@ -1,33 +1,17 @@
-"""Real SLURM, two hosts over TCP, Open MPI, and several learners."""
+"""Real SLURM, two hosts over TCP, and Open MPI."""
 
 import sys
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
-import testbeds
-import toys
-from helpers import (
-    COLLECT,
-    COMMAND,
-    ROOT,
-    SHORT,
-    SHORT_PPO,
-    Job,
-    checkpoint,
-    flags,
-    mpiexec,
-    records,
-    run,
-    script,
-    summary,
-    train_command,
-    until,
-)
 
-import paramserver
-from paramserver.launch.slurm import batch_script
+from helpers import testbeds
+from helpers.commands import COMMAND, ROOT, Job, flags, mpiexec, run, script, train_command, until
+from helpers.run_files import checkpoint, records, summary
+from helpers.short_runs import COLLECT, SHORT
+
+pytestmark = pytest.mark.ranks
 
 SLOW = {**COLLECT, "steps": 1e9, "env_kwargs": {"sleep": 0.01}}
 OPEN_MPI = [
@@ -134,45 +118,6 @@ def test_srun_without_its_mpi_flag_is_refused(slurm):
     assert "exit code 2" in str(refusal.value) and not Path("run").exists()
 
 
-def test_the_shipped_script_is_the_one_that_the_command_writes():
-    written = batch_script({}, [], "paramserver", 'paramserver train --resume "$@"').splitlines()
-    shipped = (ROOT / "deploy/train.sbatch").read_text().splitlines()
-    assert [line for line in shipped if line in written] == written
-
-
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        (["--env", "x"], "needs --out"),
-        (["--env", "x", "--out", "a", "--steps", "2.5"], "steps must be"),
-        (["--env", "x", "--out", "a", "--sbatch", "comment=a\nrm b"], "on one line"),
-        (["--env", "x", "--out", "a", "--algo", "sacc"], "unknown algo sacc"),
-        (["--env", "x", "--out", "a", "--render"], "has no screen"),
-        (["--env", "x", "--out", "a", "--learners", "2", "--tasks", "2"], "leave no explorer"),
-        (["--out", "."], "no env is given"),
-        (["--steps", "5", "--script", "a.py"], "Set it in the script"),
-    ],
-)
-def test_a_bad_batch_job_is_refused_before_the_queue(words, message):
-    assert message in run([*COMMAND, "slurm", *words], 2).err
-
-
-@pytest.mark.parametrize(
-    ("words", "directive"),
-    [
-        ("--explorers 16 --learners 2", "ntasks=18"),
-        ("--explorers 16 --tasks 4", "ntasks=4"),
-        ("--time 2", "signal=USR1@30"),
-        ("--time 00:04:20", "signal=USR1@65"),
-        ("--time 4:00:00", "signal=USR1@120"),
-        ("--time 00:30", "signal=USR1@7"),
-    ],
-)
-def test_a_batch_job_fits_its_ranks_and_its_time(words, directive):
-    text = run([*COMMAND, "slurm", "--env", "x", "--out", "a", *words.split()]).out
-    assert f"#SBATCH --{directive}" in text.splitlines()
-
-
 def test_two_hosts_train_over_tcp_and_a_cut_link_ends_the_job_with_a_checkpoint():
     with testbeds.two_hosts(ROOT / "deploy/hosts.example") as (launcher, cut_link):
         report = run([*launcher, *COMMAND, "doctor"]).out
@@ -214,42 +159,3 @@ def test_a_rank_of_another_version_is_refused_by_rank_and_host():
 def test_doctor_works_alone():
     report = run([*COMMAND, "doctor"]).out
     assert all(word in report for word in ("MPICH", "device cpu", "round trip", "MB/s"))
-
-
-def test_a_gpu_that_is_not_there_is_named(solo):
-    with pytest.raises(paramserver.InputError, match=r"no GPU cuda:99.*--device cpu"):
-        solo.train(toys.Walk, device="cuda:99")
-    assert solo.train(toys.Walk, device="cpu", **COLLECT).summary["status"] == "finished"
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [{**SHORT, "steps": 420, "prioritized": True}, {**SHORT_PPO, "steps": 128}],
-    ids=["sac", "ppo"],
-)
-def test_one_call_on_two_learners_equals_that_on_one(settings):
-    settings = {**settings, "deterministic": True, "eval_every": 0}
-    with paramserver.LocalCluster(1) as cluster:
-        for learners in (1, 2):
-            result = cluster.train(toys.Walk, out=str(learners), learners=learners, **settings)
-            assert result.summary["updates"] in (16, 32)
-        assert cluster.train(out="2", resume=True, steps=1000).summary["updates"] > 32
-        cluster.train(toys.Walk, out="again", learners=2, **settings)
-    one, two = (checkpoint(out).manifest.state for out in ("1", "again"))
-    for name, array in one.items():
-        np.testing.assert_allclose(two[name], array, rtol=1e-3, atol=1e-5, err_msg=name)
-
-
-def test_a_signal_stops_a_job_of_two_learners_with_a_checkpoint():
-    with Job(train_command("toys:Walk", **{**SHORT, "steps": 1e9, "learners": 2})) as job:
-        until(lambda: any(record["updates"] for record in records("run")))
-        job.process.terminate()
-        job.end(75)
-    assert checkpoint("run").manifest.updates == summary("run")["updates"] > 0
-
-
-def test_a_failing_env_ends_a_job_of_two_learners():
-    # The pace lets no env get this far before some updates have ended.
-    settings = {**SHORT, "steps": 1e9, "learners": 2, "env_kwargs": {"fault": "raise", "at": 600}}
-    job = run(train_command("toys:Faulty", mpiexec(4), **settings), 1)
-    assert "error: rank 3 on" in job.err and summary("run")["updates"] > 0

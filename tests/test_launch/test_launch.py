@@ -8,21 +8,13 @@ import time
 from pathlib import Path
 
 import pytest
+
 import toys
-from helpers import (
-    COLLECT,
-    COMMAND,
-    SHORT,
-    Job,
-    flags,
-    mpiexec,
-    records,
-    run,
-    script,
-    summary,
-    train_command,
-    until,
-)
+from helpers.commands import COMMAND, Job, flags, mpiexec, run, script, train_command, until
+from helpers.run_files import records, summary
+from helpers.short_runs import COLLECT, SHORT
+
+pytestmark = pytest.mark.ranks
 
 
 def test_the_command_sizes_its_cluster_to_the_cores_it_may_use():

@@ -7,12 +7,15 @@ import gymnasium
 import minari
 import numpy as np
 import pytest
-import toys
-from helpers import COLLECT, COMMAND, SHORT, SHORT_PPO, checkpoint, latest, replay, run
 from minari.data_collector import EpisodeBuffer
 
 import paramserver
 from learner.storage import checkpoints
+
+import toys
+from helpers.commands import COMMAND, run
+from helpers.run_files import checkpoint, latest, replay
+from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
 
 # Deterministic runs make these scores the same at every try.
 LEARN = {"deterministic": True, "net_arch": [32, 32], "batch_size": 32, "eval_episodes": 100}

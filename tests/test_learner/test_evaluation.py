@@ -1,18 +1,20 @@
-"""One honest score, the ways to stop, and callbacks."""
+"""One honest score, and the ways to stop."""
 
 import json
-import os
 import random
 import statistics
 from pathlib import Path
 
 import numpy as np
 import pytest
-import toys
-from helpers import COLLECT, COMMAND, SHORT, contents, latest, records, replay, run, script
 
 import paramserver
 from paramserver.core.seeds import episodes as episode_seeds
+
+import toys
+from helpers.commands import COMMAND, run, script
+from helpers.run_files import contents, latest, records
+from helpers.short_runs import COLLECT, SHORT
 
 
 @pytest.fixture(scope="module")
@@ -129,58 +131,6 @@ def test_max_seconds_alone_lifts_the_limit_on_steps(cluster):
     assert result.summary["status"] == "finished" and result.summary["seconds"] >= 2
     assert result.summary["env_steps"] == sum(env["steps"] for env in toys.counted())
     assert "\nsteps" not in Path("run/config.toml").read_text()
-
-
-def test_a_callback_sees_every_event_once_and_can_steer_the_run(cluster):
-    events = []
-
-    def callback(event):
-        events.append(event)
-        if event.kind == "evaluation" and event.env_steps < 400:
-            event.run.log(difficulty=np.float32(3))
-            event.run.call_envs("set_level", level=7)
-            event.run.policy().save("seen.msgpack")
-        elif event.env_steps > 1500:
-            event.run.stop()
-
-    settings = {**COLLECT, "steps": 1e9, "eval_every": 200}
-    result = cluster.train(toys.Walk, out="run", callback=callback, **settings)
-    assert result.summary["status"] == "stopped"
-    episodes = [event for event in events if isinstance(event, paramserver.Episode)]
-    assert len(episodes) == result.summary["episodes"] and {e.length for e in episodes} == {10}
-    assert sum(event.kind == "evaluation" for event in events) == len(records("run", "eval"))
-    assert latest("run", "user/difficulty") == 3
-    rows = replay("run")
-    assert set(rows["next_vector"][rows["next_vector"][:, 2] == 7][:, 2]) == {7}
-    assert rows["next_vector"][[0, -1], 2].tolist() == [0, 7]
-    assert paramserver.load("seen.msgpack").act(np.zeros(3)).shape == (1,)
-    with pytest.raises(paramserver.InputError, match="only inside the callback"):
-        events[0].run.stop()
-
-
-def test_a_policy_can_be_handed_to_the_envs_for_self_play(cluster):
-    class Duel(toys.Walk):
-        def face(self, opponent, options):
-            assert options == {1: (2, [3.0])}
-            self.level = 5 + len(opponent.act(np.zeros(3)))
-
-    def callback(event):
-        if event.env_steps == 0:
-            event.run.call_envs("face", event.run.policy(), {1: (2, [3.0])})
-
-    cluster.train(Duel, out="run", callback=callback, **COLLECT)
-    assert set(replay("run")["next_vector"][:, 2]) == {6}
-
-
-def test_a_named_callback_runs_in_the_callers_process(cluster):
-    result = cluster.train(toys.Walk, callback="toys:stop_at_once", **{**COLLECT, "steps": 1e9})
-    assert result.summary["status"] == "stopped"
-    assert set(Path("callback-pids").read_text().split()) == {str(os.getpid())}
-
-
-def test_calling_a_method_that_envs_lack_names_it(cluster):
-    with pytest.raises(paramserver.RunError, match="has no method set_levle"):
-        cluster.train(toys.Walk, callback=lambda event: event.run.call_envs("set_levle"), **COLLECT)
 
 
 def test_a_policy_acts_alike_in_a_process_with_only_numpy_and_msgpack(cluster):

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import toys
-from helpers import COLLECT, SHORT, SHORT_PPO, TINY, checkpoint, latest, records, replay, summary
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import paramserver
+
+import toys
+from helpers.run_files import checkpoint, latest, records, replay, summary
+from helpers.short_runs import COLLECT, SHORT, SHORT_PPO, TINY
 
 
 def test_every_step_of_three_explorers_lands_in_one_replay(cluster):

@@ -13,6 +13,7 @@ from learner.updates import normalizer
 from paramserver.core.config import settings
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor, PolicySpec
+from paramserver.core.policy.distributions import Categorical
 from paramserver.core.policy.networks import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.space import Space
@@ -113,7 +114,7 @@ def test_sac_losses():
     actor_loss, _ = agent.actor_loss(state["actor"].params, state, rows, KEY)
     close(actor_loss, -soft_value(np.array([1, 2])).mean())
     # Too little entropy must raise the temperature.
-    assert jax.grad(sac.temperature_loss)(A(0.0), A(-3.0), -1.0) == -2
+    assert jax.grad(sac.temperature_loss, has_aux=True)(A(0.0), A(-3.0 - -1.0))[0] == -2
 
 
 def test_a_learnt_temperature_starts_where_it_is_told_to():
@@ -199,7 +200,9 @@ def test_ppo_loss():
 
 def test_masked_choices_have_no_probability_and_no_entropy():
     logits, mask = jnp.log(A([[1.0, 3, 50, 1, 1]])), A([[True, True, False, True, True]])
-    log_prob, entropy = ppo.categorical(logits, [slice(0, 3), slice(3, 5)], A([[1, 0]]), mask)
+    actions = ActionLayout(Space("MultiDiscrete", np.zeros(2, int), np.array([2, 1])))
+    policy = Categorical(actions, logits, mask=mask)
+    log_prob, entropy = policy.log_prob_and_entropy(kernels.Namespace(), A([[1, 0]]))
     close(log_prob, np.log(0.75 * 0.5))
     close(entropy, stats.entropy([1, 3]) + np.log(2))
 
@@ -207,7 +210,7 @@ def test_masked_choices_have_no_probability_and_no_entropy():
 def test_adam_clips_and_follows_its_schedule():
     optimizer = common.Optimizer(settings.Settings(learning_rate=(1.0, 0.0), max_grad_norm=1.0))
     start = optimizer.init(A([0.0, 0.0]))
-    moved, _, _ = optimizer.step(start, lambda x: ((x * A([30, -40])).sum(), None), A(0.75))
+    moved, _, _ = optimizer.step(start, A(0.75), lambda x: ((x * A([30, -40])).sum(), None))
     close(moved.params, [-0.25, 0.25])
     close(moved.optimizer.mu, [0.1 * 0.6, 0.1 * -0.8])
 
@@ -253,16 +256,16 @@ def test_parameter_noise_settles_at_the_distance_that_it_was_given():
     )
     network = {"encoders": [], "layers": [{"w": np.zeros((1, 400)), "b": np.zeros(400)}]}
     weights, stack = {"network": network, "normalizer": None}, {"vector": np.zeros((1, 1, 1))}
-    gain = 30.0
+    noise = parameter_noise.ParameterNoise(actor, 0.05, {"noise_gain": 30.0})
     for _ in range(200):
-        gain = parameter_noise.adapt(gain, 0.05, actor, weights, stack, rng)
-    assert gain == pytest.approx(1, abs=0.12)
+        noise.adapt(weights, stack, rng)
+    assert noise.gain == pytest.approx(1, abs=0.12)
 
 
 def test_bfloat16_products_and_their_gradients_are_those_of_rounded_numbers():
     rng = np.random.default_rng(0)
     x, w, slope = (rng.normal(size=s).astype(np.float32) for s in ((5, 128), (128, 130), (5, 130)))
-    matmul = kernels.namespace("bfloat16").matmul
+    matmul = kernels.Namespace("bfloat16").matmul
     y, backward = jax.vjp(matmul, x, w)
     rx, rw, rslope = (a.astype(jnp.bfloat16).astype(np.float64) for a in (x, w, slope))
     for got, expected in zip(

@@ -3,14 +3,14 @@
 import gymnasium
 import numpy as np
 import pytest
-import toys
 from hypothesis import given
 from hypothesis import strategies as st
 
 from learner.replay import ring
-from learner.replay.buffer import ReplayBuffer
 from learner.replay.goals import Batched, Goals
 from learner.replay.prioritized import Priorities
+from learner.replay.replay_sampler import ReplaySampler
+from learner.replay.rollout_sampler import RolloutSampler
 from learner.replay.transitions import recorded, transitions
 from paramserver.core.config.settings import Settings
 from paramserver.core.formats import codec
@@ -19,6 +19,8 @@ from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 from workers.envs.describe import describe
 from workers.envs.factory import attribute
+
+import toys
 
 NUMBER = Space("Box", np.zeros(1), np.ones(1))
 IMAGE = Space("Box", np.zeros((8, 8), np.uint8), np.full((8, 8), 255, np.uint8))
@@ -56,11 +58,18 @@ def columns(rows, schema=SCHEMA):
     }
 
 
+def replay_sampler(schema, capacity, goals=None, **settings):
+    """It makes one batch at a time."""
+    usual = {"gamma": 0.5, "batch_size": 1, "updates_per_step": (1, 1), "steps": 1}
+    run = Settings(**{**usual, **settings}, buffer_size=capacity)
+    return ReplaySampler(run, schema, lambda rows: 1, goals)
+
+
 def filled(rows, capacity, chunk):
-    memory = ReplayBuffer(Settings(), SCHEMA, capacity)
+    sampler = replay_sampler(SCHEMA, capacity)
     for first in range(0, len(rows), chunk):
-        memory.add(columns(rows[first : first + chunk]))
-    return memory.ring
+        sampler.add(columns(rows[first : first + chunk]))
+    return sampler.buffer
 
 
 def sample_all(held, n_step, frames):
@@ -96,12 +105,13 @@ def test_a_ring_comes_back_whole_from_its_segments(steps, capacity, size):
 
 
 def test_a_rollout_continues_only_within_one_episode_of_one_env():
-    memory = ReplayBuffer(Settings(gamma=0.5), SCHEMA, 7)
+    run = Settings(gamma=0.5, rollout_steps=3, explorers=1, envs_per_explorer=2, frame_stack=2)
+    sampler = RolloutSampler(run, SCHEMA, lambda rows: 1)
     steps = [(0, "."), (0, "truncated"), (0, "."), (1, "cut"), (1, "."), (1, "terminated")]
     rows = history(steps * 2)
     for one_round in (rows[:6], rows[6:]):
-        memory.add(columns(one_round))
-        sample, _ = memory.rollout(6)
+        sampler.add(columns(one_round))
+        sample, _ = sampler.next(0)
         assert sample["continues"].tolist() == [[True, False, False, False, True, False]]
         assert sample["discount"].tolist() == [[0.5] * 5 + [0]]
 
@@ -124,17 +134,17 @@ def test_priorities_set_how_often_a_row_is_drawn_and_what_it_weighs():
     assert priorities.highest == pytest.approx(5)
 
 
-def goal_memory(env, capacity, **settings):
+def goal_sampler(env, capacity, **settings):
     facts = describe(env, None)
     layout, actions = ObservationLayout(facts.observation_space), ActionLayout(facts.action_space)
     goals = Goals(layout, attribute(env, "compute_reward"), attribute(env, "compute_terminated"))
     schema = ring.schema(layout, actions, False, True)
-    return ReplayBuffer(Settings(gamma=0.5, **settings), schema, capacity, goals), layout, schema
+    return replay_sampler(schema, capacity, goals, **settings), layout, schema
 
 
 def goal_sample(env, n_step=1):
     """Batches from 30 random episodes, as (achieved next, desired, reward, discount)."""
-    memory, layout, schema = goal_memory(env, 1000, batch_size=4000, n_step=n_step)
+    sampler, layout, schema = goal_sampler(env, 1000, batch_size=4000, n_step=n_step)
     rng, visited = np.random.default_rng(0), {}
     for episode in range(30):
         seen, _ = env.reset(seed=episode)
@@ -145,16 +155,18 @@ def goal_sample(env, n_step=1):
             row |= {"vector": layout.convert(seen)[0]["vector"][0], "info": None}
             row |= {"next_vector": layout.convert(after)[0]["vector"][0]}
             rows = columns([{**row, "terminated": terminated, "truncated": truncated}], schema)
-            memory.add({**rows, "info": codec.blobs([codec.encode(info)])})
+            sampler.add({**rows, "info": codec.blobs([codec.encode(info)])})
             visited.setdefault(float(after["achieved_goal"][0]), []).append((episode, step))
             seen = after
             if terminated:
                 break
-    assert not any(b"unread" in info for info in memory.ring.columns["info"][: len(memory.ring)])
-    sample, slots = memory.sample(1, 0)
+    assert not any(
+        b"unread" in info for info in sampler.buffer.columns["info"][: len(sampler.buffer)]
+    )
+    sample, slots = sampler.next(0)
     achieved, desired = sample["next_obs"]["vector"][0, :, 0, :2].T
     assert np.array_equal(desired, sample["obs"]["vector"][0, :, 0, 1])
-    places = (memory.ring.take(name, slots[0]) for name in ("episode", "step"))
+    places = (sampler.buffer.take(name, slots[0]) for name in ("episode", "step"))
     relabelled = [
         (visited[g], p) for g, *p in zip(desired.tolist(), *places, strict=True) if g in visited
     ]
@@ -218,7 +230,7 @@ def test_a_relabelled_n_step_return_ends_where_the_new_goal_is_reached():
 
 
 def test_hindsight_favours_the_steps_that_lead_somewhere():
-    memory, _, schema = goal_memory(toys.Reach(1), 100, batch_size=1000)
+    sampler, _, schema = goal_sampler(toys.Reach(1), 100, batch_size=1000)
     # Of 10 episodes, only the first moves anything, at its step 1.
     for episode, step in np.ndindex(10, 10):
         row = {"env": 0, "episode": episode, "step": step, "action": 0, "reward": -1, "info": None}
@@ -227,8 +239,8 @@ def test_hindsight_favours_the_steps_that_lead_somewhere():
             "vector": [episode > 0 or step > 1, 2, 0],
             "next_vector": [episode > 0 or step > 0, 2, 0],
         }
-        memory.add({**columns([row], schema), "info": codec.blobs([codec.encode({})])})
-    leading = memory.sample(20, 0)[1] < 2
+        sampler.add({**columns([row], schema), "info": codec.blobs([codec.encode({})])})
+    leading = np.concatenate([sampler.next(0)[1] for _ in range(20)]) < 2
     assert leading[:, :500].mean() == pytest.approx(1 - 0.98**33, abs=0.02)
     assert leading[:, 500:].mean() == pytest.approx(0.02, abs=0.005)
 

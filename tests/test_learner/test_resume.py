@@ -8,26 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import toys
-from helpers import (
-    COLLECT,
-    ROOT,
-    SHORT,
-    SHORT_PPO,
-    Job,
-    checkpoint,
-    contents,
-    mpiexec,
-    records,
-    replay,
-    run,
-    summary,
-    train_command,
-    until,
-)
 
 import paramserver
 from learner.storage import run_folder
+
+import toys
+from helpers.commands import ROOT, Job, mpiexec, run, train_command, until
+from helpers.run_files import checkpoint, contents, records, replay, summary
+from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
+
+pytestmark = pytest.mark.ranks
 
 
 def assert_log_is_one_story(out):

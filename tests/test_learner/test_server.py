@@ -7,7 +7,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from learner.evaluation.task import EvalTask, Schedule
+from learner.evaluation.schedule import Schedule
+from learner.evaluation.task import EvalTask
 from learner.server.credit import AsyncCredit, RoundCredit
 from learner.server.parameter_server import ParameterServer
 from learner.server.update_ratio import UpdateRatio
@@ -50,13 +51,13 @@ def simulate(seed):
     quota = rng.choice([None, None, 1, 5])
     high = low if quota else low + rng.choice([0, 1])
     starts = rng.choice([0, 20, 500])
-    pace = UpdateRatio(low, high, rng.choice([1, 4, 16]), starts)
+    ratio = UpdateRatio(low, high, rng.choice([1, 4, 16]), starts)
     rule = (
         RoundCredit(count, width, quota)
         if quota
         else AsyncCredit(count, width, rng.choice([4, 1e9]))
     )
-    server = ParameterServer(rule, pace, {}, budget, random_until=starts)
+    server = ParameterServer(rule, ratio, {}, budget, starts, {})
     explorers, stored = [Explorer(n, width, rng) for n in range(count)], []
     stop_at, learner_speed = rng.choice([None, None, rng.randint(0, 150)]), 10 ** rng.uniform(-2, 0)
 
@@ -82,7 +83,7 @@ def simulate(seed):
         assert server.started <= max(high * (server.steps - starts), 0)
         if low and not quota:  # However slow the learner is, the explorers stay near it.
             ahead = rule.granted - starts - server.started / low
-            assert ahead <= (count + 3) * (pace.call / low + 3 * width) + held_by_slow(rule)
+            assert ahead <= (count + 3) * (ratio.call / low + 3 * width) + held_by_slow(rule)
 
         moves = [(learner_speed, lambda: server.finish_update({}))] if server.running else []
         for e in explorers:
@@ -100,7 +101,7 @@ def simulate(seed):
     assert all(e.calls == server.calls[: len(e.calls)] for e in explorers)
     if not server.closed:
         assert server.steps >= budget
-        assert server.updates > low * (server.steps - starts) - pace.call
+        assert server.updates > low * (server.steps - starts) - ratio.call
 
 
 def held_by_slow(rule):
@@ -115,7 +116,7 @@ def test_no_deadlock_no_lost_or_doubled_row_and_no_overspent_budget(first):
 
 def test_a_stuck_explorer_that_holds_all_the_room_does_not_starve_the_others():
     rule = AsyncCredit(2, 1)
-    server = ParameterServer(rule, UpdateRatio(Fraction(1), Fraction(1), 4), {}, budget=1000)
+    server = ParameterServer(rule, UpdateRatio(Fraction(1), Fraction(1), 4), {}, 1000, 0, {})
 
     def report(explorer, steps):
         server.accept(explorer, Chunk({"reward": np.zeros(steps)}, {}, -1, -1, 1e-6))
@@ -138,22 +139,22 @@ def test_each_episode_is_played_once_in_any_order():
     for seed in range(1000):
         rng = random.Random(seed)
         episodes, playing, policies = rng.randint(1, 12), [], []
-        match = EvalTask(7, b"policy", list(range(100, 100 + episodes)), range(rng.randint(1, 6)))
-        match.record(
+        task = EvalTask(7, b"policy", list(range(100, 100 + episodes)), range(rng.randint(1, 6)))
+        task.record(
             0, EvalEpisodeResult(6, 0, -1.0, 1, None, False, 0)
         )  # Of an earlier evaluation.
-        while not match.done:
-            for explorer, order in match.hand_out():
+        while not task.done:
+            for explorer, order in task.hand_out():
                 assert (order.policy is None) == (explorer in policies)
                 policies.append(explorer)
                 playing.append((explorer, order))
             explorer, order = playing.pop(rng.randrange(len(playing)))
-            match.record(
+            task.record(
                 explorer,
                 EvalEpisodeResult(7, order.index, order.seed, 1, order.index == 0, False, 0),
             )
-        assert match.score().returns == list(range(100, 100 + episodes)) and not playing
-        assert match.score().success_rate == 1 / episodes
+        assert task.score().returns == list(range(100, 100 + episodes)) and not playing
+        assert task.score().success_rate == 1 / episodes
 
 
 def test_automatic_evaluation_keeps_to_a_tenth_and_a_stated_one_skips_nothing():
@@ -169,7 +170,7 @@ def test_automatic_evaluation_keeps_to_a_tenth_and_a_stated_one_skips_nothing():
 
 def test_a_race_to_a_target_evaluates_at_the_rate_that_loses_least():
     # Looking every sqrt(2ct) makes sqrt(2t / c) looks by the time t.
-    schedule, count = Schedule.of("auto", 10**6, racing=True), 0
+    schedule, count = Schedule.of("auto", 10**6, has_target=True), 0
     for steps in range(0, 100_001, 100):
         if schedule.is_due(steps, cost=80, total=steps):
             schedule.finish(steps, 80)

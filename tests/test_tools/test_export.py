@@ -11,14 +11,16 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-import toys
 from gymnasium import spaces
-from helpers import COLLECT, COMMAND, ROOT, SHORT_PPO, TESTS, run
-from toys import LOPSIDED, NESTED, box
 
 import paramserver
 from paramserver.core.policy import policy as policies
 from paramserver.tools.export import export
+
+import toys
+from helpers.commands import COMMAND, ROOT, TESTS, run
+from helpers.short_runs import COLLECT, SHORT_PPO
+from toys import LOPSIDED, NESTED, box
 
 DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
 PPO = {**SHORT_PPO, "steps": 1, "eval_every": 0}

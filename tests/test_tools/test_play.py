@@ -6,9 +6,14 @@ from pathlib import Path
 import imageio_ffmpeg
 import numpy as np
 import pytest
-import toys
-from helpers import COLLECT, COMMAND, SHORT, Job, run, summary, train_command, until
 from PIL import Image, ImageSequence
+
+import toys
+from helpers.commands import COMMAND, Job, run, train_command, until
+from helpers.run_files import summary
+from helpers.short_runs import COLLECT, SHORT
+
+pytestmark = pytest.mark.ranks
 
 NO_SCREEN = dict.fromkeys(("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"), "")
 SCREEN = {"SDL_VIDEODRIVER": "dummy"}

@@ -6,10 +6,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import COLLECT, COMMAND, Job, records, run, train_command, until
 
 import paramserver
 from paramserver.core.config import toml_file
+
+from helpers.commands import COMMAND, Job, run, train_command, until
+from helpers.run_files import records
+from helpers.short_runs import COLLECT
 
 
 def logged(folder, points, **settings):
@@ -63,6 +66,7 @@ def test_a_users_text_stays_text_in_the_picture():
     assert "_$x$" in texts and f"sac, env_kwargs={ {'a': note} }" in texts
 
 
+@pytest.mark.ranks
 def test_a_run_in_progress_is_drawn_and_left_alone():
     settings = {**COLLECT, "steps": 1e9, "eval_every": 200, "env_kwargs": {"radius": 0.5}}
     with Job(train_command("toys:Reach", **settings)) as job:

@@ -11,12 +11,15 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
-import toys
 from gymnasium import spaces
-from helpers import COLLECT, SHORT, SHORT_PPO, checkpoint, latest, records, replay, until
-from toys import LOPSIDED, NESTED, box
 
 import paramserver
+
+import toys
+from helpers.commands import until
+from helpers.run_files import checkpoint, latest, records, replay
+from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
+from toys import LOPSIDED, NESTED, box
 
 
 @pytest.mark.parametrize(
@@ -185,6 +188,7 @@ def test_the_policy_reads_only_its_keys_and_the_critic_its_own(cluster):
     assert replay("run")["vector"].shape[1] == 7
 
 
+@pytest.mark.ranks
 def test_a_process_that_an_env_leaves_behind_does_not_hold_the_job_up():
     class Untidy(toys.Counted):
         def __init__(self):

@@ -6,10 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import toys
-from helpers import COLLECT, latest, mpiexec, replay, run, summary, train_command
 
 import paramserver
+
+import toys
+from helpers.commands import mpiexec, run, train_command
+from helpers.run_files import latest, replay, summary
+from helpers.short_runs import COLLECT
+
+pytestmark = pytest.mark.ranks
 
 WHO = rf"rank 2 on {socket.gethostname()}: env 1"
 LONG = {**COLLECT, "steps": 1e9}

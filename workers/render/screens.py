@@ -50,9 +50,8 @@ def prepare_drawing() -> None:
     if not has_display():
         os.environ["SDL_VIDEODRIVER"] = "dummy"
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault(
-            "MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
-        )
+        has_osmesa = ctypes.util.find_library("OSMesa")
+        os.environ.setdefault("MUJOCO_GL", "osmesa" if has_osmesa else "egl")
 
 
 class Window:

@@ -1,0 +1,39 @@
+"""Reads what a run has written."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+
+def records(out, kind=None):
+    def refuse(constant):
+        raise ValueError(f"{constant} is not strict JSON")
+
+    path = Path(out, "metrics.jsonl")
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    parsed = [json.loads(line, parse_constant=refuse) for line in lines]
+    return [record for record in parsed if kind in (None, record["kind"])]
+
+
+def latest(out, name):
+    return [record[name] for record in records(out, "train") if name in record][-1]
+
+
+def summary(out):
+    return json.loads(Path(out, "summary.json").read_text())
+
+
+def checkpoint(out):
+    from learner.storage import checkpoints
+
+    return checkpoints.find(Path(out), print)
+
+
+def replay(out):
+    parts = list(checkpoint(out).rows())
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
