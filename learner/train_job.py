@@ -69,8 +69,11 @@ class _Training:
 
         # The explorers build their envs while the networks compile.
         saved = restore.starting_point(spec, last, self._say)
+        card = jax_setup.configure(spec)
+        if ranks.extra_learners:
+            self._connect_learners(spec)
         episodes = self._start_explorers(spec, saved)
-        updater = self._start_learners(spec, last)
+        updater = self._start_updater(spec, last, card)
         goal_env, goals = None, None
         if settings.her:
             goal_env = build_goal_env(request.job.recipe, settings.envs + ranks.size)
@@ -128,10 +131,7 @@ class _Training:
             self._ranks.send(explorer, start)
         return episodes
 
-    def _start_learners(self, spec: RunSpec, last: Checkpoint | None) -> Updater:
-        card = jax_setup.configure(spec)
-        if self._ranks.extra_learners:
-            self._connect_learners(spec)
+    def _start_updater(self, spec: RunSpec, last: Checkpoint | None, card: int) -> Updater:
         updater = Updater(spec, devices.local(spec.settings.device, card))
         self._cleanup.callback(updater.close)
         restore.load_networks(updater, spec, last, self._say)

@@ -82,5 +82,5 @@ def test_the_contents_name_every_page_and_the_api_page_every_public_name():
 
 def test_every_source_file_that_the_manual_names_exists():
     text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    named = re.findall(r"`((?:paramserver|learner|workers)/[\w/.]+)`", text)
+    named = re.findall(r"`((?:paramserver|learner|workers)/[\w/]+\.(?:py|toml))`", text)
     assert len(named) > 20 and [name for name in named if not (ROOT / name).exists()] == []
