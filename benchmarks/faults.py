@@ -1,7 +1,8 @@
-"""Kills the caller, the launcher, the learner or an explorer at random moments, and resumes.
+"""Kills a random rank, rank 0 included, at random moments. Each run must finish by itself.
 
-Checkpoints follow each other without a pause, so many kills land inside a save. The runs are
-deterministic, and each must end with the very policy of a run that was never killed.
+Runs take turns on a local cluster and under mpiexec, inside the manual's loop. Checkpoints follow
+each other without a pause, so many kills land inside a save. The runs are deterministic, and each
+must end with the very policy of a run that was never killed.
 """
 
 import argparse
@@ -15,64 +16,48 @@ import tempfile
 import time
 from pathlib import Path
 
+import gymnasium
 import psutil
-from common import COMMAND, mpiexec, ranks, records, start, timed
+from common import COMMAND, mpiexec, ranks, records, start, summary, timed
 
-from learner.storage import checkpoints
+from paramserver.core.config import stored_run
 
-KILLS_PER_RUN = 10
+RANKS = 3
 SETTINGS = shlex.split(
-    "train --env Pendulum-v1 --algo td3 --net-arch 16 --batch-size 16 --updates-per-step 0.25 "
-    "--buffer-size 30000 --deterministic --eval-every 0 --checkpoint-seconds 0.001 --explorers 2 "
-    "--learning-starts 200 --learning-rate 1e-3 --steps 1e9 --resume"
+    "train --env faults:Paced --algo td3 --net-arch 16 --batch-size 16 --updates-per-step 0.25 "
+    "--buffer-size 3000 --deterministic --eval-every 0 --checkpoint-seconds 0.001 --explorers 2 "
+    "--learning-starts 200 --learning-rate 1e-3 --steps 12000 --max-relaunches 100 --resume"
 )
+LOOP = """
+export PARAMSERVER_RELAUNCH_FILE=$1
+paramserver=$2
+shift 2
+while true; do "$@"; status=$?; "$paramserver" should-relaunch $status || exit $status; done
+"""
+
+
+class Paced(gymnasium.Wrapper):
+    """Pendulum, slow for as long as the file `slow` exists, so that a run outlasts its kills."""
+
+    def __init__(self, slow=""):
+        super().__init__(gymnasium.make("Pendulum-v1"))
+        self.slow = Path(slow)
+
+    def step(self, action):
+        time.sleep(0.005 if self.slow.is_file() else 0)
+        return super().step(action)
 
 
 def saved_steps(out):
-    """Any notice about a damaged checkpoint is a problem: a kill must never leave one."""
-    notices = []
-    saved = checkpoints.find(out, notices.append)
-    return saved.manifest.steps if saved else 0, notices
+    return (stored_run.newest_checkpoint(out) or (None, 0))[1]
 
 
-def kill_once(out, rng, counts):
-    """Returns what went wrong."""
-    victim = rng.choice(["caller", "launcher", "learner", "explorer"])
-    launcher = mpiexec(3) if victim != "caller" and rng.random() < 0.5 else []
-    before, _ = saved_steps(out)
-    log = out.with_suffix(".log")
-    with log.open("w") as file:
-        command = [*launcher, *COMMAND, *SETTINGS, "--out", out]
-        job = start(command, stdout=file, stderr=subprocess.STDOUT)
-    # One kill in five comes during start-up, and the others once the run is under way.
-    early, deadline = rng.random() < 0.2, time.monotonic() + 120
-    while not (len(ranks(job)) == 3 if early else "envs, into" in log.read_text()):
+def wait_for(condition, job):
+    deadline = time.monotonic() + 120
+    while not condition():
         if job.poll() is not None or time.monotonic() > deadline:
-            job.kill()
-            return [f"the job did not start: {log.read_text()}"]
+            raise TimeoutError("the job ended or stalled")
         time.sleep(0.02)
-    time.sleep(rng.uniform(0, 3))
-
-    everyone, by_rank = psutil.Process(job.pid).children(recursive=True), ranks(job)
-    mpiexec_process = job if launcher else psutil.Process(job.pid).children()[0]
-    targets = {"caller": job, "launcher": mpiexec_process, "learner": by_rank[0]}
-    targets.get(victim, by_rank[rng.choice([1, 2])]).kill()
-    counts[victim] += 1
-
-    problems, deadline = [], time.monotonic() + 60
-    while (left := [p for p in everyone if alive(p)]) or job.poll() is None:
-        if time.monotonic() > deadline:
-            problems.append(f"{len(left)} processes were left after the {victim} was killed")
-            for process in [*left, job]:
-                process.kill()
-            break
-        time.sleep(0.05)
-    counts["inside a write"] += any(out.rglob(".*.tmp"))
-    after, notices = saved_steps(out)
-    text = log.read_text()
-    if after < before or (before and "envs, into" in text and f"at step {before:,}:" not in text):
-        problems.append(f"the run did not go on from step {before}: {text}")
-    return problems + notices
 
 
 def alive(process):
@@ -81,32 +66,74 @@ def alive(process):
     return False
 
 
-def finish(out):
-    steps, whole = saved_steps(out)[0] + 500, out.with_suffix(".whole")
-    for folder in (out, whole):
-        timed([*COMMAND, *SETTINGS, "--steps", steps, "--out", folder])
-    problems = []
-    if (out / "policy.msgpack").read_bytes() != (whole / "policy.msgpack").read_bytes():
-        problems.append("the policy differs from that of a run that was never killed")
+def kill_once(job, out, log, earlier, rng, counts):
+    """Returns the job's processes. A second loss is only retried after some progress."""
+    # One run in three has its first kill during start-up.
+    if not earlier and rng.random() < 1 / 3:
+        wait_for(lambda: len(ranks(job)) == RANKS, job)
+        time.sleep(rng.uniform(0, 0.5))
+        counts["during start-up"] += 1
+    else:
+        wait_for(lambda: log.read_text().count("Relaunch") == earlier, job)
+        before = saved_steps(out)
+        wait_for(lambda: saved_steps(out) > before, job)
+        time.sleep(rng.uniform(0, 1))
+    everyone, victim = psutil.Process(job.pid).children(recursive=True), rng.randrange(RANKS)
+    process = ranks(job)[victim]
+    process.kill()
+    counts[f"rank {victim}"] += 1
+    wait_for(lambda: not alive(process), job)
+    counts["inside a write"] += any(out.rglob(".*.tmp"))
+    return everyone
+
+
+def run(out, kills, under_mpiexec, rng, counts):
+    """One command, typed once. Returns what went wrong."""
+    slow, log, seen = out.with_suffix(".slow"), out.with_suffix(".log"), []
+    slow.touch()
+    command = [*COMMAND, *SETTINGS, "--env-kwargs", f"slow={slow}", "--out", out]
+    if under_mpiexec:
+        loop = ["bash", "-c", LOOP, "loop", out.with_suffix(".relaunch"), *COMMAND]
+        command = [*loop, *mpiexec(RANKS), *command]
+    with log.open("w") as file:
+        job = start(command, stdout=file, stderr=subprocess.STDOUT)
+    try:
+        for earlier in range(kills):
+            seen += kill_once(job, out, log, earlier, rng, counts)
+        slow.unlink()
+        job.wait(120)
+    except (TimeoutError, subprocess.TimeoutExpired) as error:
+        with contextlib.suppress(psutil.Error):
+            for process in [*psutil.Process(job.pid).children(recursive=True), job]:
+                process.kill()
+        return [f"{error}: {log.read_text()}"]
+    if job.returncode or "damaged" in log.read_text().replace("missing or damaged, and is", ""):
+        return [f"the job exited with {job.returncode}: {log.read_text()}"]
     logged = [record["env_steps"] for record in records(out, "train")]
-    if logged != sorted(logged):
-        problems.append("the log's steps go back")
-    return problems
+    whole = out.with_name("whole") / "policy.msgpack"
+    checks = {
+        "the policy differs": (out / "policy.msgpack").read_bytes() != whole.read_bytes(),
+        "the summary miscounts the relaunches": summary(out)["relaunches"] != kills,
+        "the log's steps go back": logged != sorted(logged),
+        "processes were left": any(map(alive, seen)),
+    }
+    return [problem for problem, found in checks.items() if found]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills-per-run", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng, counts, problems = random.Random(options.seed), collections.Counter(), []
     with tempfile.TemporaryDirectory() as folder:
-        for first in range(0, options.kills, KILLS_PER_RUN):
-            out = Path(folder, f"run{first}")
-            for _ in range(min(KILLS_PER_RUN, options.kills - first)):
-                problems += kill_once(out, rng, counts)
-            problems += finish(out)
-            print(dict(counts), *problems, sep="\n", flush=True)
+        timed([*COMMAND, *SETTINGS, "--out", Path(folder, "whole")])
+        for number, first in enumerate(range(0, options.kills, options.kills_per_run)):
+            kills = min(options.kills_per_run, options.kills - first)
+            found = run(Path(folder, f"run{number}"), kills, number % 2, rng, counts)
+            print(dict(counts), *found, sep="\n", flush=True)
+            problems += found
     print(f"{options.kills} kills, {len(problems)} problems")
     sys.exit(bool(problems))
 

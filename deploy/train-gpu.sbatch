@@ -17,10 +17,17 @@
 trap 'cancelled=1' TERM
 mpi=$(paramserver doctor --srun-mpi) || exit
 train=(paramserver train --resume "$@")
-srun --mpi="$mpi" --kill-on-bad-exit=1 \
-    --het-group=0 --cpus-per-task="${SLURM_CPUS_PER_TASK_HET_GROUP_0:-1}" "${train[@]}" : \
-    --het-group=1 --cpus-per-task="${SLURM_CPUS_PER_TASK_HET_GROUP_1:-1}" "${train[@]}"
-status=$?
+# A job that lost a rank starts again from its checkpoint, up to max_relaunches times.
+export PARAMSERVER_RELAUNCH_FILE=$PWD/.paramserver-relaunch-$SLURM_JOB_ID
+rm -f "$PARAMSERVER_RELAUNCH_FILE"
+while true; do
+    srun --mpi="$mpi" --kill-on-bad-exit=1 \
+        --het-group=0 --cpus-per-task="${SLURM_CPUS_PER_TASK_HET_GROUP_0:-1}" "${train[@]}" : \
+        --het-group=1 --cpus-per-task="${SLURM_CPUS_PER_TASK_HET_GROUP_1:-1}" "${train[@]}"
+    status=$?
+    [ -z "$cancelled" ] && paramserver should-relaunch "$status" || break
+done
+rm -f "$PARAMSERVER_RELAUNCH_FILE"
 if [ "$status" = 75 ] && [ -z "$cancelled" ]; then
     scontrol requeue "$SLURM_JOB_ID"
 fi

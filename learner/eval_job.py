@@ -19,8 +19,8 @@ def score(ranks: RemoteRanks, request: ScoreRequest) -> Score:
             match.record(explorer, played)
         if match.done:
             return match.score()
-        if ranks.interrupted:
-            raise Stopped("Stopped by a signal before the evaluation had ended.")
+        if reason := ranks.stop_reason:
+            raise Stopped("Stopped by a signal before the evaluation had ended.", reason)
         for explorer, order in match.hand_out():
             ranks.send(explorer, order)
         ranks.rest()

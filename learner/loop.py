@@ -1,6 +1,7 @@
 """The learner's loop: take in chunks, grant credit, update, evaluate, report and save."""
 
 import json
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +10,18 @@ from learner.controls import RunControls
 from learner.evaluation.evaluator import EvalResult
 from learner.ranks import RemoteRanks, explained
 from learner.report.log import strict_json
+from learner.report.records import Ending
 from learner.report.reporter import Reporter
 from learner.run_writer import RunWriter
 from learner.state import RunState
 from paramserver.core.comm.messages import Chunk, EvalEpisodeResult, LearnerBatch
 from paramserver.core.errors import Stopped
-from paramserver.core.formats.files import BEST, POLICY, SUMMARY
+from paramserver.core.formats.files import POLICY, SUMMARY
 
 # After a failure, an update that is still running gets this long before its state is given up.
 _SETTLE_SECONDS = 1.5
+# The same after a signal, which leaves more time.
+_STOP_SECONDS = 15.0
 
 
 class Loop:
@@ -32,15 +36,16 @@ class Loop:
         self._run, self._ranks, self._writer, self._reporter = run, ranks, writer, reporter
         self._server, self._evaluator, self._controls = run.server, run.evaluator, controls
         run.stats.hosts[: ranks.size] = [ranks.hosts[explorer] for explorer in range(ranks.size)]
-        self._began, self._stopped = time.monotonic(), False
+        self._began, self._interrupted_at = time.monotonic(), math.inf
+        self._ending = Ending("finished", "steps")
         self._latest: EvalResult | None = None
         self._closing: EvalResult | None = None
 
     def train(self, resumed: bool) -> None:
         run, server, evaluator = self._run, self._server, self._evaluator
         self._reporter.record(to_log=not resumed)
-        self._writer.checkpoint()
         self._reporter.deliver(self._controls, at_once=True)
+        evaluator.begin_rescoring()
         while not (server.collected and server.idle and evaluator.task is None):
             self._turn()
         self._reporter.deliver(self._controls, at_once=True)
@@ -51,6 +56,7 @@ class Loop:
                 self._turn()
             self._closing = self._latest
         self._reporter.record()
+        self._reporter.check_info()
         self._reporter.deliver(self._controls, at_once=True)
 
     def _turn(self) -> None:
@@ -67,11 +73,14 @@ class Loop:
         if self._reporter.record_is_due:
             self._reporter.record()
 
-        interrupted = ranks.interrupted
-        saving = self._writer.checkpoint_is_due or interrupted
+        if interrupted := ranks.stop_reason:
+            self._interrupted_at = min(self._interrupted_at, time.monotonic())
+            if server.running and time.monotonic() > self._interrupted_at + _STOP_SECONDS:
+                raise Stopped("", interrupted)
+        saving = self._writer.checkpoint_is_due or interrupted is not None
         if saving and (server.idle if exact else not server.running):
             if interrupted:
-                raise Stopped("stopped by a signal")
+                raise Stopped("", interrupted)
             self._writer.checkpoint()
             saving = False
 
@@ -120,7 +129,7 @@ class Loop:
             self._latest = result
             self._reporter.evaluation(result)
             if result.best:
-                self._writer.folder.write(BEST, result.policy)
+                self._writer.write_best()
         server.closed |= evaluator.at_target is not None
         # In rounds, the policy to evaluate is the one that has learnt from the last round.
         if not (server.closed or server.collected) and (server.idle or not server.in_rounds):
@@ -134,12 +143,14 @@ class Loop:
     def _stop_if_due(self) -> None:
         server, limit = self._server, self._run.settings.max_seconds
         if self._controls.stop_wanted and not (server.closed or server.collected):
-            self._stopped = server.closed = True
-        if limit is not None and self._run.stats.seconds >= limit:
+            self._ending, server.closed = Ending("stopped", "callback"), True
+        if limit is not None and self._run.stats.seconds >= limit and not server.closed:
             server.closed = True
+            if server.steps < (self._run.settings.steps or math.inf):
+                self._ending = Ending("finished", "max_seconds")
 
-    def finish(self, status: str | None, error: str | None) -> dict[str, Any]:
-        """Saves all that can be saved, and returns the summary. None is the run's own status.
+    def finish(self, ending: Ending | None = None) -> dict[str, Any]:
+        """Saves all that can be saved, and returns the summary. None is the run's own ending.
 
         Where nothing had failed before, the first thing that cannot be saved is raised.
         """
@@ -155,23 +166,22 @@ class Loop:
                 problems.append(problem)
 
         attempt(self._settle)
-        if status is not None:
+        if ending is not None:
             attempt(writer.folder.require_ownership, self._reporter.record)
         attempt(writer.checkpoints.wait)
         if not run.server.running and not run.updater.diverged:
             attempt(writer.checkpoint, writer.checkpoints.wait)
         if problems or run.server.running:
             attempt(lambda: write(POLICY, run.last_policy_file()))
-        attempt(lambda: write(BEST, run.evaluator.best_policy or run.last_policy_file()))
+        attempt(writer.write_best)
 
-        failed_before = error is not None
+        failed_before = ending is not None and ending.error is not None
         if problems and not failed_before:
-            status, error = "failed", str(explained(problems[0]))
-        if status is None:
-            reached = "target_reached" if run.evaluator.at_target else "finished"
-            status = "stopped" if self._stopped else reached
+            ending = Ending("failed", "error", str(explained(problems[0])))
+        if ending is None and run.evaluator.at_target and self._ending.status != "stopped":
+            ending = Ending("target_reached", "target")
         seconds = time.monotonic() - self._began
-        summary = self._reporter.records.summary(status, self._closing, seconds, error)
+        summary = self._reporter.records.summary(ending or self._ending, self._closing, seconds)
         attempt(lambda: write(SUMMARY, strict_json(summary, indent=2)))
         writer.checkpoints.close()
         writer.log.close()

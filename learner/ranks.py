@@ -1,6 +1,7 @@
 """Rank 0's view of the explorers during one job. Their failures surface here, as exceptions."""
 
 import errno
+import re
 import socket
 import time
 import traceback
@@ -19,6 +20,7 @@ T = TypeVar("T")
 _JOIN_SECONDS = 30.0
 # How long explorers get to close their envs, after a job that ended well and after any other.
 _PATIENT, _HURRIED = 30.0, 2.0
+_OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|bad_alloc|can't start new thread|Cannot allocate memory"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
@@ -33,7 +35,9 @@ class RemoteRanks:
         self.working: set[int] = set()
         self._channel, self._client = channel, client
         self._heartbeat: HeartbeatThread | None = None
-        self._signalled = False
+        self._signal: str | None = None
+        # Whether a thread of rank 0 itself will not end.
+        self.learner_is_stuck = False
         self._stopped_at: float | None = None
 
     def start(self, job: m.Job) -> None:
@@ -52,8 +56,12 @@ class RemoteRanks:
         self._channel.rest(wait)
 
     @property
-    def interrupted(self) -> bool:
-        return self._signalled or self._client.wants_stop()
+    def stop_reason(self) -> str | None:
+        return self._client.stop_reason() or self._signal
+
+    def require_no_signal(self) -> None:
+        if reason := self.stop_reason:
+            raise Stopped("Stopped by a signal before the job began.", reason)
 
     def name(self, explorer: int) -> str:
         host = self.hosts.get(explorer)
@@ -75,7 +83,7 @@ class RemoteRanks:
     def _noted(self, explorer: int, message: object) -> bool:
         if isinstance(message, m.Heartbeat):
             self.hosts[explorer] = message.host
-            self._signalled |= message.signalled
+            self._signal = self._signal or message.signal
         elif isinstance(message, m.Note):
             self.restarts += message.restart
             self._client.tell(Notice(f"{self.name(explorer)}: {message.text}"))
@@ -100,8 +108,7 @@ class RemoteRanks:
         members = range(self.size) if members is None else members
         answers: dict[int, T] = {}
         while len(answers) < len(members):
-            if self.interrupted:
-                raise Stopped("Stopped by a signal before the job began.")
+            self.require_no_signal()
             answers |= {e: message for e, message in self.receive() if isinstance(message, kind)}
             if len(answers) < len(members):
                 self.rest()
@@ -128,7 +135,6 @@ class RemoteRanks:
 
     def stop(self) -> None:
         if self._heartbeat is not None and self._stopped_at is None:
-            self._heartbeat.stop()
             self._stopped_at = time.monotonic()
             for explorer in self._members:
                 self.send(explorer, m.Stop())
@@ -136,14 +142,23 @@ class RemoteRanks:
     def join(self, patient: bool) -> None:
         """Waits for the explorers to finish. Those that do not stay in `working`."""
         self.stop()
-        while self.working and self._stopped_at is not None:
-            for rank, message in self._channel.receive():
-                self._noted(rank - self._first, message)
-                if isinstance(message, m.Bye):
-                    self.working.discard(rank - self._first)
-            if time.monotonic() > self._stopped_at + (_PATIENT if patient else _HURRIED):
-                return
-            self.rest()
+        if self._heartbeat is None or self._stopped_at is None:
+            return
+        deadline = self._stopped_at + (_PATIENT if patient else _HURRIED)
+        try:
+            while self.working:
+                for rank, message in self._channel.receive():
+                    self._noted(rank - self._first, message)
+                    if isinstance(message, m.Bye):
+                        self.working.discard(rank - self._first)
+                if time.monotonic() > deadline:
+                    break
+                self.rest()
+        finally:
+            self._heartbeat.stop()
+        if self.working and patient:
+            names = ", ".join(map(self.name, sorted(self.working)))
+            self._client.tell(Notice(f"{names} did not close in {_PATIENT:g} s, and is ended."))
 
 
 def explained(error: BaseException) -> Error:
@@ -154,6 +169,11 @@ def explained(error: BaseException) -> Error:
         return RunError(
             f"cannot write {error.filename or 'to the run folder'}: {error.strerror}. The last "
             "whole checkpoint is kept. Make room, then continue with --resume."
+        )
+    if isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, str(error)):
+        return RunError(
+            f"rank 0 ran out of memory ({str(error)[:200] or 'MemoryError'}). Allow the job more, "
+            "or use a smaller net_arch, batch_size or buffer_size."
         )
     trace = "".join(traceback.format_exception(error)).rstrip()
     return RunError(f"rank 0 on {socket.gethostname()}: {trace}")

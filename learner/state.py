@@ -25,7 +25,7 @@ class RunState:
         sampler: Sampler,
         saved: Mapping[str, Any],
     ) -> None:
-        """`saved` comes from `restore.starting_point`. The parts given are restored already."""
+        """`saved` comes from `storage/restore.py`. The parts given are restored already."""
         self.spec, self.episodes, self.updater, self.sampler = spec, episodes, updater, sampler
         self.settings = settings = spec.settings
         self.noise = ParameterNoise(spec.actor, sum(settings.noise_scale) / 2, saved)
@@ -67,7 +67,8 @@ class RunState:
     def save(self) -> dict[str, Any]:
         """Fields of a checkpoint's `Manifest`. Call it only while no update is running."""
         settings = self.spec.describe(**self.sampler.chosen)
-        saved = {"settings": settings, "env": self.spec.env, "spaces": self.spec.spaces}
+        saved: dict[str, Any] = {"settings": settings, "stated": self.spec.stated}
+        saved |= {"env": self.spec.env, "spaces": self.spec.spaces}
         learning = self.updater, self.sampler, self.noise, self.server
         for part in (*learning, self.episodes, self.stats, self.evaluator):
             saved |= part.save()

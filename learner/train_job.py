@@ -11,27 +11,40 @@ from learner.controls import RunControls
 from learner.loop import Loop
 from learner.ranks import RemoteRanks, explained
 from learner.replay.goals import GoalEnv, Goals
-from learner.report.records import Records
+from learner.report import opening
+from learner.report.records import Ending, Records
 from learner.report.reporter import Reporter
 from learner.run_writer import RunWriter
 from learner.server.open_episodes import MAX_REPLAYED, OpenEpisodes
-from learner.setup.resolve_settings import resolve
+from learner.setup import resolve_settings
 from learner.setup.run_spec import RunSpec
 from learner.state import RunState
-from learner.storage import checkpoints, restore
+from learner.storage import changes, checkpoints, restore
 from learner.storage.checkpoints import Checkpoint
+from learner.storage.copies import Copies
 from learner.storage.run_folder import RunFolder, new_name
 from learner.updates import devices, jax_setup
 from learner.updates.updater import Updater
 from paramserver.core.comm import env_calls
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.client_protocol import Began, Client, Notice, Trained, TrainRequest
+from paramserver.core.comm.client_protocol import (
+    Began,
+    Claimed,
+    Client,
+    Notice,
+    Trained,
+    TrainRequest,
+)
+from paramserver.core.config.settings import OF_THE_COMMAND, proper_name
 from paramserver.core.errors import InputError, Stopped
 from paramserver.core.formats import files
-from paramserver.core.formats.files import CONFIG, POLICY
+from paramserver.core.formats.files import POLICY
+from paramserver.core.policy import policy
 
 # Builds the env of a recipe and a slot number, for hindsight.
 BuildEnv = Callable[[Any, int], GoalEnv]
+# How long a job that ends well, and any other, waits for the compiler.
+_PATIENT, _HURRIED = 600.0, 10.0
 
 
 def train(ranks: RemoteRanks, request: TrainRequest, client: Client, build: BuildEnv) -> Trained:
@@ -52,58 +65,98 @@ class _Training:
         self._client.tell(Notice(text))
 
     def run(self, build_goal_env: BuildEnv) -> Trained:
-        ranks, request, folder = self._ranks, self._request, self._folder
+        request, folder = self._request, self._folder
         last = self._look_inside(folder) if folder else None
-        if last and not request.stored:
-            request = dataclasses.replace(request, stored=last.manifest.settings)
-        env = ranks.env()
-        spec = RunSpec(resolve(request, env, ranks.size), env)
-        settings = spec.settings
-        has_band = settings.updates_per_step is not None
-        if folder and last:
-            restore.require_resumable(last.manifest, spec, folder.name)
-            if (folder.summary() or {}).get("status") == "finished":
-                restore.require_room(last.manifest, spec, folder.name)
-        if folder and self._resume and (summary := self._finished(folder, last, spec)):
-            return Trained(folder.name, summary, has_band, untouched=True)
+        spec, others = self._resolve(last)
+        has_band, ended, copies = spec.settings.updates_per_step is not None, None, None
+        if folder and self._resume:
+            ended = self._summary_if_ended(folder, last, spec)
+            copies = last and Copies(folder, last, has_ended=ended is not None)
+            if ended and not (copies and copies.faulty):
+                return Trained(folder.name, ended, has_band, untouched=True)
+        for notice in resolve_settings.without_effect(request.given, spec.settings):
+            self._say(notice)
+        saved = restore.resumed(spec, last, self._say) if last else restore.borrowed(spec, others)
+        run, goal_env, mask_source = self._build(spec, saved, last, others, build_goal_env)
 
-        # The explorers build their envs while the networks compile.
-        saved = restore.starting_point(spec, last, self._say)
+        folder = folder or RunFolder(new_name(spec.env.name, spec.settings.algo))
+        if not self._claimed:
+            self._claim(folder)
+            folder.require_no_run()
+        writer = RunWriter(run, folder, last, self._say)
+        if copies:
+            copies.announce(request.given, self._say)
+        if ended and last:
+            writer.write_copies(last.manifest.settings)
+            writer.write_best()
+            folder.write(POLICY, run.last_policy_file())
+            return Trained(folder.name, ended, has_band, untouched=True)
+        self._client.tell(Claimed(folder.name))
+        run.stats.relaunches += request.relaunched
+        writer.open(saved)
+        saved.clear()  # The sampler has its own copy of the demonstrations.
+
+        records = Records(spec, run.server, run.sampler, run.stats, run.evaluator)
+        reporter = Reporter(records, writer.log, self._client, request.listening)
+        loop = Loop(run, self._ranks, writer, reporter, RunControls(run, goal_env, reporter.say))
+        lines = [_headline(run, folder.name, last is not None)]
+        lines += opening.lines(spec, mask_source, request.preset_name)
+        self._client.tell(Began("\n".join(lines), run.server.steps, spec.settings.steps))
+        return Trained(folder.name, _train(loop, writer, last is not None), has_band)
+
+    def _resolve(self, last: Checkpoint | None) -> tuple[RunSpec, restore.Others]:
+        request, env = self._request, self._ranks.env()
+        stated = {name for name in request.given if name not in OF_THE_COMMAND}
+        if last is not None:
+            old = last.manifest
+            stated |= set(old.stated) - set(map(proper_name, request.given.get("unset", ())))
+            request = dataclasses.replace(request, stored=request.stored or old.settings)
+            request = resolve_settings.following(request, stated, old.steps)
+        others = {} if last else restore.other_runs(request.given, self._say)
+        env = restore.as_stored(env, last, others)
+        values = resolve_settings.resolve(request, env, self._ranks.size)
+        return RunSpec(values, env, stated), others
+
+    def _build(
+        self,
+        spec: RunSpec,
+        saved: dict[str, Any],
+        last: Checkpoint | None,
+        others: restore.Others,
+        build_goal_env: BuildEnv,
+    ) -> tuple[RunState, GoalEnv | None, str | None]:
+        """The run, the env for hindsight, and where the envs give their masks."""
+        ranks, settings = self._ranks, spec.settings
         card = jax_setup.configure(spec)
         if ranks.extra_learners:
             self._connect_learners(spec)
+        # The explorers build their envs while the networks compile.
         episodes = self._start_explorers(spec, saved)
-        updater = self._start_updater(spec, last, card)
+        updater = self._start_updater(spec, card, last or others.get("init_from"), last is not None)
         goal_env, goals = None, None
         if settings.her:
-            goal_env = build_goal_env(request.job.recipe, settings.envs + ranks.size)
+            goal_env = build_goal_env(self._request.job.recipe, settings.envs + ranks.size)
             self._cleanup.callback(goal_env.close)
             for call in env_calls.unpack_all(saved.get("calls", ())):
                 goal_env.call(call)
             goals = Goals(spec.layout, goal_env.compute_reward, goal_env.compute_terminated)
-        if len(masks := {ready.masked for ready in ranks.gather(m.Ready)}) > 1:
+        sources = [ready.mask_source for ready in ranks.gather(m.Ready)]
+        if any(sources) != all(sources):
             raise InputError("only some envs give an action mask. Give one from every reset.")
-        sampler = spec.sampler(masks.pop(), goals)
-        saved |= restore.load_demos(spec, last, sampler.buffer.schema)
-        with files.reading(folder.name if folder else settings.replay_from, "checkpoint"):
+        if sources[0] and "replay_from" in others:
+            restore.require_masks(others["replay_from"])
+
+        sampler = spec.sampler(bool(sources[0]), goals)
+        saved |= restore.load_demos(spec, last, sampler.buffer.schema, self._say)
+        with files.reading(settings.replay_from if others else settings.out, "checkpoint"):
             sampler.restore(saved)
         run = RunState(spec, episodes, updater, sampler, saved)
+        _require_loadable(run)
         if sampler.update_ratio.high:
             updater.compile_ahead(updater.placement.slices(sampler.example())[0])
             if settings.learning_starts >= (settings.steps or math.inf):
                 self._say("learning_starts is not below steps, so nothing will be learnt.")
-
-        folder = folder or RunFolder(new_name(env.name, settings.algo))
-        if not self._claimed:
-            self._claim(folder)
-            folder.require_no_run()
-        writer = RunWriter(run, folder, last, saved)
-        saved.clear()  # The sampler has its own copy of the demonstrations.
-        records = Records(spec, run.server, sampler, run.stats, run.evaluator)
-        reporter = Reporter(records, writer.log, self._client, request.listening)
-        loop = Loop(run, ranks, writer, reporter, RunControls(run, goal_env))
-        self._client.tell(_began(run, folder.name, last is not None))
-        return Trained(folder.name, _train(loop, folder.name, last is not None), has_band)
+        return run, goal_env, sources[0]
 
     def _start_explorers(self, spec: RunSpec, saved: dict[str, Any]) -> OpenEpisodes:
         settings, exact = spec.settings, spec.settings.deterministic
@@ -118,23 +171,28 @@ class _Training:
         for explorer in range(settings.explorers):
             start = m.Start(
                 policy_spec=spec.actor.spec,
-                spaces=spec.spaces,
+                setup=m.EnvSetup(spec.spaces, spec.env.mask_key, exact, settings.log_info),
                 episodes=current[explorer :: settings.explorers],
                 calls=saved.get("calls", env_calls.pack_all([])),
                 noise=settings.action_noise,
                 noise_scale=settings.noise_scale,
-                exact=exact,
                 evaluates=settings.eval_every != 0,
                 keep_info=settings.her,
-                log_info=settings.log_info,
             )
             self._ranks.send(explorer, start)
         return episodes
 
-    def _start_updater(self, spec: RunSpec, last: Checkpoint | None, card: int) -> Updater:
+    def _start_updater(
+        self, spec: RunSpec, card: int, source: Checkpoint | None, resumed: bool
+    ) -> Updater:
         updater = Updater(spec, devices.local(spec.settings.device, card))
-        self._cleanup.callback(updater.close)
-        restore.load_networks(updater, spec, last, self._say)
+
+        def close(failure: type[BaseException] | None, *_: object) -> None:
+            self._ranks.learner_is_stuck = not updater.close(_HURRIED if failure else _PATIENT)
+
+        self._cleanup.push(close)
+        if source is not None:
+            restore.load_networks(updater, spec, source, whole=resumed)
         for learner in self._ranks.extra_learners:
             self._ranks.send(learner, m.LearnerState(**updater.save()))
         updater.replicate()
@@ -161,7 +219,7 @@ class _Training:
         self._cleanup.push(disconnect)
 
     def _claim(self, folder: RunFolder) -> None:
-        folder.claim(self._say, lambda: self._ranks.interrupted)
+        folder.claim(self._say, self._ranks.require_no_signal)
         self._cleanup.callback(folder.release)
         self._claimed = True
 
@@ -175,46 +233,58 @@ class _Training:
             folder.require_no_run()
         return checkpoints.find(folder.path, self._say)
 
-    def _finished(
-        self, folder: RunFolder, saved: Checkpoint | None, spec: RunSpec
+    def _summary_if_ended(
+        self, folder: RunFolder, last: Checkpoint | None, spec: RunSpec
     ) -> dict[str, Any] | None:
-        """The summary of a run that needs nothing more."""
-        summary = folder.summary()
-        before = saved.manifest.settings if saved else self._request.stored
-        ended = summary is not None and summary.get("status") in ("finished", "target_reached")
-        if ended and not restore.asks_for_more(before, spec.settings):
+        """The summary of a run that needs nothing more. It refuses a run that cannot go on."""
+        summary, given = folder.summary() or {}, self._request.given
+        if last is not None:
+            changes.require_resumable(last.manifest, spec, folder.name)
+            if summary.get("status") == "finished":
+                changes.require_room(last.manifest, spec, folder.name)
+        before = last.manifest.settings if last else self._request.stored
+        ended = summary.get("status") in ("finished", "target_reached")
+        if ended and not changes.asks_for_more(before, spec.settings):
+            names = given.keys() - {*OF_THE_COMMAND, "explorers"}
+            if late := changes.changed(before, given, names):
+                self._say(f"the new {', '.join(late)} has no effect, since the run has ended.")
             return summary
-        failed_at_once = summary is not None and summary.get("updates") == 0
-        if saved is None and (folder.path / POLICY).exists() and not failed_at_once:
-            raise InputError(
-                f"{folder.name} has a policy but no checkpoint, so its run cannot go on. Repeat it "
-                f"in another out, with --config {folder.name}/{CONFIG}."
-            )
+        if last is None:
+            folder.require_no_files()
         return None
 
 
-def _train(loop: Loop, out: str, resumed: bool) -> dict[str, Any]:
+def _require_loadable(run: RunState) -> None:
+    try:
+        policy.from_bytes(run.policy_file())
+    except files.DamagedFileError:
+        raise InputError(
+            "this policy could not be loaded again: its images have over 1,024 channels, or its "
+            "first outputs are not finite. Use a smaller frame_stack, or fewer channels."
+        ) from None
+
+
+def _train(loop: Loop, writer: RunWriter, resumed: bool) -> dict[str, Any]:
     """Returns the summary. However the loop ends, the run is saved."""
     try:
         loop.train(resumed)
-    except Stopped:
-        steps = loop.finish("stopped", None)["env_steps"]
+    except Stopped as stop:
+        loop.finish(Ending("stopped", stop.reason))
         raise Stopped(
-            f"Stopped by a signal at step {steps:,}, with a checkpoint. Continue with: "
-            f"paramserver train --resume --out {shlex.quote(out)}"
+            f"Stopped by a signal at step {writer.checkpoints.steps:,}, with a checkpoint. "
+            f"Continue with: paramserver train --resume --out {shlex.quote(writer.folder.name)}",
+            stop.reason,
         ) from None
     except BaseException as error:
-        loop.finish("failed", str(explained(error)))
+        loop.finish(Ending("failed", "error", str(explained(error))))
         raise
-    return loop.finish(None, None)
+    return loop.finish()
 
 
-def _began(run: RunState, out: str, resumed: bool) -> Began:
+def _headline(run: RunState, out: str, resumed: bool) -> str:
     settings, steps = run.settings, run.server.steps
     size = f"{settings.explorers} x {settings.envs_per_explorer} envs"
     verb = f"Resuming at step {steps:,}:" if resumed else "Training"
     size += f", {settings.learners} learners" if settings.learners > 1 else ""
     size += f", on {device}" if (device := run.updater.placement.device).platform != "cpu" else ""
-    masks = ", with action masks" if "mask" in run.sampler.buffer.columns else ""
-    extras = f"{' with hindsight' if settings.her else ''} on {run.spec.env.name}{masks}"
-    return Began(f"{verb} {settings.algo}{extras}, {size}, into {out}", steps, settings.steps)
+    return f"{verb} {settings.algo} on {run.spec.env.name}, {size}, into {out}"

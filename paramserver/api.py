@@ -1,7 +1,8 @@
 """The Python API."""
 
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -17,7 +18,7 @@ from paramserver.core.policy.policy import Policy, load
 from paramserver.core.score import Score
 from paramserver.core.system import resources, signals
 from paramserver.keywords import Scoring, StrPath, Training, spelt_out
-from paramserver.launch import doctor, rank
+from paramserver.launch import doctor, rank, relaunch
 from paramserver.launch.local_cluster import LocalRanks
 
 _MOST_DEFAULT_EXPLORERS = 32
@@ -87,26 +88,44 @@ class LocalCluster:
             self._ranks = LocalRanks(learners + self._explorers, self._display.write)
         return self._ranks
 
+    def _notices(self, task: requests.Submission, size: int, launched: bool) -> Iterator[str]:
+        wanted, explorers = task.explorers or self._explorers, size - task.request.job.learners
+        if wanted not in (None, explorers):
+            yield f"explorers={wanted} is ignored, since this cluster has {explorers}."
+        if launched and isinstance(task.request, TrainRequest):
+            if doctor.is_bound():
+                yield doctor.BOUND
+            if task.request.given.get("max_relaunches") and not os.getenv(relaunch.FILE_VARIABLE):
+                yield (
+                    "max_relaunches has no effect, since nothing would start this launcher again. "
+                    "See paramserver should-relaunch --help."
+                )
+
     def _run(self, submit: Callable[[], requests.Submission]) -> Any:
         launched = rank.enter()
+        if signal := signals.final():
+            stop = Stopped(f"{signal} stopped an earlier job, so this one does not start.", signal)
+            self._display.write(str(stop), sys.stderr)
+            raise stop
         task = submit()
-        ranks = launched or self._local(task)
-        wanted = task.explorers or self._explorers
-        explorers = ranks.size - task.request.job.learners
-        if wanted not in (None, explorers):
-            text = f"explorers={wanted} is ignored, since this cluster has {explorers}."
+        ranks, request = launched or self._local(task), task.request
+        for text in (*task.notices, *self._notices(task, ranks.size, launched is not None)):
             self._display.tell(Notice(text))
-        if launched and isinstance(task.request, TrainRequest) and doctor.is_bound():
-            self._display.tell(Notice(doctor.BOUND))
 
         callbacks = CallbackRunner(self._display, task)
         try:
             with signals.catching():
-                return ranks.run(task.request, callbacks)
+                if not isinstance(request, TrainRequest):
+                    return ranks.run(request, callbacks)
+                if launched is None:
+                    return relaunch.supervise(ranks.run, request, callbacks, task.max_relaunches)
+                with relaunch.tracked(request, task.max_relaunches) as request:
+                    return ranks.run(request, callbacks)
         except Error as error:
             self._display.end()
-            if isinstance(error, Stopped):  # Python prints nothing for a SystemExit.
-                self._display.write(str(error), sys.stderr)
+            if isinstance(error, Stopped):
+                signals.note(error.reason)
+                self._display.write(str(error), sys.stderr)  # Python does not print a SystemExit.
             raise error.with_traceback(None) from None
         finally:
             self._display.end()

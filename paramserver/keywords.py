@@ -20,6 +20,7 @@ class _Shared(TypedDict, total=False):
     explorers: int | None
     isolate_envs: bool | None
     env_timeout: float | None
+    unset: Sequence[str] | None
 
 
 class Scoring(_Shared, total=False):
@@ -82,6 +83,7 @@ class Training(_Shared, total=False):
     save_every: int | None
     checkpoint_seconds: float | None
     resume: bool | None
+    max_relaunches: int | None
     init_from: StrPath | None
     deterministic: bool | None
     max_env_restarts: int | None

@@ -10,10 +10,11 @@ def table() -> dict[str, Any]:
     return tomllib.loads(resources.files("paramserver").joinpath("presets.toml").read_text())
 
 
-def find(env: object) -> dict[str, Any]:
-    """The first preset with a pattern that matches this id, or an empty one."""
+def find(env: object) -> tuple[str | None, dict[str, Any]]:
+    """The first pattern that matches this id, and its preset."""
     name = env.rpartition(":")[2] if isinstance(env, str) else ""
     for patterns, preset in table().items():
-        if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns.split()):
-            return dict(preset)
-    return {}
+        for pattern in patterns.split():
+            if fnmatch.fnmatchcase(name, pattern):
+                return pattern, dict(preset)
+    return None, {}

@@ -345,3 +345,57 @@ class Drawn(Walk):
             Path("stalled").touch()
             time.sleep(1e4)
         return np.full((31, 45, 3), (20 * self.t, 0, 100), np.uint8)
+
+
+class Paid(gymnasium.Env):
+    """Pays the same at every step. Subclasses change what it shows."""
+
+    observation_space, action_space = box(2, 0, 1), spaces.Discrete(4)
+
+    def __init__(self, length=5, pay=1.0, table=None):
+        self.length, self.pay, self.table = length, pay, table
+
+    def observe(self):
+        return self.observation_space.sample()
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        return self.observe(), self.pay, self.t == self.length, False, {}
+
+
+class MaskInObservation(Masked):
+    observation_space = spaces.Dict(board=box(1), action_mask=spaces.MultiBinary(8))
+
+    def reset(self, *, seed=None, options=None):
+        board, info = super().reset(seed=seed)
+        return {"board": board, **info}, {}
+
+    def step(self, action):
+        board, *rest, info = super().step(action)
+        return {"board": board, **info}, *rest, {}
+
+
+class Crashing(Walk):
+    """Kills its process at the step that a file named crash-N gives, and removes that file."""
+
+    def step(self, action):
+        time.sleep(0.002)
+        if self.slot.number == 0 and (order := Path(f"crash-{self.steps}")).exists():
+            os.rename(order, f"crashed-{self.steps}")
+            os.kill(os.getpid(), 9)
+        return super().step(action)
+
+
+class Misread(Spaced):
+    """A float image, and a mask in the observation that it does not insist on."""
+
+    def __init__(self):
+        seen = spaces.Dict(picture=box((1, 16, 16), 0, 1), action_mask=spaces.MultiBinary(4))
+        super().__init__(seen, spaces.Discrete(4))
+
+    def observe(self):
+        return {**super().observe(), "action_mask": np.array([1, 0, 0, 1], np.int8)}

@@ -26,8 +26,8 @@ class _Episode:
 
 class Collector:
     def __init__(self, envs: EnvBatch, start: Start, seed: int, total_envs: int) -> None:
-        self._envs, self._seed, self._exact = envs, seed, start.exact
-        self._layout, actor = ObservationLayout(*start.spaces), Actor(start.policy_spec)
+        self._envs, self._seed, self._exact = envs, seed, start.setup.exact
+        self._layout, actor = ObservationLayout(*start.setup.spaces), Actor(start.policy_spec)
         scales = spread(start.noise_scale, envs.numbers, total_envs)
         noise_seed = seeds.derive(seed, "noise", envs.numbers[0], start.episodes[0].number)
         self.exploration = Exploration(actor, start.noise, scales, noise_seed)
@@ -89,7 +89,7 @@ class Collector:
 
         after = {name: np.empty_like(column) for name, column in self._seen.items()}
         result, ended = self._envs.step(actions, after, restart), {}
-        streams = zip(self._envs.numbers, self._episodes, *result, strict=True)
+        streams = zip(self._envs.numbers, self._episodes, *result)  # noqa: B905
         for stream, (number, episode, reward, terminated, truncated, info) in enumerate(streams):
             row = reward, terminated, truncated, number, episode.number, episode.steps
             chunk.rows.append(row)
@@ -106,7 +106,8 @@ class Collector:
 
         chunk.steps.append((self._seen, actions, after))
         self._state, self._seen = state, _copy(after) if ended else after
-        self._is_first.fill(False)
+        if state:
+            self._is_first.fill(False)
         if ended:
             self._reset(ended)
 

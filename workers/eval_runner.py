@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult
+from paramserver.core.comm.messages import EnvSetup, EvalEpisode, EvalEpisodeResult
 from paramserver.core.errors import RunError
 from paramserver.core.policy import policy
 from workers.envs import infos
@@ -23,7 +23,8 @@ class EvalRunner:
 
     def use(self, policy_file: bytes) -> None:
         self._actor, self._weights = policy.parts(policy.from_bytes(policy_file))
-        self._env.configure((self._actor.spec.observation_space,))
+        spec = self._actor.spec
+        self._env.configure(EnvSetup((spec.observation_space,), spec.mask_key))
 
     def play(self, task: EvalEpisode, on_step: Callable[[], None]) -> EvalEpisodeResult:
         """`on_step` is called after the reset and after each step."""

@@ -1,5 +1,7 @@
 """Chooses the actions of a batch of envs: the policy's own, with noise that differs by env."""
 
+import math
+
 import numpy as np
 
 from paramserver.core.arrays import Array, Columns, Params
@@ -24,7 +26,6 @@ def spread(scale: tuple[float, ...], numbers: list[int], total: int) -> Array:
 class Exploration:
     def __init__(self, actor: Actor, noise: str, scales: Array, seed: int) -> None:
         self.rng = np.random.default_rng(seed)
-        self.progress = 0.0
         self._actor, self._noise, self._scales = actor, noise, scales[:, None]
         self._actions = actor.actions
         self._shape = (len(scales), actor.actions.size)
@@ -33,6 +34,11 @@ class Exploration:
         self._episode_seeds = [0] * len(scales)
         self._directions: list[Params] = [None] * len(scales)
         self._perturbed: Params = None
+        self.set_progress(0.0)
+
+    def set_progress(self, progress: float) -> None:
+        early = 0 if self._actions.continuous else max(1 - progress / _EPSILON_DECAY, 0)
+        self._epsilon = self._scales + early * (1 - self._scales)
 
     def use(self, weights: Params) -> None:
         self._weights, self._perturbed = weights, None
@@ -50,7 +56,7 @@ class Exploration:
         if self._noise == "parameter" and self._perturbed is None:
             self._perturbed = networks.with_layers(self._weights, self._perturb())
         policy, state = self._actor.step(self._perturbed or self._weights, state, seen, is_first)
-        if not np.isfinite(policy.outputs).all():
+        if not math.isfinite(np.vdot(policy.outputs, policy.outputs)):  # Quicker than isfinite.
             raise RunError(
                 "training diverged: the policy's outputs are no longer finite. Lower "
                 "learning_rate, or scale the rewards down."
@@ -59,9 +65,8 @@ class Exploration:
         if noise is not None:
             actions = np.minimum(np.maximum(actions + noise, -1), 1)
         elif self._noise == "epsilon":
-            early = 0 if self._actions.continuous else 1 - self.progress / _EPSILON_DECAY
-            chance = self._scales + max(early, 0) * (1 - self._scales)
-            actions = np.where(self.rng.random(chance.shape) < chance, self._uniform(mask), actions)
+            at_random = self.rng.random(self._epsilon.shape) < self._epsilon
+            actions = np.where(at_random, self._uniform(mask), actions)
         return actions.astype(self._actions.dtype, copy=False), state
 
     def _additive_noise(self) -> Array | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from paramserver.core.comm import env_calls
 from paramserver.core.comm import messages as m
-from paramserver.core.comm.job_session import Role
+from paramserver.core.comm.job_session import JobEnded, Role
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
@@ -36,7 +36,8 @@ class Explorer(Role):
         self._explorers = session.channel.size - session.job.learners
         self._place = session.channel.rank - session.job.learners
         self._context = EnvContext(session.job, session.send)
-        session.watch = Watchdog(session, self._context).tick
+        self._watchdog = Watchdog(session, self._context)
+        session.watch = self._watchdog.tick
         self._collectors: list[Collector] = []
         self._chunk = ChunkBuilder()
         self._limit = self._taken = 0
@@ -51,11 +52,14 @@ class Explorer(Role):
         self._send(m.Hello(first.description))
 
     def close(self) -> None:
+        self._watchdog.closing = True
         for env in self._context.built:
             try:
                 env.close()
             except EnvFault as fault:
                 self._send(m.Note(f"{env.name} {fault}"))
+            except JobEnded:
+                self._send(m.Note(f"{env.name} took too long to close, and was interrupted."))
 
     def _evaluation_env(self, number: int) -> SupervisedEnv:
         assert self._job.eval_recipe is not None
@@ -85,26 +89,26 @@ class Explorer(Role):
         if start.evaluates:
             _require_spaces(self._evaluation_env(total + self._place), start.policy_spec)
         for env in envs:
-            env.configure(start.spaces, start.exact)
+            env.configure(start.setup)
 
         # A batch of one rounds alike whichever envs share a process, which exact runs rely on.
-        size, calls = 1 if start.exact else count, env_calls.unpack_all(start.calls)
+        size, calls = 1 if start.setup.exact else count, env_calls.unpack_all(start.calls)
         for i in range(0, count, size):
             collector = Collector(EnvList(envs[i : i + size]), start, self._job.seed, total)
             self._collectors.append(collector)
             if not collector.begin(start.episodes[i : i + size], calls):
                 self._send(m.Note(f"{envs[i].name} {_NOT_REPLAYED}"))
-        self._chunk = ChunkBuilder(start.keep_info, start.log_info)
+        self._chunk = ChunkBuilder(start.keep_info, start.setup.log_info)
         self._width = count
         step_bytes = sum(collector.step_bytes for collector in self._collectors)
         self._most_rows = _CHUNK_BYTES * count // step_bytes
-        self._send(m.Ready(first.masked))
+        self._send(m.Ready(first.mask_source))
 
     def _accept(self, grant: m.Grant) -> None:
         self._limit = grant.limit
         weights = None if grant.weights is None else codec.decode(grant.weights)
         for collector in self._collectors:
-            collector.exploration.progress = grant.progress
+            collector.exploration.set_progress(grant.progress)
             collector.call(grant.calls)
             if weights is not None:
                 self._version = grant.version

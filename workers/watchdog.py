@@ -12,6 +12,8 @@ from workers.envs.supervised import EnvContext
 _WARN_SECONDS = 10.0
 # How long an env's call may hold up a job that is ending.
 _PATIENCE = 0.5
+# How long all of an explorer's envs together may take to close. Rank 0 waits a little longer.
+_CLOSING_SECONDS = 25.0
 
 
 class Watchdog:
@@ -19,20 +21,28 @@ class Watchdog:
         self._session, self._context, self._job = session, context, session.job
         self._thread = threading.get_ident()
         self._busy: object = None
-        self._stuck = 0.0
+        self._stuck = self._closing_for = 0.0
+        self.closing = False
         self._warned = self._failed = False
         if session.owns_process:
             signal.signal(signal.SIGUSR2, self._abandon)
 
     def _abandon(self, *_: object) -> None:
-        if self._context.busy is not None and self._session.channel.holds(Stop):
+        ending = self.closing or self._session.channel.holds(Stop)
+        if ending and self._context.busy is not None and self._context.busy is self._busy:
             raise JobEnded
 
     def tick(self, seconds: float) -> None:
         busy = self._context.busy
         self._stuck = self._stuck + seconds if busy is self._busy else 0.0
         self._busy = busy
-        if busy is not None:
+        self._closing_for += seconds * self.closing
+        if busy is not None and self.closing:
+            out_of_time = self._closing_for >= _CLOSING_SECONDS and self._stuck >= _PATIENCE
+            too_slow = out_of_time or 0 < self._job.env_timeout <= self._stuck
+            if too_slow and self._session.owns_process:
+                signal.pthread_kill(self._thread, signal.SIGUSR2)
+        elif busy is not None:
             self._check(f"{busy[0].name} has not returned from {busy[1]}")
 
     def _check(self, what: str) -> None:

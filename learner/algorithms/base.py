@@ -59,8 +59,12 @@ class Batch(NamedTuple):
     weight: Any = None
     # In a rollout: whether the next row belongs to the same episode.
     continues: Any = None
+    # In a rollout: what the row adds to the sum of the squares of all discounted returns.
+    return_square: Any = None
     mask: Any = None
     next_mask: Any = None
+    # `obs` as the normaliser stood before this call, which is how the latest policy saw it.
+    acting_obs: Any = None
 
 
 @dataclass(frozen=True)

@@ -21,21 +21,16 @@ from paramserver.core.spaces.actions import ActionLayout
 _REWARD_CLIP = 10.0
 
 
-def discounted_sums(terms: Array, decay: Array, reverse: bool) -> Array:
-    """Each term plus `decay` times the sum beside it."""
-
-    def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        total = row[0] + row[1] * total
-        return total, total
-
-    return jax.lax.scan(step, jnp.zeros(()), (terms, decay), reverse=reverse)[1]
-
-
 def gae(
     reward: Array, discount: Array, continues: Array, value: Array, next_value: Array, lam: float
 ) -> Array:
     errors = common.td_target(reward, discount, next_value) - value
-    return discounted_sums(errors, lam * discount * continues, reverse=True)
+
+    def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        advantage = row[0] + row[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(step, jnp.zeros(()), (errors, lam * discount * continues), reverse=True)[1]
 
 
 def clipped_objective(log_ratio: Array, advantage: Array, clip: Array) -> Array:
@@ -155,9 +150,10 @@ class PPO(Algorithm):
         count = len(batch.reward)
         rows = {"obs": batch.obs, "critic_obs": batch.critic_obs}
         rows |= {"action": batch.action, "mask": batch.mask}  # type: ignore[dict-item]
+        acted = {**rows, "obs": batch.acting_obs}
 
         def estimate(picked: Array) -> tuple[Array, Array, Array]:
-            some, after = jax.tree.map(lambda x: x[picked], (rows, batch.next_critic_obs))
+            some, after = jax.tree.map(lambda x: x[picked], (acted, batch.next_critic_obs))
             values = (self.value(params["critic"], obs) for obs in (some["critic_obs"], after))
             return self.likelihood(params["actor"], some)[0], next(values), next(values)
 
@@ -172,7 +168,6 @@ class PPO(Algorithm):
 
 def _return_scale(returns: dict[str, Array], batch: Batch) -> tuple[dict[str, Array], Array]:
     """The root mean square of the discounted returns so far, which rewards are divided by."""
-    sums = discounted_sums(batch.reward, batch.discount * batch.continues, reverse=True)
     rounds = returns["rounds"] + 1
-    square = returns["square"] + ((sums**2).mean() - returns["square"]) / rounds
-    return {"rounds": rounds, "square": square}, jnp.sqrt(square) + 1e-8
+    square = returns["square"] + (batch.return_square.mean() - returns["square"]) / rounds
+    return {"rounds": rounds, "square": square}, jnp.sqrt(square.clip(0)) + 1e-8

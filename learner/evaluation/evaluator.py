@@ -25,6 +25,7 @@ class EvalResult:
     env_steps: int
     updates: int
     best: bool
+    rescored: bool = False
 
     @property
     def digest(self) -> dict[str, Any]:
@@ -46,6 +47,8 @@ class Evaluator:
         self.best_policy: bytes | None = saved.get("best_policy")
         # The policy that reached the target, with its `env_steps` and `updates`.
         self.at_target: dict[str, Any] | None = saved.get("winner")
+        # The steps of a best policy whose score came from another env.
+        self.unscored: int | None = saved.get("unscored")
         self.task: EvalTask | None = None
         self._tasks = 0
         self._frozen = (0, 0)
@@ -75,11 +78,19 @@ class Evaluator:
         self.task = EvalTask(self._tasks, policy, starts, players)
         self._frozen = steps, updates
 
+    def begin_rescoring(self) -> None:
+        if self.unscored is not None and self.best_policy and self._settings.eval_every != 0:
+            self.begin(self.best_policy, self.unscored, 0)
+
     def result(self) -> EvalResult | None:
         task, settings = self.task, self._settings
         if task is None or not task.done:
             return None
         self.task, score = None, task.score()
+        if self.unscored is not None:
+            result = EvalResult(score, task.policy, *self._frozen, best=True, rescored=True)
+            self.best, self.unscored = result.digest, None
+            return result
         steps = sum(score.lengths)
         if not settings.deterministic:
             self._step_cost = task.seconds / max(steps, 1)
@@ -99,7 +110,7 @@ class Evaluator:
     def save(self) -> dict[str, Any]:
         schedule = {"last": self._schedule.last, self._unit: self._schedule.spent}
         policies = {"winner": self.at_target, "best": self.best, "best_policy": self.best_policy}
-        return {"referee": schedule | policies}
+        return {"referee": schedule | policies | {"unscored": self.unscored}}
 
 
 def _rank_key(result: dict[str, Any] | None) -> tuple[float, float]:

@@ -10,24 +10,29 @@ import jax
 import numpy as np
 
 from learner.replay.ring import Schema, complete
-from paramserver.core.arrays import Columns
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
+from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.system import extras, resources
 
+_MASKS = ("action_masks", "next_action_masks")
 _LAYOUT = (
     "It needs observations, next_observations, actions, rewards, terminations and truncations, "
     "with a row for each step, and observations/KEY for each part of a Dict."
 )
 
 
-def read(source: str, layout: ObservationLayout, actions: ActionLayout, columns: Schema) -> Columns:
+def read(
+    source: str, layout: ObservationLayout, actions: ActionLayout, columns: Schema, mask_key: Any
+) -> Columns:
+    """`mask_key` is the key under which an observation holds the action mask, or None."""
     is_file = source.endswith(".npz") or Path(source).is_file()
-    tables = [_npz(source, layout)] if is_file else _minari(source)
+    tables = [_npz(source, layout, mask_key)] if is_file else _minari(source, mask_key)
     try:
-        parts = [_rows(table, layout, actions) for table in tables]
+        parts = [_rows(table, layout, actions, "mask" in columns) for table in tables]
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     except (ValueError, TypeError, IndexError) as error:
         raise InputError(f"the demonstrations {source} do not fit this env: {error}.") from None
@@ -39,25 +44,32 @@ def read(source: str, layout: ObservationLayout, actions: ActionLayout, columns:
     return complete(rows, columns)
 
 
-def _rows(table: dict[str, Any], layout: ObservationLayout, actions: ActionLayout) -> Columns:
+def _rows(
+    table: dict[str, Any], layout: ObservationLayout, actions: ActionLayout, masked: bool
+) -> Columns:
     count = len(table["actions"])
     if not count or np.size(table["actions"]) != count * actions.size:
         raise ValueError(f"actions has shape {np.shape(table['actions'])}, not {actions.space}")
+    taken = convert.numbers("actions", table["actions"])
+    if not actions.continuous:
+        taken = convert.exactly("actions", taken, np.int64)
     rows = {
-        "action": actions.from_env(np.asarray(table["actions"], np.float64)),
-        "reward": np.asarray(table["rewards"], np.float32).ravel(),
-        "terminated": np.asarray(table["terminations"], bool).ravel(),
-        "truncated": np.array(table["truncations"], bool).ravel(),
+        "action": actions.from_env(taken.astype(np.float64)),
+        "reward": convert.numbers("rewards", table["rewards"]).astype(np.float32).ravel(),
+        "terminated": convert.flags("terminations", table["terminations"]).ravel(),
+        "truncated": convert.flags("truncations", table["truncations"]).flatten(),
     }
     for prefix in ("", "next_"):
         seen, _ = layout.convert(table[f"{prefix}observations"])
         rows |= {prefix + name: column for name, column in seen.items()}
     if {len(column) for column in rows.values()} != {count}:
         raise ValueError(f"there are {count} actions, so every array needs {count} rows")
-    if not np.isfinite(rows["reward"]).all() or not np.isfinite(table["actions"]).all():
+    if not np.isfinite(rows["reward"]).all() or not np.isfinite(taken).all():
         raise ValueError("an action or a reward is not finite")
     if not actions.continuous and ((rows["action"] < 0) | (rows["action"] >= actions.counts)).any():
         raise ValueError(f"an action is outside {actions.space}")
+    if masked:
+        rows |= _masks(table, rows["action"], actions)
 
     # Where the next row does not carry on from this one, an episode was cut, flagged or not.
     rows["truncated"][-1] = True
@@ -70,7 +82,21 @@ def _rows(table: dict[str, Any], layout: ObservationLayout, actions: ActionLayou
     return rows
 
 
-def _npz(path: str, layout: ObservationLayout) -> dict[str, Any]:
+def _masks(table: dict[str, Any], taken: Array, actions: ActionLayout) -> Columns:
+    if any(table.get(name) is None for name in _MASKS):
+        raise ValueError(
+            "it has action masks, and they have none. Add the arrays action_masks and "
+            "next_action_masks, or in a Minari dataset the info action_mask"
+        )
+    mask, next_mask = (actions.mask(table[name], (len(taken),)) for name in _MASKS)
+    allowed = np.take_along_axis(mask, taken + [span.start for span in actions.spans], axis=1)
+    if not allowed.all():
+        raise ValueError(f"action_masks forbids the action of row {allowed.all(axis=1).argmin()}")
+    # An episode's last mask may allow nothing.
+    return {"mask": mask, "next_mask": next_mask | ~next_mask.any(axis=1, keepdims=True)}
+
+
+def _npz(path: str, layout: ObservationLayout, mask_key: str | None) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
@@ -82,7 +108,7 @@ def _npz(path: str, layout: ObservationLayout) -> dict[str, Any]:
                     f"{path} has the layout of OpenAI baselines, which holds pickles. If you trust "
                     "it, convert it with: paramserver convert-demos FILE NEW.npz --env ID"
                 )
-            return _table(file, layout)
+            return _table(file, layout, mask_key)
     except InputError:
         raise
     except KeyError as error:
@@ -93,10 +119,11 @@ def _npz(path: str, layout: ObservationLayout) -> dict[str, Any]:
         raise InputError(f"{path} is not an .npz of plain arrays ({error}). {_LAYOUT}") from None
 
 
-def _table(file: Any, layout: ObservationLayout) -> dict[str, Any]:
+def _table(file: Any, layout: ObservationLayout, mask_key: str | None) -> dict[str, Any]:
     table = {name: file[name] for name in ("actions", "rewards", "terminations", "truncations")}
     table["infos"] = {key[6:]: file[key] for key in file if key.startswith("infos/")}
-    for name in ("observations", "next_observations"):
+    for name, masks in zip(("observations", "next_observations"), _MASKS, strict=True):
+        table[masks] = file.get(masks if masks in file else f"{name}/{mask_key}")
         for leaf in layout.leaves:
             *parents, key = path = (name, *leaf.path)
             node = table
@@ -106,7 +133,7 @@ def _table(file: Any, layout: ObservationLayout) -> dict[str, Any]:
     return table
 
 
-def _minari(name: str) -> Iterator[dict[str, Any]]:
+def _minari(name: str, mask_key: str | None) -> Iterator[dict[str, Any]]:
     try:
         import minari
 
@@ -121,13 +148,15 @@ def _minari(name: str) -> Iterator[dict[str, Any]]:
             f"{name} is neither a file nor a Minari dataset on this machine. Check the path, or "
             f"run: minari download {name}"
         ) from None
-    return map(_minari_table, dataset.iterate_episodes())
+    return (_minari_table(episode, mask_key) for episode in dataset.iterate_episodes())
 
 
-def _minari_table(episode: Any) -> dict[str, Any]:
+def _minari_table(episode: Any, mask_key: str | None) -> dict[str, Any]:
     steps = len(episode.rewards)
     infos = (episode.infos or {}).items()
+    masks = episode.observations[mask_key] if mask_key else dict(infos).get("action_mask")
     return {
+        **({} if masks is None else {"action_masks": masks[:-1], "next_action_masks": masks[1:]}),
         "observations": jax.tree.map(lambda x: x[:-1], episode.observations),
         "next_observations": jax.tree.map(lambda x: x[1:], episode.observations),
         "actions": episode.actions,

@@ -22,6 +22,8 @@ from paramserver.core.system import resources
 
 # What rank 0 needs beside the rows.
 _BASE_BYTES = 500 * 2**20
+# For each row: the sum tree at its sparsest, and hindsight's indices with a small info.
+_PRIORITY_BYTES, _HINDSIGHT_BYTES = 32, 100
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Sampler(ABC):
         self.chosen: dict[str, Any] = {}
         self.rng = np.random.default_rng(seeds.derive(self._settings.seed, "replay"))
         self._row_bytes = ring.row_bytes(self._columns)
+        self._index_bytes = self._settings.prioritized * _PRIORITY_BYTES
+        self._index_bytes += self._settings.her * _HINDSIGHT_BYTES
 
     @property
     def replay_size(self) -> int:
@@ -93,12 +97,13 @@ class Sampler(ABC):
 
     def _rows_that_fit(self) -> int:
         room = max(resources.memory() * 0.9 - _BASE_BYTES, resources.memory() * 0.1)
-        return min(int(room // self._row_bytes), ring.MAX_CAPACITY)
+        return min(int(room // (self._row_bytes + self._index_bytes)), ring.MAX_CAPACITY)
 
     def _require_room(self, rows: int, name: str, rows_per_unit: int = 1) -> None:
         if rows > self._rows_that_fit():
+            size = rows * (self._row_bytes + self._index_bytes)
             raise InputError(
-                f"{rows:,} transitions need {rows * self._row_bytes / 2**30:,.1f} GiB, and this "
+                f"{rows:,} transitions need {size / 2**30:,.1f} GiB, and this "
                 f"job may use {resources.memory() / 2**30:.1f} GiB. A {name} of "
                 f"{rounded_down(self._rows_that_fit() // rows_per_unit)} fits."
             )

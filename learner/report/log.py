@@ -10,6 +10,8 @@ from learner.report import tensorboard
 from paramserver.core.formats.files import METRICS
 from paramserver.core.formats.migrations import VERSIONS
 
+_EVENTS = "events"
+
 
 def strict_json(value: Any, **options: Any) -> bytes:
     return json.dumps(_finite(value), allow_nan=False, **options).encode() + b"\n"
@@ -22,23 +24,21 @@ def _finite(value: Any) -> Any:
 
 
 class Log:
-    def __init__(self, folder: Path, sizes: dict[str, int]) -> None:
+    def __init__(self, folder: Path, sizes: dict[str, int], resumed_at: int | None) -> None:
         """Whatever came after the checkpoint that holds `sizes` is cut off."""
-        names = (METRICS, tensorboard.FILE)
-        self._files = {name: (folder / name).open("ab", buffering=0) for name in names}
-        self.sizes: dict[str, int] = {}
-        for name, file in self._files.items():
-            size = sizes.get(name, 0)
-            if file.tell() < size:  # It was deleted or cut short, and may end inside a record.
-                size = (folder / name).read_bytes().rfind(b"\n") + 1 if name == METRICS else 0
-            self.sizes[name] = file.truncate(size)
-        if not self.sizes[tensorboard.FILE]:
-            self._append(tensorboard.FILE, tensorboard.header())
+        paths = {METRICS: folder / METRICS, _EVENTS: tensorboard.new_file(folder)}
+        self._files = {name: path.open("ab", buffering=0) for name, path in paths.items()}
+        size = sizes.get(METRICS, 0)
+        self.was_cut = self._files[METRICS].tell() < size
+        if self.was_cut:  # It may end inside a record.
+            size = paths[METRICS].read_bytes().rfind(b"\n") + 1
+        self.sizes = {METRICS: self._files[METRICS].truncate(size), _EVENTS: 0}
+        self._append(_EVENTS, tensorboard.header(resumed_at))
 
     def write(self, record: dict[str, Any]) -> None:
         record = {**record, "format_version": VERSIONS["metrics"]}
         self._append(METRICS, strict_json(record))
-        self._append(tensorboard.FILE, tensorboard.event(record))
+        self._append(_EVENTS, tensorboard.event(record))
 
     def _append(self, name: str, data: bytes) -> None:
         file, left = self._files[name], data

@@ -1,7 +1,7 @@
 """The content of `metrics.jsonl` and `summary.json`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from learner.evaluation.evaluator import EvalResult, Evaluator
 from learner.replay.sampler import Sampler
@@ -9,6 +9,12 @@ from learner.report.stats import RunStats
 from learner.server.parameter_server import ParameterServer
 from learner.setup.run_spec import RunSpec
 from paramserver.core.formats.migrations import VERSIONS
+
+
+class Ending(NamedTuple):
+    status: str
+    stop_reason: str | None
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,17 +38,14 @@ class Records:
         frozen = {**result.digest, "updates": result.updates}
         return {**self._stamp("eval"), **frozen, "returns": result.score.returns}
 
-    def summary(
-        self, status: str, closing: EvalResult | None, seconds: float, error: str | None
-    ) -> dict[str, Any]:
+    def summary(self, ending: Ending, closing: EvalResult | None, seconds: float) -> dict[str, Any]:
         """`seconds` is how long this job, which may have resumed the run, has been training."""
         server, settings, stats = self.server, self.spec.settings, self.stats
         learnt_from = server.steps - settings.learning_starts
         shares = zip(stats.hosts, stats.steps.tolist(), strict=True)
         return {
             "format_version": VERSIONS["summary"],
-            "status": status,
-            "error": error,
+            **ending._asdict(),
             "env": self.spec.env.name,
             "algo": settings.algo,
             "env_steps": server.steps,
@@ -50,6 +53,7 @@ class Records:
             "updates_per_step": server.updates / learnt_from if learnt_from > 0 else None,
             "episodes": stats.episodes,
             "env_restarts": stats.restarts,
+            "relaunches": stats.relaunches,
             "seconds": round(stats.seconds, 3),
             "replay_size": self.sampler.replay_size,
             "busy": {

@@ -12,6 +12,8 @@ from paramserver.core.comm.messages import Chunk
 _RECORD_SECONDS = 1.0
 _DELIVERY_SECONDS = 0.02
 _MOST_EVENTS = 5000
+# A key of `log_info` is missed after this many steps, once an episode has ended.
+_INFO_STEPS = 2000
 
 
 class Reporter:
@@ -19,6 +21,7 @@ class Reporter:
         self.records, self._log, self._client, self._listening = records, log, client, listening
         self._events: list[events.Event] = []
         self._recorded = self._delivered = time.monotonic()
+        self._first_step, self._info_checked = records.server.steps, False
         self._said: set[str] = set()
 
     def chunk(self, chunk: Chunk) -> None:
@@ -32,11 +35,14 @@ class Reporter:
 
     def evaluation(self, result: EvalResult) -> None:
         score = result.score
+        if result.rescored:
+            self.say(f"the best policy was scored again: its return is {score.mean_return:.5g}.")
+            return
         self._log.write(self.records.evaluation(result))
         figures = score.mean_return, score.success_rate, score.returns
         self._events.append(events.Evaluation(result.env_steps, *figures, result.best))
         if score.success_rate is None and self.records.spec.settings.stop_at_success is not None:
-            self._say("stop_at_success waits for is_success or success in info, and none came yet.")
+            self.say("stop_at_success waits for is_success or success in info, and none came yet.")
 
     @property
     def record_is_due(self) -> bool:
@@ -47,8 +53,21 @@ class Reporter:
         record = self.records.train()
         if to_log:
             self._log.write(record)
+        if record["episodes"] and record["env_steps"] >= self._first_step + _INFO_STEPS:
+            self.check_info()
         counts = record["env_steps"], record["updates"], record["seconds"]
         self._events.append(events.Progress(*counts, record))
+
+    def check_info(self) -> None:
+        stats, wanted = self.records.stats, self.records.spec.settings.log_info
+        if self._info_checked or self.records.server.steps == self._first_step:
+            return
+        self._info_checked = True
+        for name in (name for name in wanted if name not in stats.logged_info):
+            self.say(
+                f"log_info has {name}, but no step's info has had a number under that key yet. "
+                f"Its keys are: {', '.join(sorted(stats.info_keys)) or 'none'}."
+            )
 
     def deliver(self, controls: Controls, at_once: bool) -> None:
         if at_once or time.monotonic() >= self._delivered + _DELIVERY_SECONDS:
@@ -57,7 +76,7 @@ class Reporter:
                 self._client.deliver(batch, controls)
                 self._delivered = time.monotonic()
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
             self._client.tell(Notice(text))

@@ -19,6 +19,10 @@ class RunStats:
         saved = saved.get("tally", {})
         self.episodes: int = saved.get("episodes", 0)
         self.restarts: int = saved.get("restarts", 0)
+        self.relaunches: int = saved.get("relaunches", 0)
+        # The keys that the envs' infos have shown, and those whose mean has been logged.
+        self.info_keys: set[str] = set()
+        self.logged_info: set[str] = set()
         self.hosts: list[str] = list(saved.get("hosts", []))
         # Ranks that a resumed run no longer has keep their entry, so that the steps add up.
         before = saved.get("steps", [])
@@ -34,6 +38,8 @@ class RunStats:
         self.explorer_seconds += chunk.seconds
         if chunk.oldest >= 0:
             self._lag = max(self._lag or 0, updates - chunk.oldest)
+        self.info_keys.update(chunk.info_keys)
+        self.logged_info.update(chunk.info)
         for name, (total, count) in chunk.info.items():
             self._add(f"info/{name}", total, count)
 
@@ -82,5 +88,6 @@ class RunStats:
 
     def save(self) -> dict[str, Any]:
         counts = {"episodes": self.episodes, "restarts": self.restarts}
+        counts["relaunches"] = self.relaunches
         lists = {"hosts": list(self.hosts), "steps": self.steps.tolist(), "recent": [*self._recent]}
         return {"seconds": self.seconds, "tally": counts | lists}

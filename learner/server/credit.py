@@ -2,12 +2,12 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from paramserver.core.arrays import Columns
-from paramserver.core.comm.messages import Chunk
+from paramserver.core.comm.messages import Call, Chunk
 from paramserver.core.config.settings import Settings
 
 # An explorer holds about this much work, and is topped up once half of it is spent.
@@ -32,14 +32,14 @@ class Demand:
 
 @dataclass
 class Account:
-    """One explorer's steps and speed, and the weights and env calls that it has been sent."""
+    """One explorer's steps and speed, the weights that it has, and the calls still to send it."""
 
     limit: int = 0
     received: int = 0
     rate: float = 0.0
     version_sent: int = -1
     version_held: int = -1
-    calls_sent: int = 0
+    calls: list[Call] = field(default_factory=list)
 
     @property
     def held(self) -> int:

@@ -8,7 +8,7 @@ from learner.server.credit import CreditRule, Demand, RoundCredit
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core.arrays import Params
 from paramserver.core.comm import env_calls
-from paramserver.core.comm.messages import Chunk, Grant
+from paramserver.core.comm.messages import Call, Chunk, Grant
 from paramserver.core.formats import codec
 
 
@@ -29,14 +29,12 @@ class ParameterServer:
         self.updates: int = saved.get("updates", 0)
         before = saved["pace"] if saved.get("complete") else None
         self.ratio = ratio.resumed(before, self.steps, self.updates)
-        self.calls = env_calls.unpack_all(saved.get("calls", ()))
+        self.calls = env_calls.CallHistory(env_calls.unpack_all(saved.get("calls", ())))
         self.running = 0
         self.closed = False
         self.in_rounds = isinstance(rule, RoundCredit)
         self._budget = math.inf if budget is None else budget
         self._random_until, self._first_step = random_until, self.steps
-        for account in rule.accounts:
-            account.calls_sent = len(self.calls)
         self._packed: bytes | None = None
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
@@ -72,6 +70,12 @@ class ParameterServer:
         # batches would depend on timing.
         return self.running < (1 if self.in_rounds else 2) and self.owes_update
 
+    def call_envs(self, call: Call) -> bool:
+        """Sends it with each explorer's next grant. Returns whether the history dropped a call."""
+        for account in self.rule.accounts:
+            account.calls.append(call)
+        return self.calls.add(call)
+
     def start_update(self) -> None:
         self.running += 1
 
@@ -94,7 +98,7 @@ class ParameterServer:
 
     def _grant(self, explorer: int, progress: float) -> Grant:
         account = self.rule.accounts[explorer]
-        calls, account.calls_sent = self.calls[account.calls_sent :], len(self.calls)
+        calls, account.calls = account.calls, []
         in_flight = account.version_sent != account.version_held
         if self.steps < self._random_until or account.version_sent == self.updates or in_flight:
             return Grant(account.limit, progress, calls=calls)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import shlex
+from collections.abc import Collection
 from typing import Any
 
 from learner.algorithms import ALGORITHMS
@@ -12,6 +14,7 @@ from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats import from_dict
 from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.space import SUPPORTED, Space, label
 
 Values = dict[str, Any]
 
@@ -27,6 +30,40 @@ _NOISE_SCALES = {
     "epsilon": (0.01, 0.2),
 }
 _FOR_GOALS = {"n_step": 1, "gamma": 0.98, "tau": 0.05}
+# A default, and the settings that it is worked out from.
+_FOLLOWS = {
+    "noise_scale": {"action_noise"},
+    "steps": {"max_seconds"},
+    "updates_per_step": {"steps", "max_seconds"},
+    "learning_starts": {"steps", "max_seconds"},
+    "rollout_steps": {"envs_per_explorer"},
+}
+
+
+def following(request: TrainRequest, stated: Collection[str], steps: int) -> TrainRequest:
+    """Drops the stored defaults that follow a setting which this job changes.
+
+    `stated` names the settings that the user chose, and `steps` is how far the run has come.
+    """
+    given, stored = settings.parse(request.given), settings.parse(request.stored)
+    unset = map(settings.proper_name, given.get("unset", ()))
+    changed = {*settings.differing(given, stored), *unset}
+    stale = {name for name, inputs in _FOLLOWS.items() if inputs & changed and name not in stated}
+    if steps >= stored.get("learning_starts", 0):
+        stale.discard("learning_starts")
+    kept = {name: value for name, value in request.stored.items() if name not in stale}
+    return dataclasses.replace(request, stored=kept)
+
+
+def without_effect(given: Values, run: Settings) -> list[str]:
+    """A notice for each setting that is allowed, but does nothing in this run."""
+    reasons = {}
+    if run.eval_every == 0:
+        evaluation = ("eval_episodes", "eval_env", "eval_env_kwargs")
+        reasons = dict.fromkeys(evaluation, "eval_every is 0")
+    if run.save_every > (run.steps or math.inf):
+        reasons["save_every"] = "it is more than steps"
+    return [f"{name} has no effect, since {why}." for name, why in reasons.items() if name in given]
 
 
 def resolve(request: TrainRequest, env: EnvDescription, explorers: int) -> Values:
@@ -46,7 +83,7 @@ def resolve(request: TrainRequest, env: EnvDescription, explorers: int) -> Value
         preset["steps"] = None
     stated = {name: value for name, value in {**preset, **stored, **given}.items() if name in reads}
     suited: Values = {}
-    if any(leaf.is_image for _, leaf in env.observation_space.leaves()):
+    if any(leaf.is_image for _, leaf in _read(env.observation_space, stated)):
         suited |= algorithm.image_defaults
     if "her" in reads and stated.get("her", env.has_goals):
         suited |= {"her": True, **_FOR_GOALS}
@@ -88,6 +125,14 @@ def _algorithm(given: Values, named: str | None, env: EnvDescription, actions: A
             f"Give the Box real bounds, or use {others}."
         )
     raise InputError(f"{named} cannot act in {actions.space}, which {env.name} has. Use {others}.")
+
+
+def _read(space: Space, stated: Values) -> list[tuple[Any, Space]]:
+    """The leaves that the policy or the critic reads."""
+    keys = stated.get("observation_keys")
+    if keys is None or space.kind != "Dict":
+        return space.leaves()
+    return space.only((*keys, *stated.get("critic_observation_keys", ()))).leaves()
 
 
 def _keep_env_count(values: Values, given: Values, stored: Values) -> None:
@@ -142,6 +187,9 @@ def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
             raise InputError(f"{name} needs a Dict observation, but {env.name} has {space}.")
         for key in set(getattr(run, name) or ()) - set(offered):
             raise InputError(f"{name} has {key}, but {env.name} has only: {', '.join(offered)}.")
+    critic_keys = run.critic_observation_keys or run.observation_keys
+    for keys in (run.observation_keys, critic_keys):
+        _require_readable(space.only(keys), env)
     if run.her and not env.has_goals:
         raise InputError(
             f"her needs a goal env, and {env.name} is none. Give its Dict observation an "
@@ -165,3 +213,18 @@ def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
         raise InputError("batch_size must be at least 2 with demos. Raise it.")
     if not max(run.learning_rate):
         raise InputError("learning_rate must be above 0, or nothing is learnt.")
+
+
+def _require_readable(seen: Space, env: EnvDescription) -> None:
+    for path, kind in seen.unsupported():
+        whole = env.observation_space
+        parts = zip(whole.keys, whole.parts, strict=True)
+        others = [str(key) for key, part in parts if not part.unsupported()]
+        fix = f"Leave it out with: --observation-keys {shlex.join(others)}. Or wrap"
+        raise InputError(
+            f"{label('observation', path)} of {env.name} is a {kind} space, which cannot be read. "
+            f"{fix if whole.kind == 'Dict' and others else 'Wrap'} the env so that every part has "
+            f"a fixed size: {SUPPORTED}, alone or in a Dict or Tuple."
+        )
+    if not sum(leaf.size for _, leaf in seen.leaves()):
+        raise InputError(f"{env.name} has an empty observation space. Give it at least one number.")

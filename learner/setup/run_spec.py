@@ -1,6 +1,7 @@
 """All that follows from a run's settings and its env's spaces."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,12 @@ _WORK_PER_PIXEL = 100
 
 
 class RunSpec:
-    def __init__(self, values: Values, env: EnvDescription) -> None:
-        """`values` are the resolved settings, without those that the run does not read."""
-        self._values, self.env = values, env
+    def __init__(self, values: Values, env: EnvDescription, stated: Iterable[str] = ()) -> None:
+        """`values` are the resolved settings, without those that the run does not read.
+
+        `stated` names those that the user chose.
+        """
+        self._values, self.env, self.stated = values, env, sorted(stated)
         self.settings = settings = Settings(**values)
         self.actions = ActionLayout(env.action_space)
         seen = env.observation_space.only(settings.observation_keys)
@@ -40,7 +44,9 @@ class RunSpec:
 
         self.algorithm = ALGORITHMS[settings.algo]
         head, frames = str(self.algorithm.head(self.actions)), settings.frame_stack
-        self.actor = Actor(PolicySpec(seen, env.action_space, head, settings.activation_fn, frames))
+        self.actor = Actor(
+            PolicySpec(seen, env.action_space, head, settings.activation_fn, frames, env.mask_key)
+        )
         obs, critic_obs = (p(np, self.layout.empty(1, frames), None) for p in self.preprocessors)
         self.shapes = Shapes(obs, critic_obs, self.actions)
 

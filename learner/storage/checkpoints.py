@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from learner.replay import ring
 from learner.replay.buffer import ReplayBuffer
+from learner.storage.manifest import Manifest, Segment
 from learner.storage.run_folder import RunFolder
-from paramserver.core.arrays import Array, Columns
-from paramserver.core.comm.messages import EnvDescription, OpenEpisode
+from paramserver.core.arrays import Columns
+from paramserver.core.config import stored_run
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
 from paramserver.core.formats.files import CHECKPOINTS
-from paramserver.core.spaces.space import Space
 
 # Gives the user a notice.
 Say = Callable[[str], None]
@@ -24,45 +23,6 @@ _KEPT = 2
 _SEGMENT_BYTES = 16 * 2**20
 # A smaller last segment is written again with the new rows, so that slow runs leave few files.
 _SMALL_BYTES = 2**20
-
-
-@dataclass(frozen=True)
-class Segment:
-    start: int
-    end: int
-    token: str
-
-    @property
-    def name(self) -> str:
-        if not self.token.isalnum():
-            raise ValueError("a segment has a bad name")
-        return f"rows-{self.start:012d}-{self.token}.msgpack"
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """All of a run but the rows of its replay, which are those from `first_row` in `segments`.
-
-    Field names are the keys of stored files, so they cannot change without a migration.
-    """
-
-    settings: dict[str, Any]
-    env: EnvDescription
-    spaces: tuple[Space, ...]
-    state: dict[str, Array]
-    steps: int
-    updates: int
-    seconds: float
-    pace: list[Any]
-    noise_gain: float
-    calls: Array
-    episodes: list[OpenEpisode]
-    memory: dict[str, Any]
-    tally: dict[str, Any]
-    referee: dict[str, Any]
-    log: dict[str, int]
-    first_row: int
-    segments: list[Segment]
 
 
 @dataclass(frozen=True)
@@ -94,20 +54,15 @@ def read_rows(path: Path) -> Columns:
         return rows
 
 
-def _manifests(folder: Path) -> list[tuple[int, Path]]:
-    """The newest first."""
-    found = [(path.stem[6:], path) for path in folder.glob("state-*.msgpack")]
-    return sorted(((int(n), path) for n, path in found if n.isdecimal()), reverse=True)
-
-
 def find(run: Path, say: Say, need_rows: bool = True) -> Checkpoint | None:
     """The newest whole checkpoint, or else the newest whose manifest can be read."""
     folder, partial, problems = run / CHECKPOINTS, None, []
-    for number, path in _manifests(folder):
+    for number, path in files.manifests(run):
         try:
             content = files.read("checkpoint", path)
             with files.reading(path, "checkpoint"):
                 manifest = from_dict.build(Manifest, content)
+                stored_run.parse(manifest.settings)
                 paths = {part: folder / part.name for part in manifest.segments}
         except files.DamagedFileError:
             problems.append(f"{path} is damaged")
@@ -147,13 +102,15 @@ class CheckpointWriter:
         self._folder, self._buffer = folder, buffer
         self._path = folder.path / CHECKPOINTS
         self._number = saved.number if saved else 0
+        # Those of the last checkpoint that was committed.
+        self.steps = saved.manifest.steps if saved else 0
         self._segments = saved.whole if saved and saved.complete else []
         self._before = saved.manifest.segments if saved else []
         self._row_bytes = ring.row_bytes(buffer.schema)
         self._thread = futures.ThreadPoolExecutor(1, "checkpoints")
         self._job: futures.Future[None] | None = None
         # Checkpoints after the one in use were damaged.
-        for number, path in _manifests(self._path):
+        for number, path in files.manifests(self._path.parent):
             if number > self._number:
                 path.unlink()
 
@@ -213,13 +170,13 @@ class CheckpointWriter:
             raise
         finally:
             self._buffer.hold(None)
-        self._number += 1
+        self._number, self.steps = self._number + 1, manifest.steps
         self._prune({part.name for part in self._before + manifest.segments})
         self._segments = self._before = manifest.segments
         self._folder.write(files.POLICY, policy)
 
     def _prune(self, needed: set[str]) -> None:
-        for _, path in _manifests(self._path)[_KEPT:]:
+        for _, path in files.manifests(self._path.parent)[_KEPT:]:
             path.unlink()
         for path in self._path.glob("rows-*.msgpack"):
             if path.name not in needed:

@@ -1,112 +1,123 @@
 """What a run starts from: its own checkpoint, or another run's networks or replay."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from learner.replay import demos, ring
 from learner.server import open_episodes
 from learner.setup.run_spec import RunSpec
-from learner.storage import checkpoints
-from learner.storage.checkpoints import Checkpoint, Manifest, Say
+from learner.storage import changes, checkpoints
+from learner.storage.checkpoints import Checkpoint, Say
 from learner.updates.updater import Updater
-from paramserver.core.config import settings
+from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.errors import InputError
-from paramserver.core.spaces.observations import ObservationLayout
-from paramserver.core.spaces.space import difference, label
+from paramserver.core.formats import files
 
-# The saved networks and rows depend on these, and on the settings of the observations.
-_FIXED = ("algo", "net_arch", "activation_fn", "layer_norm", "critic_observation_keys", "her")
-_LIMITS = ("steps", "max_seconds", "stop_at_return", "stop_at_success")
+Others = dict[str, Checkpoint]
 
 
-def require_resumable(manifest: Manifest, spec: RunSpec, out: str) -> None:
-    before = settings.Settings(**settings.parse(manifest.settings))
-    for name in (*_FIXED, *sorted(settings.OF_THE_INPUTS)):
-        if (old := getattr(before, name)) != (new := getattr(spec.settings, name)):
-            raise InputError(
-                f"the run in {out} has {name} = {old}, and cannot go on with {new}. Leave {name} "
-                "out, or start a new run in another out."
-            )
-    if problem := _misfit(manifest, spec):
-        raise InputError(
-            f"the run in {out} cannot go on in {spec.env.name}, where {problem}. Use the env that "
-            "it was trained on, or start a new run in another out."
-        )
+def other_runs(values: Mapping[str, Any], say: Say) -> Others:
+    """The checkpoints that `init_from` and `replay_from` point to, under those names."""
+    found = {}
+    for name in ("init_from", "replay_from"):
+        if (path := values.get(name)) is not None:
+            checkpoint = checkpoints.find(Path(path), say, need_rows=name == "replay_from")
+            if checkpoint is None:
+                raise InputError(f"{name} needs a run with a checkpoint, and {path} has none.")
+            found[name] = checkpoint
+    return found
 
 
-def require_room(manifest: Manifest, spec: RunSpec, out: str) -> None:
-    """One limit is raised in vain if the other has been reached."""
-    for name, used in (("steps", manifest.steps), ("max_seconds", manifest.seconds)):
-        limit = getattr(spec.settings, name)
-        if limit is not None and used >= limit and asks_for_more(manifest.settings, spec.settings):
-            raise InputError(f"the run in {out} has used up its {name} ({limit:g}). Raise it too.")
+def as_stored(env: EnvDescription, last: Checkpoint | None, others: Others) -> EnvDescription:
+    """The env, read as the stored networks and rows read it, whatever a new run would do."""
+    for source in [last] if last else others.values():
+        leaves = [leaf for space in source.manifest.spaces for leaf in space.leaves()]
+        flattened = [path for path, leaf in leaves if not leaf.is_image]
+        env = replace(env, observation_space=env.observation_space.without_images(flattened))
+    return replace(env, mask_key=last.manifest.env.mask_key) if last else env
 
 
-def asks_for_more(before: dict[str, Any], now: settings.Settings) -> bool:
-    limits = {name: limit for name in _LIMITS if (limit := getattr(now, name)) is not None}
-    return any(limit > before.get(name, -1e300) for name, limit in limits.items())
-
-
-def _misfit(manifest: Manifest, spec: RunSpec) -> str | None:
-    """How the columns of this run would differ from those of the saved one."""
-    old, new = ObservationLayout(*manifest.spaces).leaves, spec.layout.leaves
-    if [leaf.path for leaf in old] != [leaf.path for leaf in new]:
-        return f"the run reads {[leaf.name for leaf in new]}, not {[leaf.name for leaf in old]}"
-    for a, b in zip(old, new, strict=True):
-        if problem := difference(label("observation", a.path), a.space, b.space):
-            return problem
-    return difference("action", manifest.env.action_space, spec.env.action_space)
-
-
-def _other_run(name: str, spec: RunSpec, say: Say) -> Checkpoint | None:
-    """The checkpoint of the run that the setting `name` points to, if it is set."""
-    if (path := getattr(spec.settings, name)) is None:
-        return None
-    saved = checkpoints.find(Path(path), say, need_rows=name == "replay_from")
-    if saved is None:
-        raise InputError(f"{name} needs a run folder with a checkpoint, and {path} has none.")
-    if problem := _misfit(saved.manifest, spec):
-        raise InputError(f"{name} {path} does not fit {spec.env.name}, where {problem}.")
-    return saved
-
-
-def starting_point(spec: RunSpec, last: Checkpoint | None, say: Say) -> dict[str, Any]:
-    """What the parts of a `RunState` restore themselves from. It is empty for a plain new run.
+def resumed(spec: RunSpec, last: Checkpoint, say: Say) -> dict[str, Any]:
+    """What the parts of a `RunState` restore themselves from.
 
     It has the fields of a `Manifest`, the replay's `rows`, and whether those are `complete`.
     """
-    if last is not None:
-        old = last.manifest
-        saved = {**vars(old), "rows": last.rows(), "complete": last.complete}
-        if asks_for_more(old.settings, spec.settings):
-            saved["referee"] = {**old.referee, "winner": None}
-        return saved
-    if (source := _other_run("replay_from", spec, say)) is None:
+    old, now = last.manifest, spec.describe()
+    evaluator: dict[str, Any] = dict(old.referee)
+    saved = {**vars(old), "referee": evaluator, "rows": last.rows(), "complete": last.complete}
+    if changes.asks_for_more(old.settings, spec.settings):
+        evaluator["winner"] = None
+    if changes.changed(old.settings, now, changes.SCORING) and (best := evaluator.get("best")):
+        evaluator |= {"best": None, "winner": None, "unscored": best["env_steps"]}
+    if names := changes.changed(old.settings, now, changes.TRAINING_ENV):
+        saved["tally"] = {**old.tally, "recent": []}
+        if old.steps and spec.settings.updates_per_step is not None:
+            say(
+                f"{' and '.join(names)} changed, but the replay keeps the old env's rewards and "
+                "transitions until new ones push them out. To start without them, use another out "
+                f"and --init-from {last.folder.parent}."
+            )
+    for name in changes.changed(old.settings, now, changes.FIRST_JOB):
+        say(f"{name} has no effect on a run that has already begun.")
+    return saved
+
+
+def borrowed(spec: RunSpec, others: Others) -> dict[str, Any]:
+    """As `resumed`, for a new run. It is empty unless the run borrows a replay."""
+    for name, other in others.items():
+        if problem := changes.misfit(other.manifest, spec):
+            path = getattr(spec.settings, name)
+            raise InputError(f"{name} {path} does not fit {spec.env.name}, where {problem}.")
+    if (source := others.get("replay_from")) is None:
         return {}
+    rows = source.rows()
+    if spec.actions.continuous:  # PPO stores its draws, which the env got clipped.
+        rows = ({**part, "action": part["action"].clip(-1, 1)} for part in rows)
     # A borrowed replay's episodes keep their numbers, and their seeds are not used again.
     episodes = list(map(open_episodes.closed, source.manifest.episodes))
-    return {"rows": source.rows(), "first_row": source.manifest.first_row, "episodes": episodes}
+    return {"rows": rows, "first_row": source.manifest.first_row, "episodes": episodes}
 
 
-def load_networks(updater: Updater, spec: RunSpec, last: Checkpoint | None, say: Say) -> None:
-    if (source := last or _other_run("init_from", spec, say)) is None:
-        return
-    problem = updater.restore(source.manifest.state, networks_only=last is None)
+def require_masks(source: Checkpoint) -> None:
+    if "mask" not in next(source.rows(), ["mask"]):
+        raise InputError(
+            f"the env has action masks, but the replay in {source.folder.parent} has none. "
+            "Leave replay_from out, or collect that replay with masks."
+        )
+
+
+def load_networks(updater: Updater, spec: RunSpec, source: Checkpoint, whole: bool) -> None:
+    """`whole` also takes the optimisers and the counters."""
+    problem = updater.restore(source.manifest.state, networks_only=not whole)
     before = source.manifest.settings
     if before.get("activation_fn") != spec.settings.activation_fn:
         problem = "activation_fn differs"
     if problem:
-        named = ", ".join(f"{name} = {before[name]}" for name in _FIXED[:4] if name in before)
+        named = ", ".join(f"{k} = {before[k]}" for k in changes.FIXED[:4] if k in before)
         raise InputError(
             f"the networks in {source.folder.parent} do not fit this run: {problem}. "
             f"They were made with {named}."
         )
 
 
-def load_demos(spec: RunSpec, last: Checkpoint | None, columns: ring.Schema) -> dict[str, Any]:
+def load_demos(
+    spec: RunSpec, last: Checkpoint | None, columns: ring.Schema, say: Say
+) -> dict[str, Any]:
     """The rows as `demos`, and `demos_are_new` if the run's folder has no copy of them yet."""
     if (source := spec.settings.demos) is None:
         return {}
+    lost = None
     if last and last.manifest.settings.get("demos") == source:
-        return {"demos": checkpoints.read_rows(last.folder / checkpoints.DEMOS)}
-    return {"demos": demos.read(source, spec.layout, spec.actions, columns), "demos_are_new": True}
+        try:
+            return {"demos": checkpoints.read_rows(last.folder / checkpoints.DEMOS)}
+        except files.DamagedFileError:
+            lost = f"{last.folder / checkpoints.DEMOS} is damaged or missing"
+    try:
+        rows = demos.read(source, spec.layout, spec.actions, columns, spec.env.mask_key)
+    except InputError as error:
+        raise InputError(f"{lost}, and {error} Or add --unset demos.") if lost else error from None
+    if lost:
+        say(f"{lost}, so the demonstrations were read again from {source}.")
+    return {"demos": rows, "demos_are_new": True}

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import os
 import re
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,12 +13,14 @@ from typing import Any
 
 from filelock import SoftFileLease, Timeout
 
-from paramserver.core.errors import InputError, RunError, Stopped
+from paramserver.core.errors import InputError, RunError
 from paramserver.core.formats import files, migrations
 from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, METRICS, POLICY, SUMMARY
 
-_RUN_FILES = (CONFIG, METRICS, SUMMARY, POLICY, BEST, CHECKPOINTS)
+# A run writes these only after its first checkpoint.
+_RUN_FILES = (CONFIG, METRICS, SUMMARY, POLICY, BEST, "policies")
 _OWNER = ".owner"
+_LEFTOVER = re.compile(r"\.([\w-]+\.msgpack|config[.\w]*\.toml|summary\.json)\.\d+\.tmp")
 # Every release must agree on this number.
 LEASE_SECONDS = 30.0
 # A killed owner on this host can take a moment to disappear.
@@ -53,14 +57,23 @@ class RunFolder:
         )
 
     def require_no_run(self) -> None:
-        for name in _RUN_FILES:
+        for name in (*_RUN_FILES, CHECKPOINTS):
             if (self.path / name).exists():
                 raise InputError(
                     f"{self.name} already holds a run (it has {name}). Choose another out, or "
                     "continue that run with --resume."
                 )
 
-    def claim(self, say: Callable[[str], None], interrupted: Callable[[], bool]) -> None:
+    def require_no_files(self) -> None:
+        """Without a checkpoint, nothing shows that files of these names are ours to replace."""
+        if found := [name for name in _RUN_FILES if os.path.lexists(self.path / name)]:
+            repeat = f", with --config {self.name}/{CONFIG}" if CONFIG in found else ""
+            raise InputError(
+                f"{self.name} has {', '.join(found)} but no checkpoint, so there is no run to "
+                f"continue, and a new one would replace that. Start it in another out{repeat}."
+            )
+
+    def claim(self, say: Callable[[str], None], check_signals: Callable[[], object]) -> None:
         """A dead owner on this host is replaced at once, one elsewhere when its lease runs out."""
         for waited in itertools.count():
             if self._lease.is_locked:
@@ -70,13 +83,16 @@ class RunFolder:
                 self._lease.acquire(timeout=1)
             except Timeout:
                 self._wait_for_owner(waited + 1, say)
-                if interrupted():
-                    raise Stopped("Stopped by a signal before the job began.") from None
+                check_signals()
             except OSError as error:
                 raise _unwritable(self.name, error) from None
 
     def _wait_for_owner(self, waited: int, say: Callable[[str], None]) -> None:
         owner = self._lease.owner
+        with suppress(OSError):  # A crash can leave the file empty. Its owner would renew it.
+            if owner is None and time.time() > (self.path / _OWNER).stat().st_mtime + LEASE_SECONDS:
+                (self.path / _OWNER).unlink()
+                return
         who = "another job" if owner is None else f"process {owner.pid} on {owner.hostname}"
         here = owner is not None and owner.hostname == socket.gethostname()
         if waited >= (_DYING_SECONDS if here else LEASE_SECONDS + 3):
@@ -111,8 +127,9 @@ class RunFolder:
         """Removes what would be stale in a run that goes on, and what a kill left half written."""
         (self.path / SUMMARY).unlink(missing_ok=True)
         for folder in (self.path, self.path / CHECKPOINTS, self.path / "policies"):
-            for leftover in folder.glob(f".*.[0-9]*{files.TEMPORARY}"):
-                leftover.unlink()
+            for leftover in folder.glob(f".*{files.TEMPORARY}"):
+                if _LEFTOVER.fullmatch(leftover.name):
+                    leftover.unlink()
 
     def release(self) -> None:
         self._lease.release()

@@ -43,9 +43,10 @@ class CompiledAlgorithm:
     def _updates(
         self, state: State, sample: Sample, progress: jax.Array, traced: dict[str, Any]
     ) -> tuple[State, Params, Metrics, jax.Array]:
-        spec, state, scaling = self._spec, dict(state), None
+        spec, state, before, scaling = self._spec, dict(state), None, None
         algorithm = spec.algorithm(dataclasses.replace(self._settings, **traced), spec.shapes)
         if "normalizer" in state:
+            before = normalizer.scaling(state["normalizer"])
             # It moves first, so that the policy that goes out is the very one that was trained.
             newest = jax.lax.collapse(sample["obs"]["vector"][:, :, -1], 0, 2)
             state["normalizer"] = normalizer.update(state["normalizer"], newest)
@@ -54,7 +55,9 @@ class CompiledAlgorithm:
         def step(inner: State, rows: Sample) -> tuple[State, Metrics]:
             stacks = rows.pop("obs"), rows.pop("next_obs")
             inputs: list[Any] = [p(jnp, x, scaling) for p in spec.preprocessors for x in stacks]
-            return algorithm.update(inner, Batch(*inputs, **{**rows, "progress": progress}))
+            rows["progress"] = progress
+            rows["acting_obs"] = spec.preprocessors[0](jnp, stacks[0], before)
+            return algorithm.update(inner, Batch(*inputs, **rows))
 
         with jax.default_prng_impl(_GENERATOR):
             state["algorithm"], metrics = jax.lax.scan(step, state["algorithm"], sample)

@@ -26,9 +26,9 @@ _MEETING_SECONDS = 60
 
 def local(name: str, card: int) -> Any:
     """This process's device. `card` is the GPU that it may use."""
-    if name == "cpu" or (name == "auto" and jax.default_backend() != "gpu"):
-        return jax.local_devices(backend="cpu")[0]
     with contextlib.suppress(RuntimeError, StopIteration):
+        if name == "cpu" or (name == "auto" and jax.default_backend() != "gpu"):
+            return jax.local_devices(backend="cpu")[0]
         return next(d for d in jax.local_devices(backend="cuda") if d.local_hardware_id == card)
     raise InputError(
         f"JAX finds no GPU cuda:{card} on {socket.gethostname()}. Use --device cpu, or a machine "
@@ -69,18 +69,25 @@ def disconnect() -> None:
         jax.distributed.shutdown()
 
 
+def compiler_options(platform: str, deterministic: bool) -> dict[str, Any]:
+    if platform == "cpu":
+        return {"xla_cpu_prefer_vector_width": 512}
+    # A GPU otherwise adds in any order, and picks its kernels by timing them.
+    return {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0} if deterministic else {}
+
+
 class Placement:
-    def __init__(self, device: Any, whole_batches: bool) -> None:
+    def __init__(self, device: Any, whole_batches: bool, deterministic: bool) -> None:
         """With `whole_batches`, every learner gets all rows, and the algorithm calls `split`."""
         self.device, self._whole = device, whole_batches
-        self._mesh = None
+        self._mesh, self._options = None, compiler_options(device.platform, deterministic)
         if jax.distributed.is_initialized():
             everyone = {d.process_index: d for d in reversed(jax.devices(device.platform))}
             if len(everyone) < jax.process_count():
                 raise InputError("only some learners have a GPU. Give each one, or set device=cpu.")
             self._mesh = Mesh(np.array([everyone[rank] for rank in sorted(everyone)]), (_AXIS,))
         # Equal for placements that can share compiled code.
-        self.key = device, self._mesh, whole_batches
+        self.key = device, self._mesh, whole_batches, *self._options
 
     def slices(self, sample: Any) -> list[Any]:
         """Each learner's part of batches of shape (updates, batch_size, ...)."""
@@ -101,9 +108,7 @@ class Placement:
 
         Call it inside `context`.
         """
-        options: dict[str, Any] = {}
-        if self.device.platform == "cpu":
-            options["compiler_options"] = {"xla_cpu_prefer_vector_width": 512}
+        options: dict[str, Any] = {"compiler_options": self._options}
         if self._mesh is not None:
             options["out_shardings"] = NamedSharding(self._mesh, PartitionSpec())
         return jax.jit(function, donate_argnums=0, **options)

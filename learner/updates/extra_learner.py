@@ -23,7 +23,7 @@ class ExtraLearner(Role):
             case m.LearnerSetup():
                 self._spec = RunSpec(settings.parse(message.settings), message.env)
                 self._card = jax_setup.configure(self._spec, message.neighbours_before)
-                session.send(m.Ready(False))
+                session.send(m.Ready())
             case m.LearnerAddress():
                 devices.connect(message.address, session.job.learners, session.channel.rank)
                 device = devices.local(self._spec.settings.device, self._card)
@@ -37,5 +37,5 @@ class ExtraLearner(Role):
 
     def close(self) -> None:
         if self._updater is not None:
-            self._updater.close(wait=True)
+            self._updater.drain()
         devices.disconnect()

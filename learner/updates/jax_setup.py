@@ -23,7 +23,7 @@ def configure(spec: RunSpec, neighbours_before: int = 0) -> int:
     """Returns the GPU that this learner may use. Learners on one host take one after another."""
     global _configured
     settings = spec.settings
-    card = int(settings.device.partition(":")[2] or 0) + neighbours_before
+    card = card_for(settings.device, neighbours_before)
     # Learners are taken to share their cores, unless SLURM has given each task its own.
     sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else settings.learners
     wanted = min(spec.work // _WORK_PER_THREAD // settings.learners, resources.cores() // sharing)
@@ -38,6 +38,15 @@ def configure(spec: RunSpec, neighbours_before: int = 0) -> int:
     jax.config.update("jax_cuda_visible_devices", str(card))
     _keep_compilations()
     return card
+
+
+def card_for(device: str, neighbours_before: int) -> int:
+    """Counts among the cards that this process is shown. A scheduler may show each its own one."""
+    first = int(device.partition(":")[2] or 0)
+    shown = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not shown or first > shown.count(","):
+        return first + neighbours_before
+    return (first + neighbours_before) % (shown.count(",") + 1)
 
 
 def precision(settings: Settings, device: Any) -> str:

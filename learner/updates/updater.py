@@ -14,10 +14,17 @@ from learner.replay.transitions import Sample
 from learner.setup.run_spec import RunSpec
 from learner.updates import compiled
 from learner.updates.devices import Placement
+from learner.updates.worker_thread import WorkerThread
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params
 from paramserver.core.config.settings import Settings
-from paramserver.core.errors import RunError
+from paramserver.core.errors import InputError, RunError
+from paramserver.core.formats.files import MAX_FILE_BYTES
+from paramserver.core.system import resources
+
+_COMPILE_SECONDS = 600.0
+# Gradients and the copies that a checkpoint makes need room beside the state itself.
+_STATE_COPIES = 3
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,16 @@ class Update:
 class Updater:
     def __init__(self, spec: RunSpec, device: Any) -> None:
         self._settings = spec.settings
-        self.placement = Placement(device, whole_batches=spec.algorithm.sampler.whole_batches)
+        whole_batches = spec.algorithm.sampler.whole_batches
+        self.placement = Placement(device, whole_batches, spec.settings.deterministic)
         self._compiled, traced = compiled.for_run(spec, self.placement)
         self._traced = self.placement.put(traced)
-        seed = np.uint32(seeds.derive(spec.settings.seed, "networks"))
-        self._state, self._weights = self._compiled.init(jax.device_put(seed, device))
-        self._thread = futures.ThreadPoolExecutor(1, "updater")
+        seed = jax.device_put(np.uint32(seeds.derive(spec.settings.seed, "networks")), device)
+        _require_room(spec.settings, *self._compiled.init.eval_shape(seed))
+        self._state, self._weights = self._compiled.init(seed)
+        self._thread = WorkerThread("updater")
         self._running: deque[futures.Future[Update]] = deque()
-        self._compiling: list[futures.Future[None]] = []
+        self._compiling: futures.Future[None] | None = None
         self.diverged = False
 
     def first_weights(self) -> Params:
@@ -59,7 +68,8 @@ class Updater:
             with self.placement.context():
                 self._compiled.updates.lower(*inputs).compile()
 
-        self._compiling.append(self._thread.submit(compile_))
+        self._compiling = self._thread.submit(compile_)
+        self._compile_deadline = time.monotonic() + _COMPILE_SECONDS
 
     def _inputs(self, sample: Sample, progress: float) -> tuple[Any, Any]:
         put = self.placement.put
@@ -68,7 +78,9 @@ class Updater:
     def start(self, sample: Sample, slots: Array, progress: float, done_before: int) -> None:
         """`sample` is this learner's slice. It moves to the device while the last call runs."""
         inputs = self._inputs(sample, progress)
-        self._running.append(self._thread.submit(self._run, inputs, sample, slots, done_before))
+        self._running.append(
+            self._thread.submit(lambda: self._run(inputs, sample, slots, done_before))
+        )
 
     def _run(
         self, inputs: tuple[Any, Any], sample: Sample, slots: Array, done_before: int
@@ -87,6 +99,15 @@ class Updater:
         return Update(weights, means, slots, errors, time.monotonic() - began)
 
     def finished(self) -> Update | None:
+        """It raises whatever went wrong on the thread."""
+        if self._compiling is not None and self._compiling.done():
+            compiling, self._compiling = self._compiling, None
+            compiling.result()
+        elif self._compiling is not None and time.monotonic() > self._compile_deadline:
+            raise RunError(
+                f"the update did not compile within {_COMPILE_SECONDS:g} s. Memory may have run "
+                "out: allow the job more, or use a smaller net_arch."
+            )
         ready = self._running and self._running[0].done()
         return self._running.popleft().result() if ready else None
 
@@ -118,10 +139,37 @@ class Updater:
         self._weights = self._compiled.weights(self._state)
         return None
 
-    def close(self, wait: bool = False) -> None:
-        """It always waits for the compiler, which crashes a process that exits under it."""
-        self._thread.shutdown(wait, cancel_futures=not wait)
-        futures.wait([job for job in self._compiling if not job.cancelled()])
+    def close(self, seconds: float) -> bool:
+        """Waits this long for the compiler, which crashes a process that exits under it.
+
+        False if it is still at work. An update that is running is left to end by itself.
+        """
+        for update in self._running:
+            update.cancel()
+        self._thread.stop(0)
+        compiling = [] if self._compiling is None else [self._compiling]
+        return not futures.wait(compiling, seconds).not_done
+
+    def drain(self) -> None:
+        """Ends the thread after every update that it was given."""
+        self._thread.stop(None)
+
+
+def _require_room(settings: Settings, state: State, weights: Params) -> None:
+    size, policy = (
+        sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in (state, weights)
+    )
+    memory = min(resources.memory(), resources.address_space_left())
+    # A checkpoint also holds the best policy, and the one that reached the target.
+    too_large_to_store = size + 2 * policy > MAX_FILE_BYTES
+    if too_large_to_store or _STATE_COPIES * size > memory:
+        left = f"only {max(memory, 0) / 2**30:.1f} GiB of memory is left"
+        limit = "a checkpoint holds at most 2 GiB" if too_large_to_store else left
+        raise InputError(
+            f"with net_arch {list(settings.net_arch)}, the networks and their optimisers take "
+            f"{size / 2**30:,.1f} GiB and training {_STATE_COPIES} times that, but {limit}. Use a "
+            "smaller net_arch, or a smaller observation."
+        )
 
 
 def _named(state: State) -> dict[str, Any]:
@@ -130,7 +178,7 @@ def _named(state: State) -> dict[str, Any]:
 
 
 def _is_network(name: str) -> bool:
-    return not {"optimizer", "key", "step", "actor_loss"} & set(name.split("/"))
+    return not {"optimizer", "key", "step", "actor_loss", "max_reward"} & set(name.split("/"))
 
 
 def _divergence(settings: Settings, sample: Sample, update: int) -> str:

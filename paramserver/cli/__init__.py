@@ -1,6 +1,7 @@
 """The command line. Each command imports only what it needs."""
 
 import contextlib
+import io
 import json
 import os
 import pkgutil
@@ -22,6 +23,7 @@ _COMMANDS = {
     "plot": "paramserver.cli:plot",
     "export": "paramserver.tools.export:export",
     "slurm": "paramserver.cli.slurm_command:command",
+    "should-relaunch": "paramserver.launch.relaunch:command",
     "doctor": "paramserver.api:check",
     "convert-demos": "paramserver.tools.convert_demos:convert_demos",
 }
@@ -36,6 +38,7 @@ def _run(argv: list[str]) -> None:
         # Only rank 0 comes back, so there is one message whatever is wrong.
         rank.enter()
     options = flags.parse(argv)
+    del sys.argv[1:]  # An env that parses its own arguments must not see ours.
     command = pkgutil.resolve_name(_COMMANDS[options.pop("command")])
     if isinstance(text := command(**options), str):
         print(text)
@@ -60,6 +63,8 @@ def plot(runs: list[str], **options: Any) -> str:
 
 def main() -> NoReturn:
     status = 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # For file names that are not UTF-8.
     # Under `python -m`, a user's own learner.py or random.py would come before everything else.
     if sys.path and sys.path[0] == os.getcwd():
         sys.path.append(sys.path.pop(0))

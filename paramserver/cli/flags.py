@@ -44,7 +44,7 @@ def _parser() -> ArgumentParser:
     parser = _Parser(prog="paramserver", description=about)
     parser.add_argument("--version", action="version", version=f"paramserver {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_train, _eval, _play, _plot, _export, _slurm, _doctor, _convert_demos):
+    for add in (_train, _eval, _play, _plot, _export, _slurm, _relaunch, _doctor, _convert_demos):
         add(commands)
     return parser
 
@@ -74,7 +74,7 @@ def _eval(commands: Any) -> None:
     score.add_argument("--episodes", default=100, metavar="N", help="how many (default: 100)")
     score.add_argument("--seed", default=0, metavar="N", help="picks the episodes (default: 0)")
     score.add_argument("--json", action="store_true", help="print one JSON object")
-    _add_settings(score, (*settings.OF_THE_ENV, "explorers"), grouped=False)
+    _add_settings(score, (*settings.OF_THE_ENV, "explorers", "unset"), grouped=False)
 
 
 def _play(commands: Any) -> None:
@@ -82,7 +82,7 @@ def _play(commands: Any) -> None:
     play.add_argument("--video", metavar="FILE", help="an .mp4 or a .gif; this needs no screen")
     play.add_argument("--episodes", metavar="N", help="how many (default: 5, or 1 for a video)")
     play.add_argument("--seed", default=0, metavar="N", help="picks the episodes, as for eval")
-    _add_settings(play, ("env", "env_kwargs", "max_episode_steps"), grouped=False)
+    _add_settings(play, ("env", "env_kwargs", "max_episode_steps", "unset"), grouped=False)
 
 
 def _plot(commands: Any) -> None:
@@ -127,6 +127,16 @@ def _slurm(commands: Any) -> None:
     _add_settings(slurm, settings.FIELDS, grouped=True)
 
 
+def _relaunch(commands: Any) -> None:
+    relaunch = commands.add_parser(
+        "should-relaunch",
+        help="tell a shell loop whether to start a job again",
+        description="It exits with 0 if the job lost a rank and may go on from its checkpoint. The "
+        "job and this command need the same file name in PARAMSERVER_RELAUNCH_FILE.",
+    )
+    relaunch.add_argument("status", type=int, help="the launcher's exit status")
+
+
 def _convert_demos(commands: Any) -> None:
     convert = commands.add_parser(
         "convert-demos",
@@ -148,7 +158,7 @@ def parse(argv: list[str]) -> dict[str, Any]:
     options = vars(parsed)
     for word in extra:
         if word.startswith("--") and parsed.command in ("train", "slurm"):
-            raise settings.unknown(word.partition("=")[0], options)
+            raise settings.unknown(word.partition("=")[0], options.keys() - {"command"})
     if extra:
         raise InputError(f"{extra[0]} is not an option. See paramserver {parsed.command} --help.")
     for name, value in options.items():

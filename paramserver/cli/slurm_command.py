@@ -9,6 +9,8 @@ from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.launch import packages, slurm
 
+_RUN_SIGNS = (files.CONFIG, files.CHECKPOINTS)
+
 
 def command(
     submit: bool,
@@ -50,10 +52,10 @@ def _script(words: list[str], flags: dict[str, Any]) -> list[str]:
 def _checked(flags: dict[str, Any]) -> dict[str, Any]:
     given = settings.parse({name: value for name, value in flags.items() if name != "config"})
     if "config" in flags:
-        given = {**toml_file.read(Path(flags["config"])), **given}
+        given = settings.merged(toml_file.read(Path(flags["config"])), given)
     if "out" not in given:
         raise InputError("a batch job needs --out, so that it finds its run again when requeued.")
-    if "env" not in given and not any(Path(given["out"]).glob(f"**/{files.CONFIG}")):
+    if "env" not in given and not any(any(Path(given["out"]).glob(f"**/{n}")) for n in _RUN_SIGNS):
         raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
     if given.get("render") or given.get("resume") is False:
         raise InputError("a batch job has no screen and always resumes. Omit render and resume.")

@@ -6,7 +6,7 @@ from paramserver.client.display import Display
 from paramserver.client.requests import Submission
 from paramserver.client.viewer import Viewer
 from paramserver.core import events
-from paramserver.core.comm.client_protocol import Began, Controls, Notice
+from paramserver.core.comm.client_protocol import Controls, News
 from paramserver.core.errors import RunError, user_traceback
 from paramserver.core.system import signals
 
@@ -16,7 +16,7 @@ class CallbackRunner:
         self._display, self._callback = display, submission.callback
         self._viewer = Viewer(submission.request.job) if submission.render else None
 
-    def tell(self, news: Notice | Began) -> None:
+    def tell(self, news: News) -> None:
         self._display.tell(news)
 
     def deliver(self, batch: list[events.Event], controls: Controls) -> None:
@@ -35,8 +35,8 @@ class CallbackRunner:
                 where = f"rank 0 on {socket.gethostname()}"
                 raise RunError(f"{where}: the callback raised:\n{user_traceback(error)}") from None
 
-    def wants_stop(self) -> bool:
-        return signals.received() > 0
+    def stop_reason(self) -> str | None:
+        return signals.latest()
 
     def close(self) -> None:
         if self._viewer is not None:

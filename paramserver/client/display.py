@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from paramserver.core import events
-from paramserver.core.comm.client_protocol import Began, Notice, Trained
+from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
 
 _LINE_SECONDS = 10.0
 # The bar takes what the figures leave, so that all of them fit in 80 columns.
@@ -34,10 +34,12 @@ class Display:
             if self._bar is not None:
                 self._bar.refresh()
 
-    def tell(self, news: Notice | Began) -> None:
+    def tell(self, news: News) -> None:
         if isinstance(news, Notice):
             self.write(f"notice: {news.text}", sys.stderr)
+        if not isinstance(news, Began):
             return
+        self.end()
         self.write(news.text)
         self._steps, self._line, self._latest = news.steps, None, ""
         if sys.stdout.isatty() or "ipykernel" in sys.modules:
@@ -127,6 +129,8 @@ def closing_report(trained: Trained) -> str:
         rows["Note"] = "no training episode has ended. If none ever does, set max_episode_steps."
     if summary["env_restarts"]:
         rows["Envs"] = f"{summary['env_restarts']} restarts"
+    if summary["relaunches"]:
+        rows["Ranks"] = f"{summary['relaunches']} relaunch(es) after a lost rank"
     if summary["updates"] and not trained.untouched:
         rows["Pace"] = _pace(summary, trained.has_band)
     rows["Folder"] = trained.out

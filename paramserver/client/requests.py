@@ -13,13 +13,16 @@ import cloudpickle
 from paramserver import presets
 from paramserver.core import VERSION
 from paramserver.core.comm.client_protocol import CheckRequest, Request, ScoreRequest, TrainRequest
-from paramserver.core.comm.messages import Job
-from paramserver.core.config import parsers, settings, toml_file
+from paramserver.core.comm.messages import MAX_BYTES, Job
+from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.config.settings import UNSAVED, Settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats.files import CONFIG
 from paramserver.core.policy import policy
 from paramserver.core.system import imports
+
+# A job's message holds two recipes.
+_LARGEST_RECIPE = MAX_BYTES // 2 - 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,19 +34,32 @@ class Submission:
     usual: int | None = None
     callback: Callable[[Any], object] | None = None
     render: bool = False
+    max_relaunches: int = 0
+    notices: tuple[str, ...] = ()
 
 
 def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     given = settings.parse(keywords)
+    unset, filed, stored = given.get("unset", ()), {}, {}
     if file is not None:
-        given = {**toml_file.read(Path(_checked("config", parsers.path, file))), **given}
-    stored: dict[str, Any] = {}
-    if given.get("resume"):
-        if "out" not in given:
+        filed = toml_file.read(Path(_checked("config", parsers.path, file)))
+        unset = unset or filed.get("unset", ())
+    if (command := {**filed, **given}).get("resume"):
+        if "out" not in command:
             raise InputError("resume needs out, the folder of the run to start or to continue.")
-        if os.path.isfile(path := Path(given["out"], CONFIG)):
-            stored = toml_file.read(path)
-    both = {**stored, **given}
+        stored = stored_run.read(Path(command["out"]))
+        # The run's own config.toml has placeholders for some values that its checkpoint holds.
+        filed = {k: v for k, v in filed.items() if not (v == UNSAVED and k in stored)}
+    before = settings.merged(stored, filed)
+    notices = [
+        f"unset has {entry}, which was not set."
+        for entry in unset
+        if not settings.differing(before, settings.without(before, [entry]))
+    ]
+    given = settings.merged(settings.without(filed, unset), given)
+    stored = settings.without(stored, unset)
+    both = settings.merged(stored, given)
+    given = {name: both[name] for name in given}
     if "env" not in both:
         missing = f"{given['out']} holds no run to resume, and " if given.get("resume") else ""
         raise InputError(f"{missing}no env is given. Name one, as in --env Pendulum-v1.")
@@ -55,27 +71,39 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     if run.eval_env is not None or run.eval_env_kwargs is not None:
         eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps)
     callback = _callback(run.callback)
+    preset_name, preset = presets.find(run.env)
     request = TrainRequest(
         job=_job(run, recipe, eval_recipe),
         given=toml_file.describe(given),
         stored=toml_file.describe(stored),
-        preset=presets.find(run.env),
+        preset=preset,
         listening=callback is not None or run.render,
+        preset_name=preset_name,
     )
+    notices += [
+        f"{name} has a value that cannot be stored, so resuming or scoring this run needs it "
+        "again. Numbers, text, None, and lists, tuples and dicts of them are stored."
+        for name in settings.KEYWORDS
+        if request.given.get(name) == UNSAVED
+    ]
     explorers = given.get("explorers"), stored.get("explorers")
-    return Submission(request, *explorers, callback, run.render)
+    return Submission(request, *explorers, callback, run.render, run.max_relaunches, (*notices,))
 
 
 def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords: Any) -> Submission:
     given = settings.parse(keywords)
-    for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed"}:
+    for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed", "unset"}:
         raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
     stored: dict[str, Any] = {}
+    notices: tuple[str, ...] = ()
     if not isinstance(source, policy.Policy):
         path = Path(_checked("the policy", parsers.path, source))
         source = policy.load(path, best)
-        if (path / CONFIG).is_file():
-            run = Settings(**toml_file.read(path / CONFIG))
+        if path.is_dir() and (trained := stored_run.read(path)):
+            if edited := stored_run.compare_config(path, trained)[0]:
+                names = ", ".join(edited)
+                notices = (f"the edits of {names} in {path / CONFIG} have no effect. Use flags.",)
+            run = Settings(**trained)
             stored = {name: getattr(run, name) for name in settings.OF_THE_ENV}
             stored["env"], stored["env_kwargs"] = _evaluation_env(run)
             named = toml_file.describe(given).get("env", stored["env"])
@@ -83,18 +111,17 @@ def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords:
                 stored = {}  # Another env has no use for this one's arguments.
             elif named == UNSAVED != stored["env"]:
                 stored["env_kwargs"] = None  # A lambda brings its own.
-            elif isinstance(stored["env_kwargs"], dict):
-                given["env_kwargs"] = {**stored["env_kwargs"], **given.get("env_kwargs", {})}
     elif best:
         raise InputError("best=True needs a run folder, not a policy that is already loaded.")
-    both = {**stored, **given}
+    both = settings.merged(settings.without(stored, given.get("unset", ())), given)
     if both.get("env") is None:
         raise InputError("a policy alone does not name its env. Give one, as in --env Pendulum-v1.")
     _require_code(both)
     run = Settings(**both)
     job = _job(run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps))
     count = _checked("episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes)
-    return Submission(ScoreRequest(job, policy.to_bytes(source), count), given.get("explorers"))
+    request = ScoreRequest(job, policy.to_bytes(source), count)
+    return Submission(request, given.get("explorers"), notices=notices)
 
 
 def checking() -> Submission:
@@ -112,7 +139,7 @@ def _require_code(given: Mapping[str, Any]) -> None:
     for name, value in given.items():
         if isinstance(value, str) and value == UNSAVED:
             raise InputError(
-                f"this run's {name} was given in Python, in a form that {CONFIG} cannot hold. "
+                f"this run's {name} was given in Python, in a form that its files cannot hold. "
                 f"Give {name} again."
             )
 
@@ -138,17 +165,24 @@ def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes | None) -> Job:
         max_restarts=run.max_env_restarts,
         env_timeout=run.env_timeout,
         learners=run.learners,
+        argv=list(sys.argv),
     )
 
 
 def _recipe(env: Any, kwargs: dict[str, Any] | None, time_limit: int | None) -> bytes:
     try:
-        return bytes(cloudpickle.dumps((env, kwargs or {}, time_limit, _registered(env))))
+        recipe = bytes(cloudpickle.dumps((env, kwargs or {}, time_limit, _registered(env))))
     except Exception as error:
         raise InputError(
             f"the env cannot be sent to the explorers: {error}. Make locks, open files and "
             "connections inside the factory, or put it in a module and name it as module:factory."
         ) from None
+    if len(recipe) > _LARGEST_RECIPE:
+        raise InputError(
+            f"env and env_kwargs take {len(recipe) >> 20:,} MiB, and the limit is "
+            f"{_LARGEST_RECIPE >> 20} MiB. Let the env load its data from a file."
+        )
+    return recipe
 
 
 def _registered(env: Any) -> list[bytes]:

@@ -29,9 +29,9 @@ class Stopped(Error, SystemExit):
 
     exit_status = 75
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, reason: str | None = None) -> None:
         super().__init__(message)
-        self.code = self.exit_status
+        self.code, self.reason = self.exit_status, reason
 
 
 def user_traceback(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """The private socket between a Python caller and rank 0 of its local cluster."""
 
+import select
 from multiprocessing.connection import Connection
 from socket import socket
 from typing import Any
@@ -9,6 +10,9 @@ from paramserver.core.comm.messages import Message, MessageCodec
 from paramserver.core.errors import Error, InputError, RunError, Stopped
 from paramserver.core.events import Episode, Evaluation, Progress
 from paramserver.core.score import Score
+
+# How long rank 0 gets to write its last checkpoint, once it must stop.
+STOP_SECONDS = 90.0
 
 
 class Deliver(Message):
@@ -31,7 +35,7 @@ class Seen(Message):
 
 
 class Interrupt(Message):
-    pass
+    signal: str
 
 
 class Stuck(Message):
@@ -41,10 +45,12 @@ class Stuck(Message):
 class Failed(Message):
     exit_status: int
     text: str
+    stop_reason: str | None = None
 
     def error(self) -> Error:
-        kinds = {kind.exit_status: kind for kind in (InputError, RunError, Stopped)}
-        return kinds[self.exit_status](self.text)
+        if self.exit_status == Stopped.exit_status:
+            return Stopped(self.text, self.stop_reason)
+        return (InputError if self.exit_status == InputError.exit_status else RunError)(self.text)
 
 
 Outcome = Response | Failed
@@ -72,6 +78,12 @@ class ClientSocket:
         except OSError:
             raise EOFError from None
         return None
+
+    def wait_until_closed(self) -> None:
+        """It reads nothing, so another thread may call it."""
+        watched = select.poll()
+        watched.register(self._connection, 0)  # A hang-up is always reported.
+        watched.poll()
 
     def close(self) -> None:
         self._connection.close()

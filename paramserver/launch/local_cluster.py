@@ -1,6 +1,7 @@
 """Starts `mpiexec` on this machine, and talks to its rank 0."""
 
 import contextlib
+import math
 import os
 import shutil
 import socket
@@ -8,8 +9,10 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import metadata
 from typing import IO, Any, TextIO
 
@@ -20,6 +23,7 @@ from paramserver.core.comm import client_protocol as protocol
 from paramserver.core.errors import InputError, RunError, Stopped
 from paramserver.core.system import extras, imports, launcher_env, signals
 from paramserver.launch import client_socket as wire
+from paramserver.launch.relaunch import RankLost
 
 Write = Callable[[str, TextIO], None]
 
@@ -27,11 +31,6 @@ _LIBRARY = "libmpi.12.dylib" if sys.platform == "darwin" else "libmpi.so.12"
 _EXIT_SECONDS = 10.0
 # A Unix socket's whole path must fit in about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 70
-_CRASH = (
-    "a rank crashed without reporting an error, so the job ended; MPI's report is above. If a "
-    "simulator crashed, isolate_envs contains that. If memory ran out, use fewer explorers."
-)
-_RESUME = " Or use a smaller buffer_size. --resume goes on from the last checkpoint."
 
 
 def _embedded(name: str) -> str:
@@ -43,11 +42,16 @@ def _embedded(name: str) -> str:
     raise InputError(f"a local cluster needs the embedded MPI. {extras.install_line('mpich')}")
 
 
+def _callers_environment() -> dict[str, str]:
+    defaults = {**launcher_env.ONE_THREAD, "PYTHONUNBUFFERED": "1"}
+    return defaults | launcher_env.without_launcher(os.environ)
+
+
 class _Processes:
     """`mpiexec` and all that runs below it."""
 
     def __init__(self, ranks: int, address: str, write: Write) -> None:
-        environment = {**launcher_env.ONE_THREAD, **launcher_env.without_launcher(os.environ)}
+        self.environment = environment = _callers_environment()
         environment |= {"MPI4PY_LIBMPI": _embedded(_LIBRARY), "PYTHONUNBUFFERED": "1"}
         environment["UCX_TLS"] = "self,sm"  # One machine needs no network port.
         environment.pop("MPI4PY_MPIABI", None)
@@ -110,6 +114,7 @@ class LocalRanks:
             processes.end(seconds)
 
     def run(self, request: protocol.Request, client: protocol.Client) -> protocol.Response:
+        self._claimed: str | None = None
         try:
             if self._processes is None or self._processes.launcher.poll() is not None:
                 self.close()
@@ -117,7 +122,7 @@ class LocalRanks:
             result = self._exchange(request, client)
         except EOFError:
             self.close(1)
-            raise RunError(_CRASH + _RESUME * isinstance(request, protocol.TrainRequest)) from None
+            raise RankLost(self._claimed) from None
         except BaseException:
             self.close(0)
             raise
@@ -137,29 +142,37 @@ class LocalRanks:
                 self._processes, self._at_exit = processes, weakref.finalize(self, processes.end)
                 while processes.socket is None:
                     if processes.launcher.poll() is not None:
+                        status = processes.launcher.returncode
                         self.close()
+                        if status not in (1, 2):
+                            raise EOFError  # Something was killed.
                         raise RunError("the local cluster did not start. Its output is above.")
                     with contextlib.suppress(TimeoutError):
                         processes.socket = wire.ClientSocket(listener.accept()[0])
                     if processes.socket is None and signals.received() > 1:
-                        raise Stopped("Stopped by a signal before the job began.")
+                        raise Stopped("Stopped by a signal before the job began.", signals.latest())
         finally:
             shutil.rmtree(folder)
 
     def _exchange(self, request: protocol.Request, client: protocol.Client) -> wire.Outcome:
         assert self._processes is not None and self._processes.socket is not None
         to_rank = self._processes.socket
-        to_rank.send(request)
+        environ = launcher_env.changes(self._processes.environment, _callers_environment())
+        to_rank.send(replace(request, job=replace(request.job, environ=environ)))
         listening = isinstance(request, protocol.TrainRequest) and request.listening
         batch: list[events.Event] = []
-        asked_to_stop = stuck = False
+        deadline, stuck = math.inf, False
         while True:
-            if signals.received() > 1:
-                raise Stopped("Killed by a second signal. The run keeps its last whole checkpoint.")
-            if signals.received() and not asked_to_stop:
-                asked_to_stop = True
-                to_rank.send(wire.Interrupt())
+            if (signal := signals.latest()) is not None:
+                if signals.received() > 1 or time.monotonic() > deadline:
+                    why = "by a second signal" if signals.received() > 1 else "for not stopping"
+                    raise Stopped(f"Killed {why}. The run keeps its last checkpoint.", signal)
+                if deadline == math.inf:
+                    deadline = time.monotonic() + wire.STOP_SECONDS
+                    to_rank.send(wire.Interrupt(signal))
             match message := to_rank.receive(0.05):
+                case protocol.Claimed():
+                    self._claimed = message.out
                 case protocol.Notice() | protocol.Began():
                     self._processes.track()
                     client.tell(message)

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections import deque
+from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
 
 from threadpoolctl import threadpool_limits
@@ -27,13 +28,15 @@ if TYPE_CHECKING:
 
 _START_SECONDS = 45.0
 _START_SECONDS_PER_RANK = 0.5
+# For that wait, where the launcher states no size.
+_UNKNOWN_SIZE = 128
 
 
 class Rank:
     def __init__(self, launch: launcher_env.Launch) -> None:
         self._pid = os.getpid()
         self._link = _start_mpi(launch)
-        self._channel = Channel(self._link)
+        self._channel, self._first_environ = Channel(self._link), dict(os.environ)
         self.rank, self.size = self._link.rank, max(self._link.size, 2)
         # A rank that never answered Stop can only be ended by an abort.
         self.stuck = False
@@ -59,6 +62,13 @@ class Rank:
                 f"{self._link.size} rank(s) leave no explorer beside {request.job.learners} "
                 "learners. Start more ranks."
             )
+        job = request.job
+        if job.environ is None:  # This process is the caller.
+            job = replace(job, environ=launcher_env.changes(self._first_environ, os.environ))
+        with launcher_env.for_job(job.environ):
+            return self._run(replace(request, job=job), client)
+
+    def _run(self, request: protocol.Request, client: protocol.Client) -> protocol.Response:
         request.job.enter(0)
         packages.load("learner")
         from learner import eval_job
@@ -84,7 +94,7 @@ class Rank:
         finally:
             with contextlib.suppress(Exception):  # MPI itself may be what failed.
                 ranks.join(patient=not self.status)
-            self.stuck = bool(ranks.working)
+            self.stuck = bool(ranks.working) or ranks.learner_is_stuck
             if channel is not self._channel:
                 channel.send(1, m.Shutdown())
 
@@ -126,9 +136,9 @@ def enter() -> Rank | None:
 
 def is_main() -> bool:
     launch = launcher_env.launch()
-    if launch is not None and launch.size > 1:
+    if launch is not None and launch.size != 1:
         join()  # A rank that then skips `train` can tell rank 0 so when it exits.
-    return launch is None or launch.rank == 0
+    return _rank.rank == 0 if _rank is not None else launch is None or launch.rank == 0
 
 
 def leave() -> None:
@@ -179,7 +189,7 @@ def _explorer_thread() -> Channel:
 
 
 def _start_mpi(launch: launcher_env.Launch) -> mpi.MpiLink:
-    seconds = _START_SECONDS + _START_SECONDS_PER_RANK * launch.size
+    seconds = _START_SECONDS + _START_SECONDS_PER_RANK * (launch.size or _UNKNOWN_SIZE)
 
     problem = (
         f"rank {launch.rank} on {socket.gethostname()} waited {seconds:.0f} s for the other ranks "
@@ -193,9 +203,10 @@ def _start_mpi(launch: launcher_env.Launch) -> mpi.MpiLink:
         link = mpi.MpiLink()
     finally:
         timer.cancel()
-    if link.size != launch.size:
+    if launch.size not in (None, link.size) or launch.rank >= link.size:
         link.close()
-        if launch.rank:
+        # One rank says so. Without a stated size, rank 0 cannot know.
+        if launch.rank != (launch.size is None):
             exit_now(0)
         fix = (
             "Add --mpi=pmi2 to srun, or --mpi=pmix if your MPI is Open MPI."
@@ -204,7 +215,7 @@ def _start_mpi(launch: launcher_env.Launch) -> mpi.MpiLink:
             "MPI4PY_LIBMPI."
         )
         raise InputError(
-            f"the launcher started {launch.size} ranks, but MPI sees {link.size}, so each would "
-            f"train alone. {fix}"
+            f"the launcher started {launch.size or 'several'} ranks, but MPI sees {link.size}, so "
+            f"each would train alone. {fix}"
         )
     return link

@@ -20,9 +20,16 @@ _RUN = """\
 # scancel and pre-emption send TERM. Wait for the checkpoint then, and do not requeue.
 trap 'cancelled=1' TERM
 mpi=$({paramserver} doctor --srun-mpi) || exit
-srun --mpi="$mpi" --kill-on-bad-exit=1 --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}" \\
-    {command}
-status=$?
+# A job that lost a rank starts again from its checkpoint, up to max_relaunches times.
+export PARAMSERVER_RELAUNCH_FILE=$PWD/.paramserver-relaunch-$SLURM_JOB_ID
+rm -f "$PARAMSERVER_RELAUNCH_FILE"
+while true; do
+    srun --mpi="$mpi" --kill-on-bad-exit=1 --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}" \\
+        {command}
+    status=$?
+    [ -z "$cancelled" ] && {paramserver} should-relaunch "$status" || break
+done
+rm -f "$PARAMSERVER_RELAUNCH_FILE"
 if [ "$status" = 75 ] && [ -z "$cancelled" ]; then
     # One job of an array has the array's own id, which would requeue all of them.
     task=${{SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}}
@@ -84,7 +91,9 @@ def _short_limit(time: str) -> int | None:
 def submit(script: str) -> str:
     """Returns what sbatch says."""
     try:
-        done = subprocess.run(["sbatch"], input=script, text=True, capture_output=True, check=False)
+        done = subprocess.run(
+            ["sbatch"], input=script, errors="surrogateescape", capture_output=True, check=False
+        )
     except FileNotFoundError:
         raise InputError("sbatch is not on the PATH. Submit from a login node.") from None
     if done.returncode:

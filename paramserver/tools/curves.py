@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from paramserver.core.arrays import Array
-from paramserver.core.config import toml_file
+from paramserver.core.config import stored_run, toml_file
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, migrations
 
@@ -53,7 +53,7 @@ def read(folder: Path, x: str, y: str, kind: str) -> Curve:
         points = [(r[X_FIELDS[x]], r[name]) for r in records if _is_number(r.get(name))]
         xs, ys = np.array(sorted(points, key=lambda point: point[0]), float).reshape(-1, 2).T
     known = {key for record in records for key, value in record.items() if _is_number(value)}
-    settings = toml_file.describe(toml_file.read(folder / files.CONFIG))
+    settings = toml_file.describe(stored_run.read(folder))
     return Curve(folder, settings.pop("seed", 0), settings, xs, ys, known)
 
 

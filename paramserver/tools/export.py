@@ -29,10 +29,15 @@ def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
     from paramserver.tools.onnx_graph import OnnxGraph
 
     graph = OnnxGraph()
-    stack = _observation(graph, actor)
+    ports = _ports(graph, actor)
+    stack = _columns(graph, actor, ports)
     mask: Any = None
     if action_masks:
         mask = graph.input("action_masks", (actor.actions.outputs,), np.bool_)
+    elif (key := actor.spec.mask_key) is not None:
+        if (key,) not in ports:  # The network does not read it.
+            ports[(key,)] = _port(graph, actor, (key,), (actor.actions.outputs,), np.int64)
+        mask = ports[(key,)][:, -1:].reshape(1, -1).astype(np.float32) > 0
     with np.errstate(over="ignore"):  # The largest float64 stands for "no bound".
         action: Any = actor.actions.to_env(actor.distribution(weights, stack, mask).mode())
     model = graph.model("action", action)
@@ -49,24 +54,32 @@ def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
     return "\n".join(lines)
 
 
-def _observation(graph: "OnnxGraph", actor: Actor) -> dict[str, Any]:
-    """One input for each leaf, laid out as the columns that the actor reads."""
+def _port(graph: "OnnxGraph", actor: Actor, path: Any, shape: tuple[int, ...], dtype: type) -> Any:
+    """A new input, as (batch, frames, *shape)."""
+    frames, name = actor.spec.frame_stack, "/".join(["observation", *map(str, path)])
+    return graph.input(name, (frames,) * (frames > 1) + shape, dtype).reshape(1, frames, *shape)
+
+
+def _ports(graph: "OnnxGraph", actor: Actor) -> dict[Any, Any]:
+    leaves = actor.layout.leaves
+    return {leaf.path: _port(graph, actor, leaf.path, leaf.shape, _dtype(leaf)) for leaf in leaves}
+
+
+def _columns(graph: "OnnxGraph", actor: Actor, ports: dict[Any, Any]) -> dict[str, Any]:
+    """The inputs, laid out as the columns that the actor reads."""
     frames = actor.spec.frame_stack
     stack: dict[str, Any] = {}
     # An observation of images alone has a vector too, of no numbers.
     vectors: list[Any] = [graph.add("Empty", np.zeros((1, frames, 0), np.float32))]
     for leaf in actor.layout.leaves:
-        name = "/".join(["observation", *map(str, leaf.path)])
-        given: Any = graph.input(name, (frames,) * (frames > 1) + leaf.shape, _dtype(leaf))
         if leaf.column == "vector":
-            vectors.append(given.astype(np.float32).reshape(1, frames, -1))
+            vectors.append(ports[leaf.path].astype(np.float32).reshape(1, frames, -1))
         else:
-            image = given.reshape(1, frames, *(*leaf.shape, 1)[:3])
-            stack[leaf.column] = np.moveaxis(image, 2, 4) if leaf.channels_first else image
+            stack[leaf.column] = leaf.channels_last(ports[leaf.path], (1, frames))
     return {**stack, "vector": np.concatenate(vectors, axis=2)}
 
 
 def _dtype(leaf: Leaf) -> type:
-    if leaf.space.is_image:
+    if leaf.space.is_image and leaf.space.dtype == np.uint8:
         return np.uint8
     return np.int64 if leaf.space.kind in (*CATEGORICAL, "MultiBinary") else np.float32

@@ -78,7 +78,7 @@ class Job:
 
     @property
     def out(self):
-        return self._files[0].read_text()
+        return self._files[0].read_text(errors="replace")
 
     @property
     def err(self):

@@ -103,6 +103,8 @@ def slurm():
                 **os.environ,
                 "SLURM_CONF": str(folder / "slurm.conf"),
                 "PATH": path,
+                # Fills new memory with junk, as in a process that has used much before MPI starts.
+                "MALLOC_PERTURB_": "85",
                 **variables,
             }
             return call(*inside, *words, env=env)

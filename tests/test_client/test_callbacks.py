@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import paramserver
+from paramserver.core.comm import env_calls
+from paramserver.core.comm.messages import Call
 
 import toys
-from helpers.run_files import latest, records, replay
+from helpers.run_files import checkpoint, latest, records, replay
 from helpers.short_runs import COLLECT
 
 
@@ -63,3 +65,24 @@ def test_a_named_callback_runs_in_the_callers_process(cluster):
 def test_calling_a_method_that_envs_lack_names_it(cluster):
     with pytest.raises(paramserver.RunError, match="has no method set_levle"):
         cluster.train(toys.Walk, callback=lambda event: event.run.call_envs("set_levle"), **COLLECT)
+
+
+def test_the_stored_calls_are_the_latest_of_each_method(solo, capsys):
+    def callback(event):
+        if event.env_steps == 0:
+            event.run.call_envs("observe")
+        if event.kind == "episode":
+            levels.append(len(levels))
+            event.run.call_envs("set_level", levels[-1])
+
+    levels, settings = [], {**COLLECT, "steps": 1500, "env_kwargs": {"length": 1}}
+    solo.train(toys.Walk, out="run", callback=callback, **settings)
+    first, *kept = env_calls.unpack_all(checkpoint("run").manifest.calls)
+    assert first.method == "observe"
+    assert [env_calls.unpack(call.arguments)[0][0] for call in kept] == levels[-1000:]
+    assert capsys.readouterr().err.count("only the latest calls of set_level") == 1
+
+
+def test_large_calls_are_bounded_by_their_bytes():
+    history = env_calls.CallHistory(Call("face", bytes(5 * 2**20), at) for at in range(9))
+    assert [call.at for call in history] == [6, 7, 8]

@@ -26,7 +26,7 @@ from helpers.commands import TESTS
 from helpers.run_files import records, replay, summary
 
 # Never regenerate these. A new format version gets a new folder beside the old ones.
-STORED = sorted(TESTS.glob("stored/*/*/"))
+STORED = sorted(TESTS.glob("stored/[0-9]*/*/"))
 SAMPLE = TESTS / "stored/1/sac"
 
 ARRAYS = arrays.arrays(

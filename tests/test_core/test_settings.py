@@ -1,9 +1,11 @@
 """Settings as people really type and save them."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ from learner.algorithms import ALGORITHMS
 from paramserver import presets
 from paramserver.cli import flags
 from paramserver.client import requests
-from paramserver.core.config import settings, toml_file
+from paramserver.core.config import hints, settings, toml_file
 from paramserver.core.system import resources
 
 import toys
@@ -129,6 +131,49 @@ def test_limits_follow_the_allocation(monkeypatch):
     assert (resources.cores(), resources.memory()) == (1, 2 * 2**30)
     job = run([*COMMAND, "train", "--env", "toys:Blink", "--buffer-size", "2e7"], 2)
     assert "may use 2.0 GiB" in job.err
+
+
+def test_the_size_of_the_replay_counts_its_masks(solo):
+    class Wide(toys.Paid):
+        action_space = gymnasium.spaces.Discrete(5000)
+
+        def action_masks(self):
+            return np.ones(5000)
+
+    # Two masks of 5,000 bytes, and 50 bytes of all else.
+    with pytest.raises(paramserver.InputError, match=r"need 9,359.8 GiB"):
+        solo.train(Wide, algo="dqn", buffer_size=1e9, net_arch=[4])
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("policy", "net_arch"),
+        ("eval_freq", "Use eval_every"),
+        ("target_update_interval", "Use tau"),
+        ("noise_type", "Use action_noise"),
+        ("reward_scale", "scales rewards"),
+        ("normalize", "normalize_observations"),
+        ("verbose", "progress always shows"),
+        ("tensorboard_log", "Use out"),
+        ("exploration_fraction", "noise_scale"),
+        ("use_sde", "ornstein-uhlenbeck"),
+        ("num-envs", "envs_per_explorer"),
+        ("total_timestep", "Use steps"),
+        ("reward_clip", "--help lists"),
+        ("noise_theta", "--help lists"),
+    ],
+)
+def test_another_librarys_keyword_gets_its_counterpart_and_no_unrelated_guess(name, advice):
+    with pytest.raises(paramserver.InputError, match=advice) as refusal:
+        settings.parse({name: 1})
+    assert "Did you mean" not in str(refusal.value)
+
+
+def test_each_hint_names_only_settings_that_exist():
+    named = set(re.findall(r"(?<![/\w])[a-z]+_[a-z_]+", " ".join(hints.ELSEWHERE.values())))
+    assert len(named) > 15 and named <= settings.FIELDS.keys()
+    assert not hints.ELSEWHERE.keys() & settings.FIELDS.keys()
 
 
 def test_limits_follow_the_control_group(monkeypatch, tmp_path):

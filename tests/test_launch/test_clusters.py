@@ -1,5 +1,6 @@
 """Real SLURM, two hosts over TCP, and Open MPI."""
 
+import shlex
 import sys
 import tomllib
 from pathlib import Path
@@ -77,6 +78,19 @@ def test_a_users_own_script_requeues_just_the_same_and_leaves_its_array_alone(sl
     assert logs.count("'--a_b', '$x y', '--seed', '8']") == 1 == logs.count("Resuming")
 
 
+def test_a_job_whose_rank_is_killed_starts_again_and_finishes(slurm):
+    settings = {**COLLECT, "env": "toys:Crashing", "out": "run", "steps": 3000}
+    settings |= {"checkpoint_seconds": 0.1, "envs_per_explorer": 1}
+    Path("crash-200").touch()
+    job = slurm(
+        "sbatch", "--parsable", "-N2", "-n4", ROOT / "deploy/train.sbatch", *flags(settings)
+    )
+    log = completed(slurm, job)
+    assert Path("crashed-200").exists() and log.count("Relaunch 1 of 3") == 1
+    assert (summary("run")["status"], summary("run")["relaunches"]) == ("finished", 1)
+    assert not list(Path().glob(".paramserver-*"))
+
+
 def test_a_cancelled_job_writes_a_checkpoint_and_is_not_requeued(slurm):
     settings = flags({**SLOW, "env": "toys:Walk", "out": "run"})
     job = slurm("sbatch", "--parsable", "-n2", ROOT / "deploy/train.sbatch", *settings)
@@ -140,6 +154,20 @@ def test_open_mpi_is_chosen_by_its_launcher():
     job = run(train_command("toys:Walk", [*OPEN_MPI, "-n", 2, "--bind-to", "core"], **SHORT))
     assert summary("run")["updates"] == 20 and "--bind-to none" in job.err
     assert "Open MPI" in run([*OPEN_MPI, "-n", 3, *COMMAND, "doctor"]).out
+
+
+def test_under_open_mpi_a_run_outlives_its_reader_and_its_envs_start_mpi_programs():
+    testbeds.require("mpiexec.openmpi")
+    Path("mine.py").write_text(
+        "import subprocess, sys, toys\n"
+        "def make():\n"
+        "    subprocess.check_call([sys.executable, '-c', 'from mpi4py import MPI'])\n"
+        "    return toys.Walk()\n"
+    )
+    settings = {**SHORT, "steps": 2000, "eval_every": 500, "envs_per_explorer": 1}
+    command = shlex.join(train_command("mine:make", [*OPEN_MPI, "-n", "2"], **settings))
+    run(["bash", "-c", f"{command} | head -1"])
+    assert summary("run")["status"] == "finished"
 
 
 def test_mpichs_launcher_with_open_mpis_library_is_refused():

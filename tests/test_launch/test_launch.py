@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import sys
 import time
@@ -137,6 +138,7 @@ def test_bad_input_gets_one_message_and_exit_2(launcher, words, message):
     [
         ([], signal.SIGINT),
         ([], signal.SIGTERM),
+        ([], signal.SIGHUP),
         (mpiexec(3), signal.SIGUSR1),
         (mpiexec(3), signal.SIGINT),
     ],
@@ -147,7 +149,7 @@ def test_a_signal_writes_a_checkpoint_and_exits_75(launcher, stop):
         until(lambda: len(records("run")) > 1)
         os.killpg(job.process.pid, stop)
         job.end(75)
-    assert summary("run")["status"] == "stopped"
+    assert (summary("run")["status"], summary("run")["stop_reason"]) == ("stopped", stop.name)
     assert f"at step {summary('run')['env_steps']:,}, with a checkpoint" in job.err
 
 
@@ -173,6 +175,45 @@ def test_a_stopped_script_can_go_on_and_exits_75_if_it_does_not():
     assert "caught True" in out and "Resuming" in out and "never" not in out
 
 
+@pytest.mark.parametrize("launcher", [[], mpiexec(2)], ids=["alone", "mpiexec"])
+def test_after_a_schedulers_signal_a_script_that_swallows_it_starts_no_other_job(launcher):
+    command = script(f"""
+        import paramserver
+
+        for out in ("run", "next"):
+            try:
+                paramserver.train("toys:Walk", out=out, **dict({COLLECT}, steps=1e9))
+            except Exception as error:
+                print("caught", type(error).__name__)
+    """)
+    with Job([*launcher, *command]) as job:
+        until(lambda: records("run"))
+        job.process.send_signal(signal.SIGUSR1)
+        assert job.end(0).out.count("caught Stopped") == 2
+    assert summary("run")["stop_reason"] == "SIGUSR1" and not Path("next").exists()
+
+
+def test_a_launcher_that_states_no_size_gives_one_training():
+    job = run(train_command("toys:Walk", [*mpiexec(3), "-pmi-port"], **COLLECT))
+    assert job.out.count("Training") == 1 and len(summary("run")["explorers"]) == 2
+
+
+@pytest.mark.parametrize("variable", ["PMIX_RANK", "PALS_RANKID"])
+def test_a_rank_of_such_a_launcher_never_trains_alone(variable):
+    job = run(train_command("toys:Walk", **COLLECT), None, env={variable: "1"})
+    assert job.status != 0 and not Path("run").exists()
+
+
+def test_a_reader_that_leaves_early_does_not_cost_the_run():
+    settings = {**SHORT, "steps": 2000, "eval_every": 500, "resume": True}
+    for out, launcher in (("alone", []), ("run", mpiexec(3))):
+        command = shlex.join(train_command("toys:Walk", launcher, out=out, **settings))
+        run(["bash", "-c", f"{command} | head -1"])
+    assert summary("alone")["status"] == "finished"
+    # MPICH's launcher kills its ranks at once, so only the checkpoint is left.
+    assert "Resuming" in run(train_command("toys:Walk", **settings)).out
+
+
 def test_a_second_signal_leaves_a_callback_that_hangs():
     Path("hangs.py").write_text(
         "import time\ndef wait(event):\n  open('in', 'w')\n  time.sleep(999)"
@@ -191,7 +232,7 @@ def test_the_job_checkpoints_and_ends_when_its_caller_is_killed():
         until(lambda: len(records("run")) > 1)
         job.process.kill()
         job.end()
-    assert summary("run")["status"] == "stopped"
+    assert (summary("run")["status"], summary("run")["stop_reason"]) == ("stopped", "caller_gone")
 
 
 def test_a_terminal_gets_a_live_bar_with_the_envs_lines_above_it():

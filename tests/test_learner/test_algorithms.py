@@ -199,6 +199,13 @@ def write_minari(name, table):
         (lambda table: table.update(actions=table["actions"][1:]), "every array needs 19 rows"),
         (lambda table: table.update(rewards=table["rewards"] * np.nan), "not finite"),
         (lambda table: table.update(rewards=np.array([{}] * 20)), "plain arrays"),
+        (
+            lambda table: table.update(terminations=["False"] * 20),
+            "terminations is an array of text",
+        ),
+        (lambda table: table.update(terminations=[np.nan] * 20), "terminations holds nan"),
+        (lambda table: table.update(truncations=[0.5] * 20), "truncations holds 0.5"),
+        (lambda table: table.update(rewards=["1"] * 20), "rewards is an array of text"),
         (lambda table: table.update({"observations/observation": np.ones((20, 3))}), "shape"),
     ],
 )
@@ -209,6 +216,26 @@ def test_bad_demonstrations_get_their_cause(cluster, change, message):
     with pytest.raises(paramserver.InputError, match=message):
         cluster.train(toys.Reach, demos="demos.npz", out="run", **COLLECT)
     assert not Path("run").exists()
+
+
+def test_demonstrations_in_a_masked_env_need_their_real_masks(solo):
+    table = {"observations": np.zeros((3, 1)), "next_observations": np.zeros((3, 1))}
+    table |= {"actions": [0, 1, 2], "rewards": [1] * 3, "terminations": [1] * 3}
+    table |= {"truncations": [0] * 3}
+    masks = {"action_masks": np.eye(3, 8), "next_action_masks": np.zeros((3, 8))}
+
+    def train(**changes):
+        np.savez("demos.npz", **table | changes)
+        return solo.train(toys.Masked, demos="demos.npz", **COLLECT).out
+
+    for changes, message in [
+        ({}, "Add the arrays action_masks"),
+        ({**masks, "actions": [0, 5, 2]}, "forbids the action of row 1"),
+        ({**masks, "actions": [0, 1.5, 2]}, "actions holds 1.5"),
+    ]:
+        with pytest.raises(paramserver.InputError, match=message):
+            train(**changes)
+    assert np.array_equal(demo_rows(train(**masks))["mask"], np.eye(3, 8))
 
 
 def test_a_rollout_of_65_with_minibatches_of_64_has_a_finite_loss(solo):

@@ -111,6 +111,16 @@ def test_value_bootstraps_through_a_time_limit_and_not_through_a_termination(
     assert latest("run", "value") == pytest.approx(value, rel=0.1)
 
 
+def test_ppo_scales_its_rewards_alike_in_long_and_short_rounds(solo):
+    squares = []
+    for steps in (256, 16):
+        settings = {**SHORT_PPO, "rollout_steps": steps, "steps": 1024, "eval_every": 0}
+        result = solo.train(lambda: toys.Forever("never"), envs_per_explorer=1, **settings)
+        squares.append(checkpoint(result.out).manifest.state["algorithm/returns/square"])
+    returns = (1 - 0.99 ** np.arange(1, 1025)) / 0.01
+    assert squares == pytest.approx([(returns**2).mean()] * 2, rel=1e-3)
+
+
 def test_the_saved_config_repeats_the_run_with_any_text_in_it(cluster):
     kwargs = {"note": {"año": 'a "b"\n$(c)', "none": None, "pair": (1, 2)}, "length": 4}
     settings = {**SHORT, "deterministic": True, "env_kwargs": kwargs}

@@ -67,14 +67,30 @@ def test_ddpg_losses():
     close(thrifty.actor_loss(state["actor"].params, state, rows)[0], cost - value)
 
 
-@pytest.mark.parametrize(("reward", "next_value"), [(0.0, 0), (1.0, 3)])
-def test_with_hindsight_no_value_is_positive_unless_a_reward_is(reward, next_value):
+@pytest.mark.parametrize(("reward", "next_value"), [(0.0, 0), (1.0, 2), (5.0, 3)])
+def test_with_hindsight_no_value_exceeds_the_largest_reward_for_ever(reward, next_value):
     critics = [linear([[1], [0]], [0])]
     actor = linear([[0]], [0])
     state = {"actor": model(actor, actor), "critic": model(critics, critics)}
-    rows = batch([[0.0], [0.0]])._replace(reward=A([-1.0, reward]))
-    _, metrics = algorithm("ddpg", her=True).critic_loss(critics, state, rows, KEY)
-    close(metrics["td_error"], [1 - (-1 + 0.5 * next_value), 2 - reward])
+    state["max_reward"], rows = A(reward), batch([[0.0], [0.0]])._replace(reward=A([-1.0, 0]))
+    _, metrics = algorithm("ddpg", her=True, gamma=0.5).critic_loss(critics, state, rows, KEY)
+    close(metrics["td_error"], [1 - (-1 + 0.5 * next_value), 2])
+
+
+def test_the_largest_reward_is_remembered_through_batches_without_one():
+    agent = algorithm("td3", her=True)
+    state, update, seen = agent.init(KEY), jax.jit(agent.update), []
+    for reward in (-1.0, 1.0, 0.0):
+        state, _ = update(state, batch([[0.0], [0.0]])._replace(reward=A([-1.0, reward])))
+        seen.append(float(state["max_reward"]))
+    assert seen == [0, 1, 1]
+
+
+def test_ppo_takes_old_probabilities_from_what_the_acting_policy_saw():
+    actor = {**linear([[1]], [0]), "log_std": A([0.0])}
+    rows = batch([[0.0], [0.0]], continues=A([False] * 2), acting_obs=Inputs(A([[3.0], [4]]), ()))
+    prepared = algorithm("ppo").prepare({"actor": actor, "critic": actor}, rows, A(1.0))
+    close(prepared["log_prob"], stats.norm.logpdf(0, [3, 4]))
 
 
 def test_td3_takes_the_lower_critic_at_a_smoothed_action():

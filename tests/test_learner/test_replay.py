@@ -116,6 +116,28 @@ def test_a_rollout_continues_only_within_one_episode_of_one_env():
         assert sample["discount"].tolist() == [[0.5] * 5 + [0]]
 
 
+@given(st.integers(1, 12), st.integers(0, 9))
+def test_the_size_of_the_returns_does_not_depend_on_the_length_of_a_round(length, seed):
+    rng = np.random.default_rng(seed)
+    endings = rng.choice([".", "terminated", "cut"], (3, 2, length), p=[0.9, 0.05, 0.05])
+    rows = history([(env, end) for (_, env, _), end in np.ndenumerate(endings)])
+    rows = [{**row, "reward": rng.normal()} for row in rows]
+    run = Settings(gamma=0.9, rollout_steps=length, explorers=1, envs_per_explorer=2)
+    total, saved = 0, {}
+    for first in range(0, len(rows), 2 * length):
+        sampler = RolloutSampler(run, SCHEMA, lambda rows: 1)  # Resumed at every round.
+        sampler.restore(saved)
+        sampler.add(columns(rows[first : first + 2 * length]))
+        total += sampler.next(0)[0]["return_square"].sum()
+        saved = sampler.save()
+
+    def discounted_return(row):
+        later = [r for r in rows if (r["env"], r["episode"]) == (row["env"], row["episode"])]
+        return sum(0.9**k * r["reward"] for k, r in enumerate(later[row["step"] :]))
+
+    assert total == pytest.approx(sum(discounted_return(row) ** 2 for row in rows), rel=1e-3)
+
+
 def test_each_frame_is_stored_once_as_bytes():
     held = filled(history([(0, ".")] * 50), 50, 8)
     assert [name for name in held.columns if "image" in name] == ["image0"]

@@ -73,7 +73,7 @@ def curriculum(stop_at=None):
         if event.kind == "episode" and event.env == 0:
             event.run.call_envs("raise_level")
         if stop_at and event.kind == "episode" and event.env_steps >= stop_at and not sent:
-            sent.append(os.kill(os.getpid(), signal.SIGUSR1))
+            sent.append(os.kill(os.getpid(), signal.SIGINT))
 
     sent = []
     return callback
@@ -139,7 +139,7 @@ def test_calls_on_the_envs_hold_after_a_resume(cluster):
 def test_a_target_that_was_reached_stays_reached_across_a_signal(solo):
     def callback(event):
         if event.kind == "evaluation":
-            os.kill(os.getpid(), signal.SIGUSR1)
+            os.kill(os.getpid(), signal.SIGINT)
 
     settings = {**COLLECT, "steps": 1e6, "eval_every": 100, "stop_at_return": -100}
     with pytest.raises(paramserver.Stopped):
@@ -221,6 +221,7 @@ def test_a_full_disk_fails_plainly_and_the_run_resumes(cluster):
 
 def test_a_second_job_on_one_folder_is_refused_and_a_dead_owner_replaced(cluster):
     settings = {**COLLECT, "steps": 1e9, "explorers": 1, "env_kwargs": {"sleep": 0.01}}
+    settings["max_relaunches"] = 0
     with Job(train_command("toys:Walk", **settings)) as job:
         until(lambda: records("run"))
         with pytest.raises(paramserver.InputError, match=f"in use by process {job.rank(0).pid}"):
@@ -273,5 +274,6 @@ def test_replay_from_feeds_another_algorithm_and_outlives_its_source(cluster):
 
 
 def test_runs_survive_being_killed_at_seeded_random_moments():
-    job = run([sys.executable, ROOT / "benchmarks/faults.py", "--kills", "4", "--seed", "1"])
+    options = ["--kills", 4, "--kills-per-run", 2, "--seed", 1]
+    job = run([sys.executable, ROOT / "benchmarks/faults.py", *options])
     assert "4 kills, 0 problems" in job.out

@@ -74,7 +74,7 @@ def simulate(seed):
     while not (server.collected and server.idle):
         server.closed |= stop_at is not None and server.steps >= stop_at
         if rng.random() < 0.02:
-            server.calls.append(Call(str(len(server.calls)), b""))
+            server.call_envs(Call(str(len(list(server.calls))), b""))
         for number, grant in server.grants(0.0):
             explorers[number].inbox.append(grant)
             assert sum(bool(g.weights) for g in explorers[number].inbox) <= 1
@@ -98,7 +98,7 @@ def simulate(seed):
 
     assert sorted(stored) == [(e.number, i) for e in explorers for i in range(e.taken)]
     assert server.steps == len(stored) < budget + (quota * width * count if quota else width)
-    assert all(e.calls == server.calls[: len(e.calls)] for e in explorers)
+    assert all(e.calls == list(server.calls)[: len(e.calls)] for e in explorers)
     if not server.closed:
         assert server.steps >= budget
         assert server.updates > low * (server.steps - starts) - ratio.call

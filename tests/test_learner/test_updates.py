@@ -1,16 +1,18 @@
 """Devices, and several learners."""
 
+from pathlib import Path
+
+import jax
 import numpy as np
 import pytest
 
 import paramserver
+from learner.updates import devices, jax_setup
 
 import toys
-from helpers.commands import Job, mpiexec, run, train_command, until
+from helpers.commands import Job, mpiexec, run, script, train_command, until
 from helpers.run_files import checkpoint, records, summary
 from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
-
-pytestmark = pytest.mark.ranks
 
 
 def test_a_gpu_that_is_not_there_is_named(solo):
@@ -24,6 +26,7 @@ def test_a_gpu_that_is_not_there_is_named(solo):
     [{**SHORT, "steps": 420, "prioritized": True}, {**SHORT_PPO, "steps": 128}],
     ids=["sac", "ppo"],
 )
+@pytest.mark.ranks
 def test_one_call_on_two_learners_equals_that_on_one(settings):
     settings = {**settings, "deterministic": True, "eval_every": 0}
     with paramserver.LocalCluster(1) as cluster:
@@ -37,6 +40,7 @@ def test_one_call_on_two_learners_equals_that_on_one(settings):
         np.testing.assert_allclose(two[name], array, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.ranks
 def test_a_signal_stops_a_job_of_two_learners_with_a_checkpoint():
     with Job(train_command("toys:Walk", **{**SHORT, "steps": 1e9, "learners": 2})) as job:
         until(lambda: any(record["updates"] for record in records("run")))
@@ -45,8 +49,72 @@ def test_a_signal_stops_a_job_of_two_learners_with_a_checkpoint():
     assert checkpoint("run").manifest.updates == summary("run")["updates"] > 0
 
 
+@pytest.mark.ranks
 def test_a_failing_env_ends_a_job_of_two_learners():
     # The pace lets no env get this far before some updates have ended.
     settings = {**SHORT, "steps": 1e9, "learners": 2, "env_kwargs": {"fault": "raise", "at": 600}}
     job = run(train_command("toys:Faulty", mpiexec(4), **settings), 1)
     assert "error: rank 3 on" in job.err and summary("run")["updates"] > 0
+
+
+@pytest.mark.parametrize(
+    ("shown", "device", "cards"),
+    [
+        ("3", "auto", [0, 0]),
+        ("2,3", "auto", [0, 1]),
+        ("0,1,2", "cuda:1", [1, 2]),
+        ("", "auto", [0, 1]),
+    ],
+)
+def test_each_learner_of_a_host_takes_a_card_that_it_can_see(monkeypatch, shown, device, cards):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", shown)
+    assert [jax_setup.card_for(device, neighbours) for neighbours in (0, 1)] == cards
+
+
+def test_a_deterministic_run_asks_a_gpu_for_deterministic_kernels():
+    options = devices.compiler_options("gpu", deterministic=True)
+    assert options["xla_gpu_deterministic_ops"] and not devices.compiler_options("gpu", False)
+    # XLA checks the names of all options, whichever device it compiles for.
+    assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2
+    with pytest.raises(jax.errors.JaxRuntimeError):
+        jax.jit(lambda x: x + 1, compiler_options={"xla_gpu_misspelt": True})(1)
+
+
+@pytest.mark.ranks
+def test_networks_too_large_for_the_memory_are_refused_with_their_size():
+    limited = ["prlimit", "--as=3300000000"]
+    job = run(train_command("toys:Walk", limited, net_arch=[8192] * 3), 2)
+    assert "take 5.5 GiB" in job.err and not Path("run").exists()
+    job = run(train_command("toys:Walk", limited, net_arch=[4096] * 3), 2)
+    assert "GiB of memory is left" in job.err
+
+
+def compiler_that(fault):
+    """A script whose update, as it is being compiled, runs the line `fault`."""
+    command = script(f"""
+        import pathlib, time, paramserver
+        from learner.algorithms import sac
+
+        def update(*_):
+            pathlib.Path("compiling").touch()
+            {fault}
+
+        sac.SAC.update = update
+        paramserver.train("toys:Walk", out="run", **{SHORT})
+    """)
+    return [*mpiexec(2), *command]
+
+
+@pytest.mark.ranks
+def test_a_compiler_that_fails_ends_the_job_with_its_cause():
+    assert "ran out of memory" in run(compiler_that("raise MemoryError"), 1).err
+    assert summary("run")["status"] == "failed"
+
+
+@pytest.mark.ranks
+def test_a_compiler_that_hangs_does_not_keep_a_signal_from_ending_the_job():
+    with Job(compiler_that("time.sleep(1e4)")) as job:
+        until(lambda: Path("compiling").exists() and len(records("run")) > 1)
+        job.process.terminate()
+        job.end(seconds=60)
+    assert summary("run")["stop_reason"] == "SIGTERM" and checkpoint("run")

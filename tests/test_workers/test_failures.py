@@ -68,7 +68,7 @@ def test_an_env_that_holds_the_gil_for_ever_cannot_hang_the_job(launcher):
 
 
 def test_a_segfault_ends_the_job_with_advice_and_the_cluster_starts_anew(solo, capsys):
-    with pytest.raises(paramserver.RunError, match="isolate_envs"):
+    with pytest.raises(paramserver.RunError, match=r"no checkpoint has come further.*isolate_envs"):
         solo.train(lambda: toys.Faulty("segfault"), **LONG)
     assert "toys.py" in capsys.readouterr().err
     assert solo.train(toys.Walk, **COLLECT).summary["status"] == "finished"
@@ -119,3 +119,12 @@ def test_restarts_run_out(solo):
     settings = {**LONG, "envs_per_explorer": 1, "isolate_envs": True, "max_env_restarts": 1}
     with pytest.raises(paramserver.RunError, match=r"(?s)died of SIGSEGV in step.*used up"):
         solo.train(lambda: toys.Faulty("segfault", 5, 0), **settings)
+
+
+@pytest.mark.parametrize("launcher", [[], mpiexec(2)], ids=["alone", "mpiexec"])
+def test_an_env_that_is_slow_to_close_leaves_the_run_finished(launcher):
+    Path("slow.py").write_text(
+        "import time, toys\nclass Env(toys.Paid):\n  def close(self):\n    time.sleep(20)"
+    )
+    job = run(train_command("slow:Env", launcher, env_timeout=2, envs_per_explorer=1, **COLLECT))
+    assert summary("run")["status"] == "finished" and "took too long to close" in job.err

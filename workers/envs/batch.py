@@ -48,16 +48,16 @@ class EnvList:
     def reset(self, streams: Sequence[int], seeds: Sequence[int], into: Columns) -> None:
         for stream, seed in zip(streams, seeds, strict=True):
             self._envs[stream].reset(seed, into, stream)
-        self.masked = self._envs[0].masked
+        self.masked = self._envs[0].mask_source is not None
 
     def step(self, actions: Array, into: Columns, restart: Callable[[int], None]) -> StepResult:
-        moves, outcomes = self._actions.to_env(actions), []
+        moves, single, outcomes = self._actions.to_env(actions), self._actions.single, []
         for stream, env in enumerate(self._envs):
-            while (outcome := env.step(self._actions.single(moves, stream), into, stream)) is None:
+            while (outcome := env.step(single(moves, stream), into, stream)) is None:
                 restart(stream)
                 moves = self._actions.to_env(actions)
             outcomes.append(outcome)
-        return StepResult(*zip(*outcomes, strict=True))
+        return StepResult._make(zip(*outcomes))  # noqa: B905
 
     def call(self, call: Call) -> None:
         for env in self._envs:

@@ -1,8 +1,9 @@
-"""One env behind strict checks: whatever it returns is either clean data or a `EnvFault`."""
+"""One env behind strict checks: whatever it returns is either clean data or an `EnvFault`."""
 
 import contextlib
 import math
 import random
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +13,15 @@ import numpy as np
 from paramserver.core import env_slot, seeds
 from paramserver.core.arrays import Columns
 from paramserver.core.comm import env_calls
+from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.errors import InputError, user_traceback
+from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.convert import brief
 from paramserver.core.spaces.observations import ObservationLayout
-from paramserver.core.spaces.space import Space
+from workers.envs import infos
 from workers.envs.describe import describe
-from workers.envs.factory import Factory, attribute
+from workers.envs.factory import Factory, attribute, wrong_reset
 
 # The reward, terminated, truncated and info.
 Outcome = tuple[float, bool, bool, dict[str, Any]]
@@ -35,7 +39,11 @@ def _user_call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
     except (Exception, SystemExit) as error:
         if isinstance(error, InputError) and name == "its constructor":
             raise
-        raise EnvFault(f"raised in {name}:\n{user_traceback(error)}") from None
+        raise _raised(name, error) from None
+
+
+def _raised(name: str, error: BaseException) -> EnvFault:
+    return EnvFault(f"raised in {name}:\n{user_traceback(error)}")
 
 
 def seed_globals(seed: int) -> None:
@@ -60,24 +68,35 @@ class CheckedEnv:
         self.description = describe(self._env, factory.time_limit)
         self._actions = ActionLayout(self.description.action_space)
         self._masks = None if self._actions.continuous else attribute(self._env, "action_masks")
-        self.masked = False
+        self.mask_source: str | None = None
         self._seed = self._steps = 0
+        # Seeding an Atari game reloads its ROM, which takes as long as a thousand frames.
+        self._seeds_once = hasattr(self._core, "ale") and not place.evaluation
+        self._seeded = False
 
-    def configure(self, spaces: tuple[Space, ...], exact: bool) -> None:
-        """With `exact`, global generators are seeded at every step, so envs cannot share them."""
-        self._layout, self._exact = ObservationLayout(*spaces), exact
+    def configure(self, setup: EnvSetup) -> None:
+        self._layout, self._exact = ObservationLayout(*setup.spaces), setup.exact
+        self._mask_key, self._info_keys = setup.mask_key, (*infos.SUCCESS_KEYS, *setup.log_info)
 
     def reset(self, seed: int, into: Columns, row: int) -> None:
         """Writes the first observation to `row` of `into`, and any action mask to its `mask`."""
         self._seed, self._steps = seed, 0
         seed_globals(seed)
-        result = _user_call("reset", self._env.reset, seed=seed)
+        unseeded = self._seeds_once and self._seeded and not self._exact
+        try:
+            result = _user_call("reset", self._env.reset, seed=None if unseeded else seed)
+        except EnvFault as fault:
+            wrong = re.search(
+                r"(\S+)\.reset\(\) got an unexpected .* '(seed|options)'$", str(fault)
+            )
+            raise wrong_reset(wrong[1], wrong[2]) if wrong else fault from None
+        self._seeded = True
         try:
             if not isinstance(result, tuple) or len(result) != 2:
-                raise ValueError(f"it must return (observation, info), not {_brief(result)}")
+                raise ValueError(f"it must return (observation, info), not {brief(result)}")
             info = result[1] if isinstance(result[1], dict) else {}
             if not self._actions.continuous:
-                self.masked = self._masks is not None or "action_mask" in info
+                self.mask_source = self._find_mask(info)
             self._observe(result[0], info, False, into, row)
         except ValueError as error:
             raise EnvFault(f"returned bad data from reset: {error}.") from None
@@ -86,23 +105,29 @@ class CheckedEnv:
         self._steps += 1
         if self._exact:
             seed_globals(seeds.derive(self._seed, "step", self._steps))
-        result = _user_call("step", self._env.step, action)
+        try:  # As `_user_call`, which costs as much as a quick env's checks.
+            result = self._env.step(action)
+        except (Exception, SystemExit) as error:
+            raise _raised("step", error) from None
         try:
             if not isinstance(result, tuple | list) or len(result) != 5:
                 raise ValueError(
                     "it must return (observation, reward, terminated, truncated, info), "
-                    f"not {_brief(result)}"
+                    f"not {brief(result)}"
                 )
             observation, reward, terminated, truncated, info = result
-            reward = float(reward) if isinstance(reward, float) else _number("reward", reward)
+            reward = float(
+                reward if isinstance(reward, float) else convert.scalar("reward", reward)
+            )
             if not abs(reward) <= _FLOAT32_MAX:
                 raise ValueError(f"reward is {reward}, and must be finite as a float32")
             if type(terminated) is not bool:
-                terminated = bool(_number("terminated", terminated))
+                terminated = _flag("terminated", terminated)
             if type(truncated) is not bool:
-                truncated = bool(_number("truncated", truncated))
+                truncated = _flag("truncated", truncated)
             truncated = truncated or self._steps >= self._time_limit
             info = info if isinstance(info, dict) else {}
+            info = info and infos.readable(info, self._info_keys)
             self._observe(observation, info, terminated or truncated, into, row)
         except ValueError as error:
             raise EnvFault(f"returned bad data from step: {error}.") from None
@@ -114,10 +139,21 @@ class CheckedEnv:
         if not math.isfinite(vector.dot(vector)):  # Quicker than a look at each number.
             self._layout.check(vector)
         if "mask" in into:
-            into["mask"][row] = self._mask(info, last) if self.masked else True
+            into["mask"][row] = self._mask(observation, info, last) if self.mask_source else True
 
-    def _mask(self, info: dict[str, Any], last: bool) -> Any:
+    def _find_mask(self, info: dict[str, Any]) -> str | None:
+        if self._masks is not None:
+            return "action_masks()"
+        if "action_mask" in info:
+            return "info['action_mask']"
+        return self._mask_key and f"observation[{self._mask_key!r}]"
+
+    def _mask(self, observation: Any, info: dict[str, Any], last: bool) -> Any:
         value = _user_call("action_masks", self._masks) if self._masks else info.get("action_mask")
+        if value is None and self._mask_key is not None:
+            if self._mask_key not in observation:
+                raise ValueError(f"observation[{self._mask_key!r}] is missing")
+            value = observation[self._mask_key]
         if value is not None and self._actions.playable(mask := self._actions.mask(value)):
             return mask
         if value is not None and not last:
@@ -145,16 +181,7 @@ class CheckedEnv:
         _user_call("close", getattr(self._env, "close", lambda: None))
 
 
-def _number(name: str, value: Any) -> float:
-    array = np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must be one number, not {_brief(value)}")
-    return float(array.item())
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return f"an array of shape {value.shape}"
-    if isinstance(value, tuple | list):
-        return f"a {type(value).__name__} of {len(value)}"
-    return repr(value)[:80]
+def _flag(name: str, value: Any) -> bool:
+    if type(value) is not np.bool_:
+        value = convert.flags(name, convert.scalar(name, value))
+    return bool(value)

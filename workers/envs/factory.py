@@ -13,6 +13,7 @@ import gymnasium
 
 from paramserver.core.errors import InputError
 from paramserver.core.system import extras, imports
+from workers.envs import atari
 
 # Ids that a well-known package registers when it is imported: (pattern, module, our extra).
 ADD_ONS = (
@@ -113,7 +114,7 @@ class Factory:
             env = _spec(env)
         if str(env.entry_point).startswith("ale_py"):
             self.time_limit = self.time_limit or _ATARI_TIME_LIMIT
-            return _atari(env, given)
+            return atari.make(env, given)
         kwargs = dict(given)
         asked = kwargs.pop("max_episode_steps", None)
         self.time_limit = self.time_limit or asked or env.max_episode_steps
@@ -167,25 +168,14 @@ def _spec(name: str) -> Any:
     )
 
 
-def _atari(spec: Any, kwargs: dict[str, Any]) -> Any:
-    """No-op starts, 4 frames to a step, and 84 x 84 grey pixels, unless RAM is asked for."""
-    import ale_py
-
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    if kwargs.get("obs_type") == "ram":
-        return gymnasium.make(spec, disable_env_checker=True, **kwargs)
-    kwargs = {"obs_type": "grayscale", **kwargs}
-    skip = kwargs.pop("frameskip", 4)
-    env = gymnasium.make(spec, disable_env_checker=True, frameskip=1, **kwargs)
-    return gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip)
-
-
 def _modernised(env: Any) -> Any:
     """Puts an env of the old Gym behind Shimmy."""
     parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
     seeded = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
     if seeded and not type(env.action_space).__module__.startswith("gym."):
         return env
+    if not seeded and _has_new_reset(env):
+        raise wrong_reset(type(getattr(env, "unwrapped", env)).__name__, "seed")
     try:
         from workers.envs.old_gym import adapt
     except ImportError:
@@ -194,6 +184,23 @@ def _modernised(env: Any) -> Any:
             + extras.install_extra("gym")
         ) from None
     return adapt(env, seeded)
+
+
+def _has_new_reset(env: Any) -> bool:
+    """Whether `reset` returns (observation, info). In the old Gym it returns the observation."""
+    if not isinstance(env.action_space, gymnasium.Space):
+        return False
+    result = getattr(env, "unwrapped", env).reset()
+    is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+    space = env.observation_space
+    return is_pair and not (isinstance(space, gymnasium.spaces.Tuple) and result in space)
+
+
+def wrong_reset(owner: str, argument: str) -> InputError:
+    return InputError(
+        f"{owner}.reset takes no {argument}, which Gymnasium's API passes. Write: "
+        "def reset(self, *, seed=None, options=None), and call super().reset(seed=seed) in it."
+    )
 
 
 def attribute(env: Any, name: str) -> Any:

@@ -1,16 +1,31 @@
 """Reads what is useful from an env's `info`, which may hold anything at all."""
 
+import contextlib
 import math
 from typing import Any
 
 import numpy as np
 
+from paramserver.core.formats.codec import MAX_CONTAINER
+from paramserver.core.spaces import convert
+
+SUCCESS_KEYS = ("is_success", "success")
 _DEPTH = 8
+_PLAIN = (int, float, np.generic, type(None))
+
+
+def readable(info: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    """`info`, with plain numbers under `keys` in place of tensors and their like."""
+    for key in keys:
+        if not isinstance(value := info.get(key), _PLAIN):
+            with contextlib.suppress(convert.NotNumbersError):
+                info = {**info, key: convert.scalar(f"info[{key!r}]", value)}
+    return info
 
 
 def number(value: Any) -> float | None:
-    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
-        value = value.item()
+    """Of a value that has been through `readable`. Whatever is no finite number is passed over."""
+    value = value.item() if isinstance(value, np.generic) else value
     return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
@@ -26,8 +41,13 @@ def plain(value: Any, depth: int = _DEPTH) -> Any:
     """`value` as msgpack can hold it, with None in place of whatever it cannot."""
     if isinstance(value, np.generic):
         value = value.item()
+    if hasattr(value, "__array__") and not isinstance(value, np.ndarray):
+        with contextlib.suppress(ValueError):
+            value = convert.numbers("a tensor", value)
     if isinstance(value, np.ndarray):
         return value if value.dtype.kind in "biuf" else plain(value.tolist(), depth)
+    if isinstance(value, dict | list | tuple) and len(value) > MAX_CONTAINER:
+        return None
     if isinstance(value, dict) and depth:
         return {k: plain(item, depth - 1) for k, item in value.items() if isinstance(k, str)}
     if isinstance(value, list | tuple) and depth:

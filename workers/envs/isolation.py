@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 
 from paramserver.core.arrays import Columns
-from paramserver.core.comm.messages import EnvDescription
+from paramserver.core.comm.messages import EnvDescription, EnvSetup
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import ObservationLayout
-from paramserver.core.spaces.space import Space
 from paramserver.core.system import imports, launcher_env, signals
 from workers.envs import infos
 from workers.envs.checked import CheckedEnv, EnvFault, Outcome
@@ -45,10 +44,10 @@ class SubprocessEnv:
                 start_new_session=True,
             )
         self._pipe = Connection(ours.detach())
-        self.masked = False
+        self.mask_source: str | None = None
         try:
             self._timeout: float | None = _BOOT_SECONDS
-            self._ask("start-up", sys.path)
+            self._ask("start-up", sys.path, sys.argv)
             self._timeout = timeout or None
             description = self._ask("its constructor", factory.recipe, *place, seed)
         except BaseException:
@@ -56,11 +55,11 @@ class SubprocessEnv:
             raise
         self.description = from_dict.build(EnvDescription, description)
 
-    def configure(self, spaces: tuple[Space, ...], exact: bool) -> None:
-        self._ask("configure", spaces, exact)
+    def configure(self, setup: EnvSetup) -> None:
+        self._ask("configure", setup)
 
     def reset(self, seed: int, into: Columns, row: int) -> None:
-        self.masked, observation = self._ask("reset", seed)
+        self.mask_source, observation = self._ask("reset", seed)
         _copy(observation, into, row)
 
     def step(self, action: Any, into: Columns, row: int) -> Outcome:
@@ -129,19 +128,19 @@ def _copy(observation: Columns, into: Columns, row: int) -> None:
 class _Child:
     def answer(self, call: str, arguments: list[Any]) -> Any:
         match call, arguments:
-            case "start-up", [path]:
-                sys.path[:] = path
+            case "start-up", [path, argv]:
+                sys.path[:], sys.argv[:] = path, argv
             case "its constructor", [recipe, number, evaluation, seed]:
                 self._env = CheckedEnv(Factory(recipe), EnvSlot(number, evaluation), seed)
                 return self._env.description
-            case "configure", [described, exact]:
-                spaces = tuple(from_dict.build(Space, space) for space in described)
-                self._env.configure(spaces, exact)
+            case "configure", [fields]:
+                setup = from_dict.build(EnvSetup, fields)
+                self._env.configure(setup)
                 actions = ActionLayout(self._env.description.action_space)
-                self._seen = ObservationLayout(*spaces).empty(1) | actions.empty_mask(1)
+                self._seen = ObservationLayout(*setup.spaces).empty(1) | actions.empty_mask(1)
             case "reset", [seed]:
                 self._env.reset(seed, self._seen, 0)
-                return self._env.masked, self._seen
+                return self._env.mask_source, self._seen
             case "step", [action]:
                 action = action.copy() if isinstance(action, np.ndarray) else action
                 *flags, info = self._env.step(action, self._seen, 0)

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from paramserver.core import seeds
 from paramserver.core.arrays import Columns
-from paramserver.core.comm.messages import Call, Job, Note
+from paramserver.core.comm.env_calls import CallHistory
+from paramserver.core.comm.messages import Call, EnvSetup, Job, Note
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError, RunError
-from paramserver.core.spaces.space import Space
 from workers.envs.checked import CheckedEnv, EnvFault, Outcome
 from workers.envs.factory import Factory
 from workers.envs.isolation import SubprocessEnv
@@ -34,20 +34,20 @@ class SupervisedEnv:
         self.name = f"{'evaluation ' if slot.evaluation else ''}env {slot.number}"
         self._factory, self._context = factory, context
         self._env: CheckedEnv | SubprocessEnv | None = None
-        self._setup: tuple[tuple[Space, ...], bool] | None = None
-        self._calls: list[Call] = []
+        self._setup: EnvSetup | None = None
+        self._calls = CallHistory()
         self._steps = self._restarts = 0
         context.built.append(self)
         self.description = self._retry(self._alive).description
         self.name += f" ({self.description.name})"
 
     @property
-    def masked(self) -> bool:
-        return self._alive().masked
+    def mask_source(self) -> str | None:
+        return self._alive().mask_source
 
-    def configure(self, spaces: tuple[Space, ...], exact: bool = False) -> None:
-        self._setup = spaces, exact
-        self._retry(lambda: self._alive().configure(spaces, exact))
+    def configure(self, setup: EnvSetup) -> None:
+        self._setup = setup
+        self._retry(lambda: self._alive().configure(setup))
 
     def reset(self, seed: int, into: Columns, row: int) -> None:
         def attempt() -> None:
@@ -83,7 +83,7 @@ class SupervisedEnv:
         except EnvFault as fault:
             raise RunError(f"{self.name} {fault}") from None
         if self._context.job.max_restarts:
-            self._calls.append(call)
+            self._calls.add(call)
 
     def render(self) -> tuple[Any, float | None]:
         env = self._env
@@ -99,7 +99,7 @@ class SupervisedEnv:
         if self._env is None:
             env = self._env = self._watched("its constructor", self._build)
             if self._setup is not None:
-                env.configure(*self._setup)
+                env.configure(self._setup)
         return self._env
 
     def _build(self) -> CheckedEnv | SubprocessEnv:

@@ -18,6 +18,9 @@ class TrainRequest(Message):
     stored: dict[str, Any]
     preset: dict[str, Any]
     listening: bool
+    preset_name: str | None = None
+    # Whether this job replaces one that lost a rank.
+    relaunched: bool = False
 
 
 class ScoreRequest(Message):
@@ -50,6 +53,12 @@ class Notice(Message):
     text: str
 
 
+class Claimed(Message):
+    """From now on the folder `out` holds this run, so that a relaunch may resume it."""
+
+    out: str
+
+
 class Began(Message):
     """Training has begun, at `env_steps` of `steps`."""
 
@@ -58,16 +67,17 @@ class Began(Message):
     steps: int | None
 
 
+News = Notice | Claimed | Began
 Response = Trained | Score | Checked
 # Calls a method of the learner's `RunControls` by its name.
 Controls = Callable[..., Any]
 
 
 class Client(Protocol):
-    def tell(self, news: Notice | Began) -> None: ...
+    def tell(self, news: News) -> None: ...
 
     def deliver(self, events: list[Any], controls: Controls) -> None:
         """Returns once the callback, if there is one, has seen the events."""
 
-    def wants_stop(self) -> bool:
-        """Whether a signal has come, or the caller has gone."""
+    def stop_reason(self) -> str | None:
+        """The name of a signal that has come, or `caller_gone`."""

@@ -1,6 +1,8 @@
 """Arguments of a callback's calls on the envs. They are stored in checkpoints, so never pickled."""
 
-from collections.abc import Iterable
+import heapq
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,39 @@ from paramserver.core.comm.messages import Call
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.policy import policy
+
+# What a run keeps of each method's calls.
+MAX_CALLS, MAX_BYTES = 1000, 16 * 2**20
+
+
+class CallHistory:
+    """The calls that a restarted or resumed env is given again, in their order.
+
+    Of each method, it keeps the latest within the limits above, and always the very last.
+    """
+
+    def __init__(self, calls: Iterable[Call] = ()) -> None:
+        self._calls: dict[str, deque[tuple[int, Call]]] = {}
+        self._bytes: Counter[str] = Counter()
+        self._count = 0
+        for call in calls:
+            self.add(call)
+
+    def add(self, call: Call) -> bool:
+        """Returns whether an older call was dropped."""
+        kept = self._calls.setdefault(call.method, deque())
+        kept.append((self._count, call))
+        self._count, before = self._count + 1, len(kept)
+        self._bytes[call.method] += len(call.arguments)
+        while len(kept) > MAX_CALLS or (self._bytes[call.method] > MAX_BYTES and len(kept) > 1):
+            self._bytes[call.method] -= len(kept.popleft()[1].arguments)
+        return len(kept) < before
+
+    def __iter__(self) -> Iterator[Call]:
+        return (call for _, call in heapq.merge(*self._calls.values()))
+
+    def __bool__(self) -> bool:
+        return bool(self._calls)
 
 
 def pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
@@ -29,7 +64,7 @@ def unpack(data: bytes) -> tuple[list[Any], dict[str, Any]]:
     return args, kwargs
 
 
-def pack_all(calls: list[Call]) -> Array:
+def pack_all(calls: Iterable[Call]) -> Array:
     """A run's calls as one column, since a long run has more than a list may hold."""
     return codec.blobs([codec.encode(call) for call in calls])
 

@@ -13,7 +13,7 @@ from paramserver.core.comm import messages as m
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
 from paramserver.core.errors import Error, InputError, abort
-from paramserver.core.system import signals
+from paramserver.core.system import launcher_env, signals
 
 _POLL_SECONDS = 1e-3
 
@@ -113,7 +113,7 @@ class JobSession:
             abort(f"{who} has heard nothing from rank 0 for {self._limit:.0f} s, and ends.", 1)
         if self.owns_process and signals.received() and not self._signalled:
             self._signalled = True
-            self.send(m.Heartbeat(self._host, signalled=True))
+            self.send(m.Heartbeat(self._host, signals.latest()))
         self.watch(seconds)
 
 
@@ -125,6 +125,7 @@ def serve(channel: Channel, choose_role: Callable[[JobSession], Role]) -> None:
             if isinstance(message, m.Shutdown):
                 return
             if isinstance(message, m.Job):
-                JobSession(channel, message, arrived[i + 1 :]).run(choose_role)
+                with launcher_env.for_job(message.environ):
+                    JobSession(channel, message, arrived[i + 1 :]).run(choose_role)
                 break
         channel.rest()

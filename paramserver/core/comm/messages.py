@@ -9,6 +9,7 @@ A scoring job has no Start, Ready, Grant or Chunk. Notes, heartbeats and failure
 """
 
 import socket
+import sys
 from dataclasses import dataclass, field
 from typing import Any, dataclass_transform
 
@@ -61,6 +62,9 @@ class Job(Message):
     max_restarts: int
     env_timeout: float
     learners: int
+    argv: list[str]
+    # How the caller's environment differs from that with which the ranks started.
+    environ: dict[str, str | None] | None = None
 
     @property
     def silence_limit(self) -> float:
@@ -74,6 +78,7 @@ class Job(Message):
                 f"{self.version}. Install one version on every host."
             )
         imports.enter(self.folder, self.import_path, rank)
+        sys.argv[:] = self.argv
 
 
 class EnvDescription(Message):
@@ -82,6 +87,8 @@ class EnvDescription(Message):
     action_space: Space
     has_goals: bool = False
     time_limit: int | None = None
+    # The key under which a Dict observation holds the action mask, if it does.
+    mask_key: str | None = None
 
     def mismatch(self, observation: Space, action: Space) -> str | None:
         """How this env fails to offer these spaces. A Dict may have further keys."""
@@ -98,6 +105,18 @@ class EnvDescription(Message):
                 f"the policy does not fit {self.name}, where {problem}. "
                 "Use the env and the env_kwargs that it was trained with."
             )
+
+
+class EnvSetup(Message):
+    """How to read an env. `spaces` lay out its observations, and `log_info` is read from its info.
+
+    With `exact`, global generators are seeded at every step, so envs cannot share them.
+    """
+
+    spaces: tuple[Space, ...]
+    mask_key: str | None
+    exact: bool = False
+    log_info: tuple[str, ...] = ()
 
 
 class Hello(Message):
@@ -122,22 +141,22 @@ class OpenEpisode(Message):
 
 
 class Start(Message):
-    """`spaces` lay out the observations. There is one env for each of `episodes`."""
+    """There is one env for each of `episodes`."""
 
     policy_spec: PolicySpec
-    spaces: tuple[Space, ...]
+    setup: EnvSetup
     episodes: list[OpenEpisode]
     calls: Array
     noise: str
     noise_scale: tuple[float, ...]
-    exact: bool
     evaluates: bool
     keep_info: bool
-    log_info: tuple[str, ...]
 
 
 class Ready(Message):
-    masked: bool
+    """`mask_source` says where the envs give their action masks, if they give any."""
+
+    mask_source: str | None = None
 
 
 class Grant(Message):
@@ -154,7 +173,8 @@ class Chunk(Message):
     """Transitions as columns, in order of time for each env, and the episodes that they ended.
 
     `version` is that of the weights now held, `oldest` that of the first row. `seconds` is the
-    time spent stepping. `info` maps a name to its sum and its count.
+    time spent stepping. `info` maps a name to its sum and its count, and
+    `info_keys` has the keys that the envs' infos have newly shown.
     """
 
     rows: dict[str, Array]
@@ -163,6 +183,7 @@ class Chunk(Message):
     oldest: int
     seconds: float
     info: dict[str, list[float]] = field(default_factory=dict)
+    info_keys: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.rows["reward"])
@@ -233,7 +254,7 @@ class Failure(Message):
 
 class Heartbeat(Message):
     host: str = ""
-    signalled: bool = False
+    signal: str | None = None
 
 
 class Stop(Message):

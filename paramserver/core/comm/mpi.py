@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from paramserver.core.comm import messages
 from paramserver.core.errors import InputError, RunError
+from paramserver.core.system import launcher_env
 
 _TAG = 20563
 
@@ -47,15 +48,27 @@ def srun_plugin() -> str:
     return "pmix" if library().startswith("Open MPI") else "pmi2"
 
 
+def _network() -> dict[str, str]:
+    """Under `srun --mpi=pmi2`, the embedded MPICH must not use UCX, unless the user says so.
+
+    UCX sends uninitialised memory with its address, which then outgrows SLURM's buffer.
+    """
+    under_srun = {"SLURM_STEP_ID", "PMI_JOBID"} <= os.environ.keys()
+    if not under_srun or {"MPI4PY_LIBMPI", "MPIR_CVAR_CH4_NETMOD"} & os.environ.keys():
+        return {}
+    wanted = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+    return {name: os.environ.get(name, value) for name, value in wanted.items()}
+
+
 def _start() -> Any:
     MPI = _load()
     if not MPI.Is_initialized():
         # Start-up waits for every rank. Unlike mpi4py, ctypes lets go of the GIL meanwhile, so a
         # timer can say why when some rank never comes.
         provided = ctypes.c_int()
-        ctypes.CDLL(MPI.__file__).MPI_Init_thread(
-            None, None, MPI.THREAD_SERIALIZED, ctypes.byref(provided)
-        )
+        start = ctypes.CDLL(MPI.__file__).MPI_Init_thread
+        with launcher_env.changed(_network()):
+            start(None, None, MPI.THREAD_SERIALIZED, ctypes.byref(provided))
         MPI.COMM_WORLD.Set_errhandler(MPI.ERRORS_RETURN)
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
         raise InputError(

@@ -1,12 +1,12 @@
 """Every setting, defined once for flags, TOML keys and keyword arguments."""
 
 import dataclasses
-import difflib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from paramserver.core.config import parsers as v
+from paramserver.core.config.hints import hint
 from paramserver.core.errors import InputError
 
 Code = str | Callable[..., Any]
@@ -144,12 +144,16 @@ class Settings:
 
     checkpoint_seconds: float = _safety(_POSITIVE, "time between checkpoints", 30.0)
     resume: bool = _safety(v.boolean, "continue the run in out, or start it", False)
+    unset: Names = _safety(_NAMES, "stored settings to drop, or keys such as env_kwargs.size", ())
     init_from: str | None = _safety(v.path, "start with the networks of this run")
     deterministic: bool = _safety(
         v.boolean, "the same policy bit for bit, however the ranks are timed", False
     )
     isolate_envs: bool = _safety(v.boolean, "give each env a process of its own", False)
     max_env_restarts: int = _safety(v.integer(0), "how often a failed env may be rebuilt", 0)
+    max_relaunches: int = _safety(
+        v.integer(0), "how often a job that lost a rank is started again from its checkpoint", 3
+    )
     env_timeout: float = _safety(
         v.number(0), "seconds that one call of an env may take; 0 waits for ever", 300.0
     )
@@ -167,17 +171,9 @@ OF_THE_INPUTS = {name for name, f in FIELDS.items() if f.metadata["group"] == "O
 # What scoring and playing take over from a run's config.toml, or from their caller.
 OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout")
 # These belong to one command, so a run does not store them.
-OF_THE_COMMAND = ("out", "resume", "render")
-
-_ELSEWHERE = {
-    "n_steps": "It means two things in Stable-Baselines3. Use n_step for n-step returns, or "
-    "rollout_steps for the length of a PPO round.",
-    **dict.fromkeys(("total_timesteps", "num_timesteps", "n_timesteps"), "Use steps."),
-    **dict.fromkeys(("gradient_steps", "train_freq"), "Use updates_per_step."),
-    **dict.fromkeys(("n_envs", "num_env", "workers"), "Use explorers and envs_per_explorer."),
-    "policy_kwargs": "Give net_arch and activation_fn directly.",
-    "lr": "Use learning_rate.",
-}
+OF_THE_COMMAND = ("out", "resume", "render", "unset")
+# These hold keyword arguments. A later source changes single keys, and keeps the others.
+KEYWORDS = ("env_kwargs", "eval_env_kwargs", "algo_kwargs")
 
 
 def parse(raw: Mapping[str, Any], where: str = "") -> dict[str, Any]:
@@ -194,15 +190,48 @@ def parse(raw: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     return given
 
 
+def merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    result = {**earlier, **later}
+    for name in KEYWORDS:
+        if isinstance(earlier.get(name), dict) and isinstance(later.get(name), dict):
+            result[name] = {**earlier[name], **later[name]}
+    return result
+
+
+def without(values: Mapping[str, Any], unset: Iterable[str]) -> dict[str, Any]:
+    """Each of `unset` is a setting, or one key of a setting, as in env_kwargs.size."""
+    result = dict(values)
+    for entry in unset:
+        name, dot, key = entry.partition(".")
+        if (name := proper_name(name)) not in FIELDS:
+            raise unknown(name, FIELDS, " in unset")
+        if dot and name not in KEYWORDS:
+            raise InputError(f"unset has {entry}, but {name} has no keys. Unset all of it.")
+        if not dot:
+            result.pop(name, None)
+        elif isinstance(result.get(name), dict):
+            result[name] = {k: value for k, value in result[name].items() if k != key}
+    return result
+
+
+def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
+    """The names in `ours` whose value `theirs` does not share. Both hold parsed settings."""
+    return [name for name in ours if _text(ours[name]) != _text(theirs.get(name))]
+
+
+def _text(value: Any) -> str:
+    """Equal for equal settings, NaN included."""
+    if isinstance(value, dict):
+        return repr(sorted((repr(key), _text(item)) for key, item in value.items()) or None)
+    return repr([*map(_text, value)] if isinstance(value, list) else value)
+
+
 def proper_name(key: str) -> str:
     return key.strip().lstrip("-").lower().replace("-", "_")
 
 
 def unknown(key: str, known: Iterable[str], where: str = "") -> InputError:
-    name = proper_name(key)
-    near = difflib.get_close_matches(name, list(known), n=1)
-    fix = f"Did you mean {near[0]}?" if near else "paramserver train --help lists the settings."
-    return InputError(f"unknown setting {key}{where}. {_ELSEWHERE.get(name, fix)}")
+    return InputError(f"unknown setting {key}{where}. {hint(proper_name(key), known)}")
 
 
 def _parse_one(name: str, value: Any, where: str) -> Any:

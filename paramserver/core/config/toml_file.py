@@ -1,5 +1,8 @@
 """Reads and writes settings as TOML."""
 
+import contextlib
+import math
+import re
 import sys
 import tomllib
 from collections.abc import Mapping
@@ -12,6 +15,8 @@ from paramserver.core.errors import InputError
 from paramserver.core.formats import files, migrations
 
 MAX_BYTES = 2**20
+# Larger keyword arguments are stored as one piece of text, and above that not at all.
+_MOST_VALUES, _DEEPEST, _LONGEST_TEXT = 10_000, 20, 2**24
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -37,7 +42,21 @@ def read(path: Path) -> dict[str, Any]:
 def dumps(described: Mapping[str, Any]) -> str:
     import tomli_w
 
-    return tomli_w.dumps({"format_version": migrations.VERSIONS["config"], **described})
+    return tomli_w.dumps({"format_version": migrations.VERSIONS["config"], **writable(described)})
+
+
+def writable(described: Mapping[str, Any]) -> dict[str, Any]:
+    """With a placeholder for each value that `read` could not take. A checkpoint holds those."""
+    import tomli_w
+
+    result, room = dict(described), MAX_BYTES - 100
+    texts = {name: tomli_w.dumps({name: value}) + "\n" for name, value in described.items()}
+    for name in sorted(texts, key=lambda name: len(texts[name])):
+        size = len(texts[name].encode(errors="replace"))
+        if not _is_utf8(texts[name]) or size > room - 100 * len(texts):
+            result[name], size = UNSAVED, 0
+        room -= size
+    return result
 
 
 def describe(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,13 +69,14 @@ def _describe(value: Any) -> Any:
     if callable(value):
         return _import_name(value) or UNSAVED
     if isinstance(value, dict):
-        if _fits_toml(value):
+        if _toml_values(value, _DEEPEST) <= _MOST_VALUES:
             return value
-        # None and tuples have no TOML form, but survive as a Python literal.
-        try:
-            return repr(value) if parsers.keywords(repr(value)) == value else UNSAVED
-        except ValueError:
-            return UNSAVED
+        # None, tuples and huge integers have no TOML form, but survive as a Python literal.
+        with contextlib.suppress(ValueError, RecursionError):
+            text = ascii(value)
+            if len(text) <= _LONGEST_TEXT and parsers.keywords(text) == value:
+                return text
+        return UNSAVED
     if isinstance(value, tuple) and isinstance(value[0], float) and value[0] == value[1]:
         return value[0]
     return value
@@ -68,9 +88,19 @@ def _import_name(function: Any) -> str | None:
     return f"{module}:{name}" if found else None
 
 
-def _fits_toml(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _fits_toml(item) for key, item in value.items())
-    if type(value) is list:
-        return all(map(_fits_toml, value))
-    return type(value) in (str, int, float, bool)
+def _toml_values(value: Any, depth: int) -> float:
+    """How many values it holds, or inf unless TOML and msgpack would both give it back."""
+    if type(value) is dict and depth:
+        # The codec marks its arrays with keys such as __array__.
+        plain = all(type(key) is str and _is_utf8(key) and key[:2] != "__" for key in value)
+        return _toml_values(list(value.values()), depth) if plain else math.inf
+    if type(value) is list and depth:
+        return 1 + sum(_toml_values(item, depth - 1) for item in value)
+    if type(value) is int:
+        return 1 if abs(value) < 2**63 else math.inf
+    fits = type(value) in (float, bool) or (type(value) is str and _is_utf8(value))
+    return 1 if fits else math.inf
+
+
+def _is_utf8(text: str) -> bool:
+    return not re.search("[\ud800-\udfff]", text)

@@ -15,6 +15,8 @@ MAX_ITEMS = 1_000_000
 MAX_CONTAINER = 100_000
 
 _DTYPES = {np.dtype(code).str for code in "?bBhHiIqQefd"}
+# Python holds a file name that is not UTF-8 as text with surrogates.
+_SURROGATES = "surrogatepass"
 _Container = TypeVar("_Container", bound=Sized)
 
 
@@ -22,9 +24,13 @@ class DecodeError(InputError):
     """The bytes are not something that `encode` wrote."""
 
 
+class UnknownFieldError(DecodeError):
+    """The content is whole, but has a field that this release does not know."""
+
+
 def encode(value: Any) -> bytes:
     """Dataclasses become maps, tuples lists, and NumPy scalars Python numbers."""
-    data: bytes = msgpack.packb(value, default=_plain)
+    data: bytes = msgpack.packb(value, default=_plain, unicode_errors=_SURROGATES)
     return data
 
 
@@ -42,6 +48,7 @@ def decode(data: bytes | bytearray | memoryview) -> Any:
     try:
         return msgpack.unpackb(
             data,
+            unicode_errors=_SURROGATES,
             object_hook=lambda fields: _restore(count(fields)),
             list_hook=count,
             max_array_len=MAX_CONTAINER,

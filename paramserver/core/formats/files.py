@@ -13,6 +13,8 @@ from paramserver.core.formats.migrations import VERSIONS, check_version, migrate
 
 MAX_FILE_BYTES = 2**31
 _MAX_PIPED_BYTES = 2**26
+_HEADER_BYTES = 100
+_SMALLER = "Use a smaller network, fewer envs or smaller spaces."
 TEMPORARY = ".tmp"
 _BAD_DATA = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -56,7 +58,14 @@ def save(path: Path, data: bytes) -> None:
 
 
 def seal(kind: str, content: Any) -> bytes:
+    """It refuses content that `read` would refuse."""
     body = codec.encode(content)
+    try:
+        if len(body) > MAX_FILE_BYTES - _HEADER_BYTES:
+            raise codec.DecodeError(f"it has {len(body):,} bytes, and the limit is 2 GiB")
+        codec.decode(body)
+    except codec.DecodeError as error:
+        raise InputError(f"the {kind} is too large to store: {error}. {_SMALLER}") from None
     header = {"format": f"paramserver-{kind}", "format_version": VERSIONS[kind]}
     return codec.encode({**header, "crc32": zlib.crc32(body, VERSIONS[kind]), "body": body})
 
@@ -94,11 +103,23 @@ def read_bytes(path: Path, limit: int) -> bytes:
     raise DamagedFileError(f"{path} is over the limit of {limit:,} bytes. Is it the right file?")
 
 
+def manifests(run: Path) -> list[tuple[int, Path]]:
+    """The number and the file of each of a run's checkpoints, the newest first."""
+    found = [(path.stem[6:], path) for path in (run / CHECKPOINTS).glob("state-*.msgpack")]
+    return sorted(((int(n), path) for n, path in found if n.isdecimal()), reverse=True)
+
+
+def newer(source: object, sign: object) -> InputError:
+    return InputError(f"{source} was written by a newer paramserver ({sign}). Upgrade paramserver.")
+
+
 @contextmanager
 def reading(source: object, kind: str) -> Iterator[None]:
     """Whatever goes wrong while making sense of a file's content becomes one message."""
     try:
         yield
+    except codec.UnknownFieldError as error:
+        raise newer(source, error) from None
     except _BAD_DATA as e:
         raise DamagedFileError(
             f"{source} is cut off, damaged or not a paramserver {kind} ({str(e)[:200]}). "

@@ -7,15 +7,17 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from paramserver.core.formats.codec import DecodeError
+from paramserver.core.formats.codec import DecodeError, UnknownFieldError
 
 T = TypeVar("T")
 
 
 def build(cls: type[T], fields: Any) -> T:
-    """An instance of the dataclass `cls`. A field that is left out takes its default."""
+    """An instance of a dataclass or a TypedDict. A field that is left out takes its default."""
     try:
         builders = _builders(typing.cast(Any, cls))
+        for name in fields.keys() - builders.keys():
+            raise UnknownFieldError(f"{cls.__name__} has no field {str(name)[:100]}")
         return cls(**{name: builders[name](value) for name, value in fields.items()})
     except (AttributeError, KeyError, TypeError) as error:
         raise DecodeError(f"it is not a valid {cls.__name__}: {error}") from None
@@ -30,8 +32,8 @@ def _builder(hint: Any) -> Callable[[Any], Any]:
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if hint is Any:
         return lambda value: value
-    if dataclasses.is_dataclass(hint):
-        return functools.partial(build, hint)  # type: ignore[arg-type]
+    if dataclasses.is_dataclass(hint) or typing.is_typeddict(hint):
+        return functools.partial(build, hint)
     if origin in (types.UnionType, typing.Union):  # Always `X | None`.
         inner = _builder(arguments[0])
         return lambda value: None if value is None else inner(value)

@@ -18,13 +18,17 @@ MAX_FRAME_STACK = 64
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """Everything about a policy except its weights. `head` names its distribution."""
+    """Everything about a policy except its weights. `head` names its distribution.
+
+    `mask_key` is the key under which a Dict observation holds the action mask, if it does.
+    """
 
     observation_space: Space
     action_space: Space
     head: str
     activation: str
     frame_stack: int = 1
+    mask_key: str | None = None
 
 
 class Actor:
@@ -43,7 +47,7 @@ class Actor:
         self, weights: Params, state: ActorState, observation: Columns, is_first: Array
     ) -> tuple[Distribution, ActorState]:
         """Changes nothing in place. `is_first` marks the observations that begin an episode."""
-        state = self.advance(state, observation, is_first)
+        state = state and self.advance(state, observation, is_first)
         stack = state or {name: observation[name][:, None] for name in self.layout.columns}
         return self.distribution(weights, stack, observation.get("mask")), state
 

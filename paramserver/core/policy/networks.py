@@ -12,10 +12,11 @@ from paramserver.core.arrays import Params
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import CATEGORICAL, Space
 
-CLIP = 10.0
+# NumPy takes constants of an array's own dtype sooner than Python's numbers.
+_ZERO, _LOWEST, _HIGHEST = (np.array(x, np.float32) for x in (0, -10, 10))
 
 ACTIVATIONS = {
-    "relu": lambda xp, x: xp.maximum(x, 0),
+    "relu": lambda xp, x: xp.maximum(x, _ZERO),
     "tanh": lambda xp, x: xp.tanh(x),
     "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
     "silu": lambda xp, x: x * (0.5 + 0.5 * xp.tanh(0.5 * x)),
@@ -34,18 +35,20 @@ class Preprocessor:
 
     def __init__(self, layout: ObservationLayout, space: Space) -> None:
         paths = dict(space.leaves())
-        self._images: list[str] = []
+        # Each image's column, and the bounds that are scaled to 0 and 255.
+        self._images: dict[str, tuple[float, float]] = {}
         dense: list[int] = []
         sources: list[int] = []
         values: list[int] = []
         for leaf in (leaf for leaf in layout.leaves if leaf.path in paths):
             if leaf.column != "vector":
-                self._images.append(leaf.column)
+                low, high = (float(bound.flat[0]) for bound in leaf.space.bounds)
+                self._images[leaf.column] = (low, high) if leaf.space.image else (0, 255)
             elif leaf.space.kind in CATEGORICAL:
                 lows = leaf.space.bounds[0].ravel().tolist()
-                for i, (low, count) in enumerate(zip(lows, leaf.space.counts, strict=True)):
+                for i, (first, count) in enumerate(zip(lows, leaf.space.counts, strict=True)):
                     sources += [leaf.span.start + i] * count
-                    values += range(low, low + count)
+                    values += range(first, first + count)
             else:
                 dense += range(leaf.span.start, leaf.span.stop)
         self._dense = None if len(dense) == layout.width else np.array(dense, int)
@@ -56,18 +59,24 @@ class Preprocessor:
         raw = features = stack["vector"]
         if normalizer is not None:
             scaled = (raw - normalizer["mean"]) * normalizer["scale"]
-            features = xp.minimum(xp.maximum(scaled, -CLIP), CLIP)
+            features = xp.minimum(xp.maximum(scaled, _LOWEST), _HIGHEST)
         if self._dense is not None:
             one_hot = (raw[..., self._sources] == self._values).astype(xp.float32)
             features = xp.concatenate([features[..., self._dense], one_hot], axis=-1)
         batch, frames, width = features.shape
         if not self._images:
             return Inputs(features.reshape(batch, frames * width), ())
-        images = (xp.moveaxis(stack[name], 1, 3) for name in self._images)
+        images = (xp.moveaxis(_as_bytes(xp, stack[k], *v), 1, 3) for k, v in self._images.items())
         return Inputs(
             features.reshape(batch, frames * width),
             tuple(image.reshape(*image.shape[:3], -1) for image in images),
         )
+
+
+def _as_bytes(xp: Any, image: Any, low: float, high: float) -> Any:
+    if (low, high) == (0, 255):
+        return image
+    return (image.astype(xp.float32) - low) * (255 / (high - low))
 
 
 def forward(xp: Any, params: Params, inputs: Inputs, activation: str, action: Any = None) -> Any:

@@ -1,6 +1,7 @@
 """A trained policy. It needs NumPy and msgpack, and nothing else."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,10 @@ class Policy:
         actor = self._actor
         frame, batched = self._convert(observation)
         count = len(frame["vector"])
+        if action_masks is None and (key := actor.spec.mask_key) is not None:
+            if key not in observation:
+                raise InputError(f"observation[{key!r}] is missing. Add it, or pass action_masks.")
+            action_masks = observation[key]
         if action_masks is not None:
             frame["mask"] = self._mask(action_masks, (count,) if batched else ()).reshape(count, -1)
         memory = self._state(state, count)
@@ -58,6 +63,10 @@ class Policy:
         actions = actor.actions.to_env(chosen)
         state = tuple(memory.values()) or None
         return actions if batched else actor.actions.single(actions, 0), state
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Makes the draws of `predict(deterministic=False)` repeatable."""
+        self._rng = np.random.default_rng(seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which `paramserver.load` reads."""
@@ -158,4 +167,10 @@ def load(path: str | os.PathLike[str], best: bool = False) -> Policy:
         file /= files.BEST if best else files.POLICY
     elif best and file.exists():
         raise InputError(f"best=True needs a run folder, but {file} is a file. Leave it out.")
-    return from_bytes(files.read_bytes(file, files.MAX_FILE_BYTES), file)
+    try:
+        return from_bytes(files.read_bytes(file, files.MAX_FILE_BYTES), file)
+    except files.DamagedFileError as error:
+        if file.name not in (files.POLICY, files.BEST) or not files.manifests(file.parent):
+            raise
+        command = shlex.join(["paramserver", "train", "--resume", "--out", str(file.parent)])
+        raise InputError(f"{error} Or rebuild it from the run's checkpoint: {command}") from None

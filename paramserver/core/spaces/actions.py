@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from paramserver.core.arrays import Array, Columns
+from paramserver.core.spaces import convert
 from paramserver.core.spaces.space import Space
 
 # Envs write "no bound" as inf, or as the largest float32.
@@ -63,14 +64,17 @@ class ActionLayout:
         """The allowed index of the highest score, for each entry of a discrete space."""
         if mask is not None:
             scores = np.where(mask, scores, -np.inf)
-        best: list[Array] = [scores[:, span].argmax(axis=1, keepdims=True) for span in self.spans]
-        return best[0] if len(best) == 1 else np.concatenate(best, axis=1)
+        if len(self.spans) == 1:
+            best: Array = scores.argmax(axis=1, keepdims=True)
+            return best
+        parts = [scores[:, span].argmax(axis=1, keepdims=True) for span in self.spans]
+        return np.concatenate(parts, axis=1)
 
     def mask(self, value: Any, batch: tuple[int, ...] = ()) -> Array:
         """A user's action mask as (*batch, outputs) booleans. Raises ValueError if it is bad."""
         if isinstance(value, tuple) and not batch:  # Gymnasium's form for a MultiDiscrete.
             value = np.concatenate([np.ravel(part) for part in value])
-        mask = np.asarray(value, bool)
+        mask = convert.flags("the action mask", value)
         if mask.shape[: len(batch)] != batch or mask.size != np.prod([*batch, self.outputs]):
             raise ValueError(
                 f"the action mask has shape {mask.shape}, but {self.space} needs "

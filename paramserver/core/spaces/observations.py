@@ -1,17 +1,21 @@
 """An observation's two forms: the env's own, and the columns that the wire and the replay hold.
 
-Every number lands in one float32 column, `vector`. Each image keeps a uint8 column of its own.
+Every number lands in one float32 column, `vector`. Each image has a column of its own, of
+shape (height, width, channels): bytes if its space has bytes, and else float32.
 """
 
+import math
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from paramserver.core.arrays import Array, Columns
 from paramserver.core.errors import InputError
+from paramserver.core.spaces import convert
 from paramserver.core.spaces.space import CATEGORICAL, Path, Space, label
 
 MAX_FEATURES = 1_000_000
@@ -24,7 +28,6 @@ class Leaf:
     space: Space
     column: str
     span: slice
-    channels_first: bool = False
 
     def pick(self, observation: Any) -> Array:
         """This leaf's numbers, in whatever shape and dtype they came."""
@@ -34,18 +37,25 @@ class Leaf:
                 value = value[key]
         except (LookupError, TypeError):
             raise InputError(f"{self.name} is missing from a {type(value).__name__}") from None
-        try:
-            array = np.asarray(value)
-            if array.dtype.kind in "biuf":
-                return array
-        except ValueError:
-            pass
-        got = "None" if value is None else f"a {type(value).__name__} that is not all numbers"
-        raise InputError(f"{self.name} is {got}, but its space has shape {self.shape}")
+        if value is None:
+            raise InputError(f"{self.name} is None, but its space has shape {self.shape}")
+        return convert.numbers(self.name, value)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return label("observation", self.path)
+
+    def channels_last(self, image: Any, batch: tuple[int, ...]) -> Any:
+        """(*batch, *shape) as (*batch, height, width, channels)."""
+        first, axis = len(batch), self.space.height_axis
+        for i in (0, 1) if axis else ():
+            image = np.moveaxis(image, first + axis + i, first + i)
+        return image.reshape(*batch, *self.image_shape)
+
+    @cached_property
+    def image_shape(self) -> tuple[int, ...]:
+        size = self.shape[self.space.height_axis :][:2]
+        return *size, math.prod(self.shape) // math.prod(size)
 
 
 class ObservationLayout:
@@ -58,10 +68,9 @@ class ObservationLayout:
         for path, part in {path: part for s in spaces for path, part in s.leaves()}.items():
             if part.is_image:
                 name = f"image{len(self.columns)}"
-                shape = (*part.shape, 1)[:3]
-                first = len(part.shape) == 3 and shape[0] < min(shape[1:])
-                self.columns[name] = ((*shape[1:], shape[0]) if first else shape, np.uint8)
-                self.leaves.append(Leaf(path, part.shape, part, name, slice(None), first))
+                self.leaves.append(Leaf(path, part.shape, part, name, slice(None)))
+                dtype = np.uint8 if part.dtype in (np.uint8, np.bool_) else np.float32
+                self.columns[name] = self.leaves[-1].image_shape, dtype
             else:
                 span = slice(width, width + part.size)
                 self.leaves.append(Leaf(path, part.shape, part, "vector", span))
@@ -111,7 +120,7 @@ class ObservationLayout:
             return
         for leaf in self.leaves:
             if leaf.column == "vector":
-                _require_finite(leaf, vector[..., leaf.span])
+                convert.require_finite(leaf.name, vector[..., leaf.span])
 
     def under(self, keys: Collection[Any]) -> list[Leaf]:
         """The leaves below these top-level keys."""
@@ -121,22 +130,16 @@ class ObservationLayout:
 def _store(leaf: Leaf, value: Array, column: Array, row: Any, batch: tuple[int, ...]) -> None:
     space = leaf.space
     if space.dtype.kind != "f" and value.dtype != space.dtype:
-        _require_finite(leaf, value)
-        value = value.astype(space.dtype)
+        convert.require_finite(leaf.name, value)
+        value = convert.exactly(leaf.name, value, space.dtype)
     if space.kind in CATEGORICAL and ((value < space.low) | (value > space.high)).any():
         raise InputError(f"{leaf.name} is {value}, which is outside {space}")
     if leaf.column == "vector":
         column[row, leaf.span] = value.reshape(*batch, leaf.span.stop - leaf.span.start)
-    elif leaf.channels_first:
-        column[row] = np.moveaxis(value, -3, -1)
-    else:
-        column[row] = value.reshape(*batch, *column.shape[1:])
-
-
-def _require_finite(leaf: Leaf, value: Array) -> None:
-    bad = value[~np.isfinite(value)]
-    if bad.size:
-        raise InputError(f"{leaf.name} holds {bad[0]}, and must be finite as a float32")
+        return
+    column[row] = leaf.channels_last(value, batch)
+    if column.dtype == np.float32:
+        convert.require_finite(leaf.name, column[row])
 
 
 def _wrong_shape(leaf: Leaf, value: Array) -> InputError:

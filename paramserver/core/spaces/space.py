@@ -1,7 +1,8 @@
 """Gymnasium spaces as plain data, so that a policy loads without Gymnasium."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,24 @@ import numpy as np
 from paramserver.core.arrays import Array
 
 CATEGORICAL = ("Discrete", "MultiDiscrete")
+SUPPORTED = "Box, Discrete, MultiDiscrete or MultiBinary"
 Path = tuple[Any, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """A leaf has inclusive bounds of its own shape and dtype. A Dict or a Tuple has parts."""
+    """A leaf has inclusive bounds of its own shape and dtype. A Dict or a Tuple has parts.
+
+    A kind that we cannot read, such as Text, has neither. `image` marks a Box that is read as an
+    image although it is not one frame of bytes.
+    """
 
     kind: str
     low: Array | None = None
     high: Array | None = None
     keys: tuple[Any, ...] = ()
     parts: tuple["Space", ...] = ()
+    image: bool = False
 
     @property
     def bounds(self) -> tuple[Array, Array]:
@@ -48,6 +55,17 @@ class Space:
 
     @property
     def is_image(self) -> bool:
+        return self.image or self.is_byte_image
+
+    @property
+    def height_axis(self) -> int:
+        """Of an image. Its width comes next, and the other axes hold its channels or frames."""
+        frames = max(len(self.shape) - 3, 0)
+        frame = self.shape[frames:]
+        return frames + (len(frame) == 3 and frame[0] < min(frame[1:]))
+
+    @property
+    def is_byte_image(self) -> bool:
         """Bytes from 0 to 255, with a height and a width of at least 8, and maybe channels."""
         if self.kind != "Box" or self.dtype != np.uint8 or len(self.shape) not in (2, 3):
             return False
@@ -58,6 +76,19 @@ class Space:
             return [(path, self)]
         parts = zip(self.keys, self.parts, strict=True)
         return [leaf for key, part in parts for leaf in part.leaves((*path, key))]
+
+    def unsupported(self, path: Path = ()) -> list[tuple[Path, str]]:
+        """The place and the kind of each part that cannot be read."""
+        if self.low is None and self.kind not in ("Dict", "Tuple"):
+            return [(path, self.kind)]
+        parts = zip(self.keys, self.parts, strict=True)
+        return [found for key, part in parts for found in part.unsupported((*path, key))]
+
+    def without_images(self, paths: Collection[Path], path: Path = ()) -> "Space":
+        """With the leaves at `paths` no longer marked as images."""
+        pairs = zip(self.keys, self.parts, strict=True)
+        parts = tuple(part.without_images(paths, (*path, key)) for key, part in pairs)
+        return replace(self, parts=parts, image=self.image and path not in paths)
 
     def only(self, keys: tuple[str, ...] | None) -> "Space":
         """A Dict cut down to `keys`. None keeps everything."""
@@ -101,7 +132,7 @@ def difference(name: str, ours: Space, theirs: Space) -> str | None:
         return f"the {name} space is {theirs}, not {ours}"
     for path, a in left.items():
         b = right[path]
-        same = (a.kind, a.shape, a.is_image) == (b.kind, b.shape, b.is_image)
+        same = (a.kind, a.shape, a.is_byte_image) == (b.kind, b.shape, b.is_byte_image)
         if same and (a.kind != "Box" or name == "action"):
             same = all(map(np.array_equal, a.bounds, b.bounds))
         if not same:

@@ -30,6 +30,14 @@ def memory() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def address_space_left() -> float:
+    """Under `ulimit -v`, in bytes. Libraries and threads reserve far more of it than they use."""
+    import psutil
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return limit - psutil.Process().memory_info().vms if limit > 0 else math.inf
+
+
 def quick_bfloat16() -> bool:
     """Whether bfloat16 products beat float32 ones. On Intel's processors they were no quicker."""
     described = _PROCESSOR.read_text() if _PROCESSOR.exists() else ""

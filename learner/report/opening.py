@@ -1,0 +1,42 @@
+"""The first lines of a run: what was understood of the env, and how it will be learnt."""
+
+from learner.setup.run_spec import RunSpec
+from paramserver.core.spaces.observations import Leaf
+from paramserver.core.spaces.space import CATEGORICAL, label
+
+_MOST_PARTS = 12
+
+
+def lines(spec: RunSpec, mask_source: str | None, preset: str | None) -> list[str]:
+    settings, actions, space = spec.settings, spec.actions, spec.env.observation_space
+    seen, critic_sees = ({path for path, _ in part.leaves()} for part in spec.spaces[:2])
+    parts = []
+    for leaf in spec.layout.leaves:
+        reader = "" if leaf.path in seen else ", for the critic alone"
+        reader = reader if leaf.path in seen | critic_sees else ", for hindsight alone"
+        parts.append((leaf.path, _reading(leaf, settings.normalize_observations) + reader))
+    read, every = dict(parts), (*space.leaves(), *space.unsupported())
+    parts += [(path, "not read by the networks") for path, _ in every if path not in read]
+    texts = [f"{label('', path)}: {text}" if path else text for path, text in parts[:_MOST_PARTS]]
+    texts += [f"and {len(parts) - _MOST_PARTS} more parts"] if len(parts) > _MOST_PARTS else []
+    texts += [f"the last {settings.frame_stack} of each"] if settings.frame_stack > 1 else []
+
+    rows = {"Observation": f"\n{'':15}".join(texts), "Action": str(actions.space)}
+    if not actions.continuous:
+        rows["Action"] += f", masked by {mask_source}" if mask_source else ", with no mask"
+    if spec.env.has_goals or "desired_goal" in space.keys:
+        cause = "her is off" if spec.env.has_goals else "it needs achieved_goal and compute_reward"
+        rows["Goals"] = "hindsight, by compute_reward" if settings.her else f"no hindsight: {cause}"
+    choice = settings.algo + ("" if "algo" in spec.stated else " by default")
+    rows["Algorithm"] = choice + (f", with the preset {preset}" if preset else ", with no preset")
+    return [f"  {name:<12} {text}" for name, text in rows.items()]
+
+
+def _reading(leaf: Leaf, normalised: bool) -> str:
+    space = leaf.space
+    if space.is_image:
+        return "an image of {} x {} with {} channel(s), by convolutions".format(*leaf.image_shape)
+    if space.kind in CATEGORICAL:
+        return f"{space.size} choice(s), one-hot as {sum(space.counts)} inputs"
+    flattened = f", flattened from {space.shape}" if len(space.shape) > 1 else ""
+    return f"{space.size:,} number(s){flattened}{', normalised' * normalised}"

@@ -1,0 +1,66 @@
+"""What may change when a run is resumed, and what follows from each change."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from learner.setup.run_spec import RunSpec
+from learner.storage.manifest import Manifest
+from paramserver.core.config import settings
+from paramserver.core.errors import InputError
+from paramserver.core.spaces.observations import ObservationLayout
+from paramserver.core.spaces.space import difference, label
+
+# The saved networks and rows depend on these, and on the settings of the observations.
+FIXED = ("algo", "net_arch", "activation_fn", "layer_norm", "critic_observation_keys", "her")
+_LIMITS = ("steps", "max_seconds", "stop_at_return", "stop_at_success")
+TRAINING_ENV = ("env", "env_kwargs", "max_episode_steps")
+# Scores from before and after a change of one of these do not compare.
+SCORING = (*TRAINING_ENV, "eval_env", "eval_env_kwargs", "eval_episodes", "seed")
+# These only say how a run begins.
+FIRST_JOB = ("init_from", "replay_from", "log_std_init")
+
+
+def changed(before: Mapping[str, Any], now: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    """Those of `names` that differ between two sets of described settings."""
+    old, new = (settings.parse({name: side.get(name) for name in names}) for side in (before, now))
+    return sorted({*settings.differing(old, new), *settings.differing(new, old)})
+
+
+def require_resumable(manifest: Manifest, spec: RunSpec, out: str) -> None:
+    before = settings.Settings(**settings.parse(manifest.settings))
+    for name in (*FIXED, *sorted(settings.OF_THE_INPUTS)):
+        if (old := getattr(before, name)) != (new := getattr(spec.settings, name)):
+            raise InputError(
+                f"the run in {out} has {name} = {old}, and cannot go on with {new}. Leave {name} "
+                "out, or start a new run in another out."
+            )
+    if problem := misfit(manifest, spec):
+        raise InputError(
+            f"the run in {out} cannot go on in {spec.env.name}, where {problem}. Use the env that "
+            "it was trained on, or start a new run in another out."
+        )
+
+
+def require_room(manifest: Manifest, spec: RunSpec, out: str) -> None:
+    """One limit is raised in vain if the other has been reached."""
+    for name, used in (("steps", manifest.steps), ("max_seconds", manifest.seconds)):
+        limit = getattr(spec.settings, name)
+        if limit is not None and used >= limit and asks_for_more(manifest.settings, spec.settings):
+            raise InputError(f"the run in {out} has used up its {name} ({limit:g}). Raise it too.")
+
+
+def asks_for_more(before: dict[str, Any], now: settings.Settings) -> bool:
+    """Whether a limit was raised, added or removed."""
+    pairs = [(before.get(name), getattr(now, name)) for name in _LIMITS]
+    return any(old != new and (None in (old, new) or new > old) for old, new in pairs)
+
+
+def misfit(manifest: Manifest, spec: RunSpec) -> str | None:
+    """How the columns of this run would differ from those of the saved one."""
+    old, new = ObservationLayout(*manifest.spaces).leaves, spec.layout.leaves
+    if [leaf.path for leaf in old] != [leaf.path for leaf in new]:
+        return f"the run reads {[leaf.name for leaf in new]}, not {[leaf.name for leaf in old]}"
+    for a, b in zip(old, new, strict=True):
+        if problem := difference(label("observation", a.path), a.space, b.space):
+            return problem
+    return difference("action", manifest.env.action_space, spec.env.action_space)

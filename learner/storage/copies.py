@@ -1,0 +1,37 @@
+"""Checks the files that are copies of what a checkpoint holds: the config and the policies."""
+
+from learner.storage.checkpoints import Checkpoint, Say
+from learner.storage.run_folder import RunFolder
+from paramserver.core.config import settings, stored_run
+from paramserver.core.formats import files
+from paramserver.core.formats.files import BEST, CONFIG, POLICY
+
+EDITED = "config.edited.toml"
+
+
+class Copies:
+    """`faulty` names those that must be rebuilt. Looking changes nothing."""
+
+    def __init__(self, folder: RunFolder, last: Checkpoint, has_ended: bool) -> None:
+        self._folder = folder
+        stored = settings.parse(last.manifest.settings)
+        self._edited, is_true_copy = stored_run.compare_config(folder.path, stored)
+        self.faulty = [] if is_true_copy else [CONFIG]
+        has_best = has_ended or last.manifest.referee.get("best_policy")
+        for name in (POLICY, BEST) if has_best else (POLICY,):
+            try:
+                files.read("policy", folder.path / name)
+            except files.DamagedFileError:
+                self.faulty.append(name)
+
+    def announce(self, given: dict[str, object], say: Say) -> None:
+        """Call it before they are rebuilt. A config that was edited is kept under another name."""
+        folder = self._folder
+        if ignored := settings.differing(self._edited, settings.parse(given)):
+            folder.write(EDITED, (folder.path / CONFIG).read_bytes())
+            say(
+                f"the edits of {', '.join(ignored)} in {CONFIG} have no effect, since a run keeps "
+                f"the settings in its checkpoint. To use them, add: --config {folder.name}/{EDITED}"
+            )
+        for name in self.faulty[bool(self._edited) :]:
+            say(f"{folder.name}/{name} was missing or damaged, and is rebuilt from the checkpoint.")

@@ -1,0 +1,75 @@
+"""What a checkpoint holds. Field names are keys of stored files: changing one needs a migration."""
+
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from paramserver.core.arrays import Array
+from paramserver.core.comm.messages import EnvDescription, OpenEpisode
+from paramserver.core.spaces.space import Space
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: int
+    end: int
+    token: str
+
+    @property
+    def name(self) -> str:
+        if not self.token.isalnum():
+            raise ValueError("a segment has a bad name")
+        return f"rows-{self.start:012d}-{self.token}.msgpack"
+
+
+class SamplerFields(TypedDict, total=False):
+    rng: str
+    goals: dict[str, bool]
+    priorities: Array
+    highest: float
+    traces: Array
+
+
+class StatsFields(TypedDict, total=False):
+    episodes: int
+    restarts: int
+    relaunches: int
+    hosts: list[str]
+    steps: list[int]
+    recent: list[list[float]]
+
+
+class EvaluatorFields(TypedDict, total=False):
+    last: int
+    steps: float
+    seconds: float
+    winner: dict[str, Any] | None
+    best: dict[str, Any] | None
+    best_policy: bytes | None
+    unscored: int | None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All of a run but the rows of its replay, which are those from `first_row` in `segments`.
+
+    `stated` names the settings that the user chose. The others are defaults.
+    """
+
+    settings: dict[str, Any]
+    stated: list[str]
+    env: EnvDescription
+    spaces: tuple[Space, ...]
+    state: dict[str, Array]
+    steps: int
+    updates: int
+    seconds: float
+    pace: list[Any]
+    noise_gain: float
+    calls: Array
+    episodes: list[OpenEpisode]
+    memory: SamplerFields
+    tally: StatsFields
+    referee: EvaluatorFields
+    log: dict[str, int]
+    first_row: int
+    segments: list[Segment]

@@ -1,0 +1,47 @@
+"""The settings of a stored run. Its checkpoint is the truth, and `config.toml` a copy to read."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from paramserver.core.config import settings, toml_file
+from paramserver.core.errors import InputError
+from paramserver.core.formats import files
+from paramserver.core.formats.codec import UnknownFieldError
+from paramserver.core.formats.files import CONFIG
+from paramserver.core.formats.migrations import ADDED_SETTINGS
+
+
+def newest_checkpoint(run: Path) -> tuple[dict[str, Any], int] | None:
+    """The settings and the steps of the newest one that can be read."""
+    for _, path in files.manifests(run):
+        with suppress(files.DamagedFileError):
+            content = files.read("checkpoint", path)
+            with files.reading(path, "checkpoint"):
+                return parse(content["settings"]), int(content["steps"])
+    return None
+
+
+def parse(stored: dict[str, Any]) -> dict[str, Any]:
+    """Call it inside `files.reading`."""
+    for name in stored.keys() - settings.FIELDS.keys():
+        raise UnknownFieldError(f"there is no setting {str(name)[:100]}")
+    return settings.parse(stored)
+
+
+def read(run: Path) -> dict[str, Any]:
+    """A run whose checkpoints were deleted still has its `config.toml`. Empty if it has neither."""
+    if (found := newest_checkpoint(run)) is not None:
+        return found[0]
+    return toml_file.read(run / CONFIG) if (run / CONFIG).is_file() else {}
+
+
+def compare_config(run: Path, stored: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+    """The values that were edited in `config.toml`, and whether it is a true copy of `stored`."""
+    try:
+        found = toml_file.read(run / CONFIG)
+    except InputError:
+        return {}, False
+    expected = settings.parse(toml_file.writable(toml_file.describe(stored)))
+    edited = {name: found[name] for name in settings.differing(found, expected)}
+    return edited, not edited and expected.keys() <= found.keys() | ADDED_SETTINGS.keys()
