@@ -12,7 +12,7 @@ from peers import RLLIB, SB3, SBX
 from paramserver.core.system import resources
 
 ENV, ROUNDS, SECONDS = "HalfCheetah-v5", 3, 6
-_OURS = f"--env {ENV} --no-layer-norm --no-normalize-observations --eval-every 0"
+_OURS = f"--env {ENV} --no-presets --no-layer-norm --no-normalize-observations --eval-every 0"
 _REPLAY = (
     "--net-arch 256 256 --batch-size 256 --n-step 1 --updates-per-step 1 --learning-starts 256"
 )

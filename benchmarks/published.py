@@ -32,7 +32,7 @@ class Task:
 
     @property
     def preset(self):
-        found = presets.find(self.env)
+        _, found = presets.find(self.env)
         shared = {name: value for name, value in found.items() if not isinstance(value, dict)}
         return shared | found.get(self.algo, {})
 

@@ -45,7 +45,7 @@ class Loop:
         run, server, evaluator = self._run, self._server, self._evaluator
         self._reporter.record(to_log=not resumed)
         self._reporter.deliver(self._controls, at_once=True)
-        evaluator.begin_rescoring()
+        evaluator.begin_owed(run.policy_file)
         while not (server.collected and server.idle and evaluator.task is None):
             self._turn()
         self._reporter.deliver(self._controls, at_once=True)
@@ -119,7 +119,9 @@ class Loop:
         run = self._run
         while (update := run.updater.finished()) is not None:
             run.server.finish_update(run.noise.attach(update.weights))
-            run.stats.updated(update.metrics, update.seconds)
+            run.stats.updated(
+                update.metrics | {"gamma": run.sampler.gamma(run.progress)}, update.seconds
+            )
             if update.errors is not None:
                 run.sampler.set_priorities(update.slots, update.errors)
 
@@ -130,6 +132,7 @@ class Loop:
             self._reporter.evaluation(result)
             if result.best:
                 self._writer.write_best()
+        evaluator.begin_owed(run.policy_file)
         server.closed |= evaluator.at_target is not None
         # In rounds, the policy to evaluate is the one that has learnt from the last round.
         if not (server.closed or server.collected) and (server.idle or not server.in_rounds):

@@ -37,7 +37,7 @@ class RunState:
             random_until=0 if settings.init_from else settings.learning_starts,
             saved=saved,
         )
-        self.stats = RunStats(settings.explorers, saved)
+        self.stats = RunStats(spec, saved)
         self.evaluator = Evaluator(settings, self.server.rule, saved)
 
     @property

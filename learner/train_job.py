@@ -113,6 +113,10 @@ class _Training:
             request = dataclasses.replace(request, stored=request.stored or old.settings)
             request = resolve_settings.following(request, stated, old.steps)
         others = {} if last else restore.other_runs(request.given, self._say)
+        if (source := others.get("init_from")) is not None:
+            theirs = source.manifest.settings
+            inherited = {name: theirs[name] for name in changes.OF_THE_NETWORKS if name in theirs}
+            request = dataclasses.replace(request, stored=inherited | request.stored)
         env = restore.as_stored(env, last, others)
         values = resolve_settings.resolve(request, env, self._ranks.size)
         return RunSpec(values, env, stated), others
@@ -176,6 +180,7 @@ class _Training:
                 calls=saved.get("calls", env_calls.pack_all([])),
                 noise=settings.action_noise,
                 noise_scale=settings.noise_scale,
+                held_actions=settings.held_actions,
                 evaluates=settings.eval_every != 0,
                 keep_info=settings.her,
             )

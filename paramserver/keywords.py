@@ -31,6 +31,7 @@ class Scoring(_Shared, total=False):
 class Training(_Shared, total=False):
     algo: str | None
     algo_kwargs: Mapping[str, Any] | None
+    presets: bool | None
     out: StrPath | None
     envs_per_explorer: int | None
     learners: int | None
@@ -47,24 +48,28 @@ class Training(_Shared, total=False):
     normalize_observations: bool | None
     learning_rate: Ends | None
     batch_size: int | None
-    gamma: float | None
+    gamma: float | str | None
+    normalize_rewards: bool | None
     tau: float | None
     net_arch: Sequence[int] | None
     activation_fn: str | None
     layer_norm: bool | None
+    layer_norm_depth: int | None
+    n_critics: int | None
     max_grad_norm: float | None
     precision: str | None
     critic_observation_keys: Sequence[str] | None
     buffer_size: float | None
     learning_starts: int | None
     updates_per_step: Ends | None
-    n_step: int | None
+    n_step: int | str | None
     policy_delay: int | None
     action_l2: float | None
     ent_coef: float | str | None
     target_entropy: float | str | None
     action_noise: str | None
     noise_scale: Ends | None
+    held_actions: float | None
     prioritized: bool | None
     her: bool | None
     demos: StrPath | None

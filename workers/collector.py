@@ -30,7 +30,7 @@ class Collector:
         self._layout, actor = ObservationLayout(*start.setup.spaces), Actor(start.policy_spec)
         scales = spread(start.noise_scale, envs.numbers, total_envs)
         noise_seed = seeds.derive(seed, "noise", envs.numbers[0], start.episodes[0].number)
-        self.exploration = Exploration(actor, start.noise, scales, noise_seed)
+        self.exploration = Exploration(actor, start.noise, scales, noise_seed, start.held_actions)
 
         count = len(envs.numbers)
         self._episodes = [_Episode(0)] * count

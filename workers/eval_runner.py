@@ -48,12 +48,17 @@ class EvalRunner:
         env.reset(task.seed, seen, 0)
         on_step()
         state, is_first = actor.initial_state(1), np.ones(1, bool)
+        rng = np.random.default_rng(task.seed + 1)
         total, length, success, ended = 0.0, 0, None, False
         while not ended and length < (env.description.time_limit or CAP):
-            choice, state = actor.step(self._weights, state, seen, is_first)
-            if not np.isfinite(choice.outputs).all():
-                raise RunError("training diverged: the policy's outputs are not finite.")
-            move, is_first[0] = actions.to_env(choice.mode()), False
+            if task.at_random:
+                action = actions.uniform(rng, 1, seen.get("mask"))
+            else:
+                choice, state = actor.step(self._weights, state, seen, is_first)
+                if not np.isfinite(choice.outputs).all():
+                    raise RunError("training diverged: the policy's outputs are not finite.")
+                action, is_first[0] = choice.mode(), False
+            move = actions.to_env(action)
             if (outcome := env.step(actions.single(move, 0), seen, 0)) is None:
                 return None
             reward, terminated, truncated, info = outcome

@@ -8,6 +8,7 @@ from paramserver.core.arrays import Array, Columns, Params
 from paramserver.core.errors import RunError
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor, ActorState
+from workers.held_actions import HeldActions
 
 # Ornstein-Uhlenbeck noise forgets this share of itself at each step.
 _OU_PULL = 0.15
@@ -24,8 +25,8 @@ def spread(scale: tuple[float, ...], numbers: list[int], total: int) -> Array:
 
 
 class Exploration:
-    def __init__(self, actor: Actor, noise: str, scales: Array, seed: int) -> None:
-        self.rng = np.random.default_rng(seed)
+    def __init__(self, actor: Actor, noise: str, scales: Array, seed: int, held: float) -> None:
+        self.rng, self._held = np.random.default_rng(seed), HeldActions(actor.actions, held)
         self._actor, self._noise, self._scales = actor, noise, scales[:, None]
         self._actions = actor.actions
         self._shape = (len(scales), actor.actions.size)
@@ -39,6 +40,7 @@ class Exploration:
     def set_progress(self, progress: float) -> None:
         early = 0 if self._actions.continuous else max(1 - progress / _EPSILON_DECAY, 0)
         self._epsilon = self._scales + early * (1 - self._scales)
+        self._held.set_progress(progress)
 
     def use(self, weights: Params) -> None:
         self._weights, self._perturbed = weights, None
@@ -47,8 +49,14 @@ class Exploration:
         self._drift[row] = 0
         self._episode_seeds[row] = seed
         self._directions[row] = self._perturbed = None
+        self._held.begin_episode(row, seed)
 
     def act(self, state: ActorState, seen: Columns, is_first: Array) -> tuple[Array, ActorState]:
+        actions, state = self._noisy(state, seen, is_first)
+        self._held.apply(actions, seen.get("mask"))
+        return actions, state
+
+    def _noisy(self, state: ActorState, seen: Columns, is_first: Array) -> tuple[Array, ActorState]:
         noise, mask = self._additive_noise(), seen.get("mask")
         if self._weights is None:
             actions, state = self._uniform(mask), self._actor.advance(state, seen, is_first)
@@ -80,9 +88,7 @@ class Exploration:
         return self._drift
 
     def _uniform(self, mask: Array | None) -> Array:
-        if self._actions.continuous:
-            return self.rng.random(self._shape, np.float32) * 2 - 1
-        return self._actions.best(self.rng.random((self._shape[0], self._actions.outputs)), mask)
+        return self._actions.uniform(self.rng, self._shape[0], mask)
 
     def _perturb(self) -> Params:
         """One set of layers for each env, moved in a direction that holds for its episode."""

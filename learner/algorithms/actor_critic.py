@@ -17,9 +17,18 @@ from paramserver.core.policy.distributions import HEADS
 from paramserver.core.policy.networks import Inputs
 
 
+def highest_value(max_reward: Array, discount: Array) -> Array:
+    """No state is worth more than the largest reward for ever (Andrychowicz et al., 2017)."""
+    return jnp.where(max_reward > 0, max_reward / (1 - discount), 0)
+
+
 class ActorCritic(Algorithm):
-    defaults = OFF_POLICY | {"policy_delay": 2, "critic_observation_keys": None}
-    critics: ClassVar[int] = 2
+    defaults = OFF_POLICY | {
+        "n_critics": 2,
+        "layer_norm_depth": None,
+        "policy_delay": 2,
+        "critic_observation_keys": None,
+    }
     critic_outputs: ClassVar[int] = 1
     has_target_actor: ClassVar[bool] = False
 
@@ -39,16 +48,19 @@ class ActorCritic(Algorithm):
         """Also moves the target networks, and sets `state["actor_loss"]`."""
 
     def init(self, key: Array) -> State:
-        key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
+        key, actor_key, *critic_keys = jax.random.split(key, 2 + self.settings.n_critics)
         return {
             "actor": self.optimizer.init(self.actor.init(actor_key), self.has_target_actor),
             "critic": self.optimizer.init(list(map(self.critic.init, critic_keys)), target=True),
             "actor_loss": jnp.zeros(()),
             "key": key,
             "step": jnp.zeros((), jnp.int32),
-        }
+        } | ({"max_reward": jnp.zeros(())} if self.settings.her else {})
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        if self.settings.her:
+            earned = batch.reward * batch.reward_scale + (1 - batch.discount) * batch.value_shift
+            state = {**state, "max_reward": jnp.maximum(state["max_reward"], earned.max())}
         key, critic_key, actor_key = jax.random.split(state["key"], 3)
         args = batch.progress, self.critic_loss, state, batch, critic_key
         critic, loss, metrics = self.optimizer.step(state["critic"], *args)
@@ -58,7 +70,10 @@ class ActorCritic(Algorithm):
             lambda: self.update_actor(state, batch, actor_key),
             lambda: state,
         )
-        return state, {**metrics, "critic_loss": loss, "actor_loss": state["actor_loss"]}
+        # The actor's loss is minus a value, and the critics' about a squared difference of them.
+        metrics["actor_loss"] = -batch.env_value(-state["actor_loss"])
+        metrics["critic_loss"] = batch.env_difference(batch.env_difference(loss))
+        return state, {**metrics, "value": batch.env_value(metrics["value"])}
 
     def policy(self, state: State) -> Params:
         return state["actor"].params
@@ -66,6 +81,14 @@ class ActorCritic(Algorithm):
     def values(self, critics: Params, obs: Inputs, action: Array) -> Array:
         """(critics, batch, critic_outputs)"""
         return jnp.stack([self.critic.apply(one, obs, action) for one in critics])
+
+    def next_values(self, state: State, batch: Batch, action: Array) -> Array:
+        """As `values`, by the target critics. Hindsight's are capped, or they would run away."""
+        values = self.values(state["critic"].target, batch.next_critic_obs, action)
+        if not self.settings.her:
+            return values
+        highest = highest_value(state["max_reward"], batch.discount.max()) - batch.value_shift
+        return values.clip(max=jnp.reshape(highest / batch.reward_scale, (-1, 1)))
 
     def cloning(self, critics: Params, batch: Batch, action: Array) -> Array | float:
         """The pull towards the demonstrations at the end of the batch, on the values' scale."""

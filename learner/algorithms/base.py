@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms.common import Optimizer
@@ -23,19 +24,21 @@ Loss = tuple[Array, Any]
 OFF_POLICY: dict[str, Any] = {
     "learning_rate": (2e-3, 2e-4),
     "batch_size": 128,
-    "gamma": 0.99,
+    "gamma": "auto",
+    "normalize_rewards": True,
     "tau": 0.05,
     "net_arch": (128, 128),
     "activation_fn": "relu",
-    "layer_norm": False,
+    "layer_norm": True,
     "max_grad_norm": 0,
     "precision": "auto",
     "buffer_size": None,
     "learning_starts": None,
     "updates_per_step": (0.125, 1),
-    "n_step": 3,
+    "n_step": "auto",
     "action_noise": "none",
     "noise_scale": None,
+    "held_actions": 0.0,
     "prioritized": False,
     "her": None,
     "demos": None,
@@ -44,7 +47,7 @@ OFF_POLICY: dict[str, Any] = {
 
 
 class Batch(NamedTuple):
-    """Observations are already normalised. `discount` is 0 at termination, else gamma**n."""
+    """Observations and rewards are normalised. `discount` is 0 at termination, else gamma**n."""
 
     obs: Inputs
     next_obs: Inputs
@@ -55,6 +58,9 @@ class Batch(NamedTuple):
     discount: Array
     # How far the run has come, from 0 to 1.
     progress: Array
+    # For each row. A value v is worth value_shift + reward_scale * v in the env's units.
+    reward_scale: Any = 1.0
+    value_shift: Any = 0.0
     # From a replay: each transition's importance weight.
     weight: Any = None
     # In a rollout: whether the next row belongs to the same episode.
@@ -65,6 +71,13 @@ class Batch(NamedTuple):
     next_mask: Any = None
     # `obs` as the normaliser stood before this call, which is how the latest policy saw it.
     acting_obs: Any = None
+
+    def env_value(self, value: Array) -> Array:
+        """In the env's units, as logs must be."""
+        return jnp.mean(self.value_shift) + self.env_difference(value)
+
+    def env_difference(self, difference: Array) -> Array:
+        return jnp.mean(self.reward_scale) * difference
 
 
 @dataclass(frozen=True)
@@ -96,6 +109,13 @@ class Algorithm(ABC):
         self.settings, self.shapes, self.actions = settings, shapes, shapes.actions
         self.optimizer = Optimizer(settings)
         self.options: Any = self.Options(**settings.algo_kwargs or {})
+
+    @classmethod
+    def action_defaults(cls, actions: ActionLayout) -> dict[str, Any]:
+        """The defaults that differ for these actions."""
+        # With more entries than this, a held random action leads nowhere, or flips a robot over.
+        holds = "held_actions" in cls.defaults and actions.size <= 2
+        return {"held_actions": 0.5} if holds else {}
 
     @classmethod
     def check(cls, settings: Settings, actions: ActionLayout) -> dict[str, str]:

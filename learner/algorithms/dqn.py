@@ -49,7 +49,7 @@ class DQN(Algorithm):
         **OFF_POLICY,
         "learning_rate": (1e-3, 1e-4),
         "tau": 0.01,
-        "layer_norm": True,
+        "n_step": 3,
         "action_noise": "epsilon",
     }
 
@@ -83,7 +83,9 @@ class DQN(Algorithm):
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         q, loss, metrics = self.optimizer.step(state["q"], batch.progress, self.loss, state, batch)
-        return {"q": q.follow(self.settings.tau)}, {**metrics, "critic_loss": loss}
+        metrics["critic_loss"] = batch.env_difference(batch.env_difference(loss))
+        metrics["value"] = batch.env_value(metrics["value"])
+        return {"q": q.follow(self.settings.tau)}, metrics
 
     def policy(self, state: State) -> Params:
         """The advantages alone decide the action."""

@@ -55,9 +55,10 @@ class Network:
                 return {"w": w, "b": draw((outputs,)) * size, "gain": jnp.ones(outputs)}
             return {"w": w, "b": jnp.zeros(outputs)}
 
+        normalised = self.layer_norm * (self.settings.layer_norm_depth or len(dense))
         return {
             "encoders": [[layer(shape, 2**0.5) for shape in layers] for layers, _ in encoders],
-            "layers": [layer(s, 1.0, self.layer_norm) for s in dense[:-1]]
+            "layers": [layer(s, 1.0, i < normalised) for i, s in enumerate(dense[:-1])]
             + [layer(dense[-1], self.last_gain)],
         }
 

@@ -44,7 +44,8 @@ class PPO(Algorithm):
     defaults: ClassVar[dict[str, Any]] = {
         "learning_rate": (1e-3, 1e-4),
         "batch_size": 128,
-        "gamma": 0.99,
+        "gamma": "auto",
+        "normalize_rewards": True,
         "net_arch": (64, 64),
         "activation_fn": "tanh",
         "layer_norm": False,
@@ -137,7 +138,7 @@ class PPO(Algorithm):
         minibatches = inbox[:, self.groups(count)].reshape(self.updates_in(count), -1)
         (model, _), metrics = jax.lax.scan(step, (state["networks"], jnp.array(True)), minibatches)
         means = {name: values.mean() for name, values in metrics.items()}
-        means["value"] = (rows["target"] - rows["advantage"]).mean() * scale
+        means["value"] = batch.env_value((rows["target"] - rows["advantage"]).mean() * scale)
         return {"networks": model, "returns": returns, "key": key}, means
 
     def groups(self, count: int) -> Array:
@@ -160,7 +161,9 @@ class PPO(Algorithm):
         # A minibatch at a time, since a whole rollout of images would not fit in memory.
         estimates = jax.lax.map(estimate, self.groups(count))
         log_prob, value, next_value = (column.ravel()[:count] for column in estimates)
-        reward = (batch.reward / scale).clip(-_REWARD_CLIP, _REWARD_CLIP)
+        reward = batch.reward / scale
+        if not self.settings.normalize_rewards:
+            reward = reward.clip(-_REWARD_CLIP, _REWARD_CLIP)
         lam = self.settings.gae_lambda
         advantage = gae(reward, batch.discount, batch.continues, value, next_value, lam)
         return {**rows, "log_prob": log_prob, "advantage": advantage, "target": advantage + value}
@@ -170,4 +173,4 @@ def _return_scale(returns: dict[str, Array], batch: Batch) -> tuple[dict[str, Ar
     """The root mean square of the discounted returns so far, which rewards are divided by."""
     rounds = returns["rounds"] + 1
     square = returns["square"] + (batch.return_square.mean() - returns["square"]) / rounds
-    return {"rounds": rounds, "square": square}, jnp.sqrt(square.clip(0)) + 1e-8
+    return {"rounds": rounds, "square": square}, jnp.where(square > 0, jnp.sqrt(square), 1)

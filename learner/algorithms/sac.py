@@ -1,6 +1,7 @@
 """Soft actor-critic with a learnt temperature (Haarnoja et al., 2018)."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy.distributions import SquashedGaussian
 from paramserver.core.policy.networks import Inputs
-from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.actions import FEW_ENTRIES, ActionLayout
 
 # Much higher, and entropy outweighs a reward of 1 that ends the episode.
 _FIRST_TEMPERATURE = 0.1
@@ -40,6 +41,14 @@ class SAC(ActorCritic):
     defaults = ActorCritic.defaults | {"ent_coef": "auto", "target_entropy": "auto"}
 
     @classmethod
+    def action_defaults(cls, actions: ActionLayout) -> dict[str, Any]:
+        # An actor with few actions finds few of a critic's errors, and the lower of two values
+        # would keep it from a rare reward. One critic leaves time for twice the updates.
+        single = cls.critic_outputs == 1 and actions.size <= FEW_ENTRIES
+        quicker = {"n_critics": 1, "updates_per_step": (0.25, 1)} if single else {}
+        return super().action_defaults(actions) | quicker
+
+    @classmethod
     def head(cls, actions: ActionLayout) -> str | None:
         return "squashed" if actions.bounded else None
 
@@ -52,9 +61,11 @@ class SAC(ActorCritic):
         first = jnp.full((), math.log(float(stated or _FIRST_TEMPERATURE)), jnp.float32)
         return {**super().init(key), "temperature": self.optimizer.init(first)}
 
-    def temperature(self, state: State) -> Array:
-        fixed = self.settings.ent_coef
-        return jnp.exp(state["temperature"].params) if isinstance(fixed, str) else jnp.array(fixed)
+    def temperature(self, state: State, reward_scale: Array | float = 1.0) -> Array:
+        """In the learner's units. A fixed `ent_coef` is in the env's."""
+        if isinstance(fixed := self.settings.ent_coef, str):
+            return jnp.exp(state["temperature"].params)
+        return fixed / jnp.mean(reward_scale)
 
     def sample(self, params: Params, obs: Inputs, key: Array) -> tuple[Array, Array]:
         policy = SquashedGaussian(self.actions, self.actor.apply(params, obs))
@@ -63,12 +74,12 @@ class SAC(ActorCritic):
 
     def critic_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         action, log_prob = self.sample(state["actor"].params, batch.next_obs, key)
-        next_values = self.values(state["critic"].target, batch.next_critic_obs, action)
+        next_values = self.next_values(state, batch, action)
         values = self.values(params, batch.critic_obs, batch.action)
-        temperature = self.temperature(state)
+        temperature = self.temperature(state, batch.reward_scale)
         loss, error = self.regression(values, next_values, -temperature * log_prob, batch)
-        metrics = {"value": values.mean(), "entropy": -log_prob.mean(), "ent_coef": temperature}
-        return loss, {**metrics, "td_error": error}
+        metrics = {"value": values.mean(), "entropy": -log_prob.mean(), "td_error": error}
+        return loss, {**metrics, "ent_coef": batch.env_difference(temperature)}
 
     def regression(self, values: Array, next_values: Array, bonus: Array, batch: Batch) -> Loss:
         """The critics' loss and each TD error. `bonus` is what the next action's entropy adds."""
@@ -84,7 +95,7 @@ class SAC(ActorCritic):
         critics = state["critic"].params
         action, log_prob = self.sample(params, batch.obs, key)
         value = self.combined(self.values(critics, batch.critic_obs, action))
-        loss = (self.temperature(state) * log_prob - value).mean()
+        loss = (self.temperature(state, batch.reward_scale) * log_prob - value).mean()
         return loss + self.cloning(critics, batch, action), -log_prob.mean()
 
     def update_actor(self, state: State, batch: Batch, key: Array) -> State:

@@ -7,7 +7,7 @@ from jax import Array
 
 from learner.algorithms import common, kernels
 from learner.algorithms.actor_critic import ActorCritic
-from learner.algorithms.base import Batch, Loss, Metrics, State
+from learner.algorithms.base import Batch, Loss, State
 from paramserver.core.arrays import Params
 from paramserver.core.spaces.actions import ActionLayout
 
@@ -19,11 +19,6 @@ def saturation_penalty(outputs: Array) -> Array:
     return (jnp.maximum(jnp.abs(outputs) - 2.5, 0) ** 2).mean()
 
 
-def highest_value(max_reward: Array, gamma: float) -> Array:
-    """No state is worth more than the largest reward for ever (Andrychowicz et al., 2017)."""
-    return jnp.where(max_reward > 0, max_reward / (1 - gamma), 0)
-
-
 class TD3(ActorCritic):
     defaults = ActorCritic.defaults | {"action_l2": 0.0, "action_noise": "normal"}
     has_target_actor = True
@@ -33,23 +28,12 @@ class TD3(ActorCritic):
     def head(cls, actions: ActionLayout) -> str | None:
         return "tanh" if actions.bounded else None
 
-    def init(self, key: Array) -> State:
-        return super().init(key) | ({"max_reward": jnp.zeros(())} if self.settings.her else {})
-
-    def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
-        if self.settings.her:
-            state = {**state, "max_reward": jnp.maximum(state["max_reward"], batch.reward.max())}
-        return super().update(state, batch)
-
     def critic_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         action = jnp.tanh(self.actor.apply(state["actor"].target, batch.next_obs))
         if self.target_noise:
             noise = self.target_noise * kernels.normal(key, action.shape)
             action = (action + noise.clip(-_TARGET_NOISE_CLIP, _TARGET_NOISE_CLIP)).clip(-1, 1)
-        next_values = self.values(state["critic"].target, batch.next_critic_obs, action)[..., 0]
-        if self.settings.her:
-            highest = highest_value(state["max_reward"], self.settings.gamma)
-            next_values = next_values.clip(max=highest)
+        next_values = self.next_values(state, batch, action)[..., 0]
         target = common.td_target(batch.reward, batch.discount, next_values.min(axis=0))
         values = self.values(params, batch.critic_obs, batch.action)[..., 0]
         metrics = {"value": values.mean(), "td_error": values[0] - target}

@@ -53,7 +53,7 @@ class TQC(SAC):
     critic_outputs = 25
 
     def regression(self, values: Array, next_values: Array, bonus: Array, batch: Batch) -> Loss:
-        atoms = truncated(next_values, _DROPPED_PER_CRITIC * self.critics) + bonus[:, None]
+        atoms = truncated(next_values, _DROPPED_PER_CRITIC * len(values)) + bonus[:, None]
         target = common.td_target(batch.reward[:, None], batch.discount[:, None], atoms)
         error = self.combined(values) - target.mean(axis=-1)
         return quantile_huber_loss(values, target, batch.weight), error

@@ -1,7 +1,7 @@
 """Evaluation during training: when it happens, what it found, and which policy is the best."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from paramserver.core.score import Score, digest
 
 # An explorer this much slower than the fastest would only hold an evaluation up.
 _TOO_SLOW = 5
+_RANDOM_EPISODES = 5
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Evaluator:
         self.at_target: dict[str, Any] | None = saved.get("winner")
         # The steps of a best policy whose score came from another env.
         self.unscored: int | None = saved.get("unscored")
+        self.random_returns: list[float] | None = saved.get("random_returns")
         self.task: EvalTask | None = None
         self._tasks = 0
         self._frozen = (0, 0)
@@ -70,23 +72,38 @@ class Evaluator:
 
     def begin(self, policy: bytes, steps: int, updates: int, closing: bool = False) -> None:
         """All but the closing evaluation share their seeds, so that their scores compare."""
-        settings, rates = self._settings, [account.rate for account in self._rule.accounts]
+        settings = self._settings
         purpose = "closing" if closing else "check"
         starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
-        players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._tasks += 1
-        self.task = EvalTask(self._tasks, policy, starts, players)
+        self.task = EvalTask(self._tasks, policy, starts, self._players())
         self._frozen = steps, updates
 
-    def begin_rescoring(self) -> None:
-        if self.unscored is not None and self.best_policy and self._settings.eval_every != 0:
+    def begin_owed(self, policy: Callable[[], bytes]) -> None:
+        """Begins what must come before any other evaluation: random actions, then the old best."""
+        if self.task is not None or self._settings.eval_every == 0:
+            return
+        if self.random_returns is None:
+            count = min(self._settings.eval_episodes, _RANDOM_EPISODES)
+            starts, players = seeds.episodes(self._settings.seed, "closing", count), self._players()
+            self._tasks += 1
+            self.task = EvalTask(self._tasks, policy(), starts, players, at_random=True)
+            self._frozen = self._schedule.last, 0
+        elif self.unscored is not None and self.best_policy:
             self.begin(self.best_policy, self.unscored, 0)
+
+    def _players(self) -> list[int]:
+        rates = [account.rate for account in self._rule.accounts]
+        return [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
 
     def result(self) -> EvalResult | None:
         task, settings = self.task, self._settings
         if task is None or not task.done:
             return None
         self.task, score = None, task.score()
+        if task.at_random:
+            self.random_returns = score.returns
+            return None
         if self.unscored is not None:
             result = EvalResult(score, task.policy, *self._frozen, best=True, rescored=True)
             self.best, self.unscored = result.digest, None
@@ -110,7 +127,8 @@ class Evaluator:
     def save(self) -> dict[str, Any]:
         schedule = {"last": self._schedule.last, self._unit: self._schedule.spent}
         policies = {"winner": self.at_target, "best": self.best, "best_policy": self.best_policy}
-        return {"referee": schedule | policies | {"unscored": self.unscored}}
+        owed = {"unscored": self.unscored, "random_returns": self.random_returns}
+        return {"referee": schedule | policies | owed}
 
 
 def _rank_key(result: dict[str, Any] | None) -> tuple[float, float]:

@@ -11,9 +11,14 @@ class EvalTask:
     """One evaluation of one frozen policy. An explorer gets an episode whenever it is free."""
 
     def __init__(
-        self, number: int, policy: bytes, episode_seeds: list[int], explorers: Iterable[int]
+        self,
+        number: int,
+        policy: bytes,
+        episode_seeds: list[int],
+        explorers: Iterable[int],
+        at_random: bool = False,
     ) -> None:
-        self.policy = policy
+        self.policy, self.at_random = policy, at_random
         self._number, self._seeds = number, episode_seeds
         self._free = deque(explorers)
         self._has_policy: set[int] = set()
@@ -25,7 +30,7 @@ class EvalTask:
         while self._free and self._handed_out < len(self._seeds):
             explorer, index = self._free.popleft(), self._handed_out
             policy = None if explorer in self._has_policy else self.policy
-            episode = EvalEpisode(self._number, index, self._seeds[index], policy)
+            episode = EvalEpisode(self._number, index, self._seeds[index], policy, self.at_random)
             episodes.append((explorer, episode))
             self._has_policy.add(explorer)
             self._handed_out += 1

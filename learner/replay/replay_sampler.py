@@ -67,30 +67,34 @@ class ReplaySampler(Sampler):
 
     def next(self, progress: float) -> tuple[Sample, Array]:
         updates, demos = self.update_ratio.call, demo_share(self._settings)
-        shape = updates, self._settings.batch_size - demos
+        shape, gamma = (updates, self._settings.batch_size - demos), self.gamma(progress)
         if self._priorities is None:
-            sample, slots = self._uniform(self.buffer, self._hindsight, shape)
+            sample, slots = self._uniform(self.buffer, self._hindsight, shape, gamma)
         else:
             slots, weight = self._priorities.draw(self.rng, shape, progress)
-            sample = {**self._gather(self.buffer, self._hindsight, slots), "weight": weight}
+            sample = {**self._gather(self.buffer, self._hindsight, slots, gamma), "weight": weight}
         if self._demos is not None:
-            shown, _ = self._uniform(*self._demos, (updates, demos))
+            shown, _ = self._uniform(*self._demos, (updates, demos), gamma)
             sample = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), sample, shown)
+        self._normalise(sample, gamma, rescale=True)
         return sample, slots
 
     def _uniform(
-        self, rows: Ring, hindsight: Hindsight | None, shape: tuple[int, int]
+        self, rows: Ring, hindsight: Hindsight | None, shape: tuple[int, int], gamma: float
     ) -> tuple[Sample, Array]:
         slots = rows.draw(self.rng, shape)
         if hindsight is not None:
             hindsight.favour_underway(slots, self.rng)
-        return {**self._gather(rows, hindsight, slots), "weight": np.ones(shape, np.float32)}, slots
+        sample = self._gather(rows, hindsight, slots, gamma)
+        return {**sample, "weight": np.ones(shape, np.float32)}, slots
 
-    def _gather(self, rows: Ring, hindsight: Hindsight | None, slots: Array) -> Sample:
+    def _gather(
+        self, rows: Ring, hindsight: Hindsight | None, slots: Array, gamma: float
+    ) -> Sample:
         if hindsight is None:
-            return shaped(self._transitions(rows, slots.ravel()), slots.shape)
-        form = self._settings.gamma, self._settings.n_step, self._settings.frame_stack
-        return shaped(hindsight.transitions(slots.ravel(), self.rng, *form), slots.shape)
+            return shaped(self._transitions(rows, slots.ravel(), gamma), slots.shape)
+        sample = hindsight.transitions(slots.ravel(), self.rng, *self._form(gamma))
+        return shaped(sample, slots.shape)
 
     def example(self) -> Sample:
         return self._zeros((self.update_ratio.call, self._settings.batch_size), weight=np.float32)

@@ -32,25 +32,27 @@ class RolloutSampler(Sampler):
 
     def next(self, progress: float) -> tuple[Sample, Array]:
         """`continues` marks the rows whose episode goes on in the row after."""
-        buffer = self.buffer
+        buffer, gamma = self.buffer, self.gamma(progress)
         slots = buffer.slots(buffer.end - self._rows, buffer.end)
-        sample = self._transitions(buffer, slots)
+        sample = self._transitions(buffer, slots, gamma)
         sample["continues"] = buffer.next[slots] == (slots + 1) % buffer.capacity
-        sample["return_square"] = self._return_squares(slots)
+        # The algorithm divides by the size of the returns, which `return_square` gives it.
+        self._normalise(sample, gamma, rescale=False)
+        sample["return_square"] = self._return_squares(slots, sample["reward"], gamma)
         return shaped(sample, (1, self._rows)), slots[None]
 
     def example(self) -> Sample:
         return self._zeros((1, self._rows), continues=bool, return_square=np.float32)
 
-    def _return_squares(self, slots: Array) -> Array:
+    def _return_squares(self, slots: Array, rewards: Array, gamma: float) -> Array:
         """A reward also adds to the return of each earlier step of its episode, in any round.
 
         So each env carries two sums over those steps, at their distances k: `weights` of
         gamma**2k, and `returns` of gamma**k times the step's return so far.
         """
-        gamma, (weights, returns) = self._settings.gamma, self._traces
-        by_time = slots.reshape(len(weights), -1).T
-        rewards, steps = self.buffer.take("reward", by_time), self.buffer.take("step", by_time)
+        weights, returns = self._traces
+        steps = self.buffer.take("step", slots)
+        rewards, steps = (column.reshape(len(weights), -1).T for column in (rewards, steps))
         squares = np.empty(rewards.shape, np.float32)
         for t, (reward, decay) in enumerate(zip(rewards, gamma * (steps > 0), strict=True)):
             weights, earlier = 1 + decay**2 * weights, decay * returns

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import jax
@@ -11,13 +11,16 @@ import numpy as np
 
 from learner.replay import ring
 from learner.replay.buffer import ReplayBuffer
+from learner.replay.discount import discount, summed_steps
 from learner.replay.goals import Goals
+from learner.replay.reward_normalizer import RewardNormalizer
 from learner.replay.transitions import Sample, recorded, transitions
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Columns
 from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
+from paramserver.core.formats import from_dict
 from paramserver.core.system import resources
 
 # What rank 0 needs beside the rows.
@@ -46,6 +49,8 @@ class Sampler(ABC):
         # The settings that it has worked out for itself.
         self.chosen: dict[str, Any] = {}
         self.rng = np.random.default_rng(seeds.derive(self._settings.seed, "replay"))
+        self.rewards = RewardNormalizer()
+        self._longest_episode = 0
         self._row_bytes = ring.row_bytes(self._columns)
         self._index_bytes = self._settings.prioritized * _PRIORITY_BYTES
         self._index_bytes += self._settings.her * _HINDSIGHT_BYTES
@@ -53,6 +58,10 @@ class Sampler(ABC):
     @property
     def replay_size(self) -> int:
         return len(self.buffer)
+
+    def gamma(self, progress: float) -> float:
+        entries = self.buffer.columns["action"].shape[1]
+        return discount(self._settings.gamma, progress, self._longest_episode, entries)
 
     @abstractmethod
     def next(self, progress: float) -> tuple[Sample, Array]:
@@ -64,6 +73,7 @@ class Sampler(ABC):
 
     def add(self, rows: Columns) -> None:
         count, most = len(rows["reward"]), self.buffer.capacity
+        self._longest_episode = max(self._longest_episode, int(rows["step"].max(initial=0)) + 1)
         for first in range(0, count, most):
             part = rows if count <= most else {k: v[first : first + most] for k, v in rows.items()}
             self._added(part, *self.buffer.add(part))
@@ -76,23 +86,42 @@ class Sampler(ABC):
 
     def save(self) -> dict[str, Any]:
         """Everything but the rows, which a checkpoint copies from `buffer`."""
-        memory = {"rng": json.dumps(self.rng.bit_generator.state)}
+        memory: dict[str, Any] = {"rng": json.dumps(self.rng.bit_generator.state)}
+        memory["rewards"] = asdict(self.rewards)
+        memory["longest_episode"] = self._longest_episode
         return {"memory": memory, "first_row": self.buffer.start}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.buffer.start = self.buffer.end = saved.get("first_row", 0)
         for rows in saved.get("rows", ()):
             self.add(ring.complete(rows, self.buffer.schema))
-        if "memory" in saved:
-            self.rng.bit_generator.state = json.loads(saved["memory"]["rng"])
+        memory = saved.get("memory", {})
+        self.rewards = from_dict.build(RewardNormalizer, memory.get("rewards", {}))
+        self._longest_episode = memory.get("longest_episode", self._longest_episode)
+        if "rng" in memory:
+            self.rng.bit_generator.state = json.loads(memory["rng"])
 
-    def _transitions(self, rows: ring.Ring, slots: Array) -> Sample:
-        form = self._settings.gamma, self._settings.n_step, self._settings.frame_stack
-        return transitions(rows, slots, recorded(rows), *form)
+    def _normalise(self, sample: Sample, gamma: float, rescale: bool) -> None:
+        """Puts the rewards in the learner's units, and says in each row what those are."""
+        reward, left, scale = sample["reward"], sample["discount"], 1.0
+        if self._settings.normalize_rewards:
+            self.rewards.observe(reward, left, gamma)
+            scale = self.rewards.scale(self._form(gamma)[1]) if rescale else 1.0
+            sample["reward"] = (self.rewards.centre(reward, left) / scale).astype(np.float32)
+        sample["reward_scale"] = np.full(reward.shape, scale, np.float32)
+        sample["value_shift"] = np.full(reward.shape, self.rewards.shift, np.float32)
+
+    def _transitions(self, rows: ring.Ring, slots: Array, gamma: float) -> Sample:
+        return transitions(rows, slots, recorded(rows), *self._form(gamma))
+
+    def _form(self, gamma: float) -> tuple[float, int, int]:
+        """A transition's discount, its steps and its frames."""
+        return gamma, summed_steps(self._settings.n_step, gamma), self._settings.frame_stack
 
     def _zeros(self, shape: tuple[int, int], **more: type) -> Sample:
-        empty = self._transitions(self.buffer, np.zeros(0, np.intp))
+        empty = self._transitions(self.buffer, np.zeros(0, np.intp), 0)
         zeros = jax.tree.map(lambda x: np.zeros((*shape, *x.shape[1:]), x.dtype), empty)
+        more |= {"reward_scale": np.float32, "value_shift": np.float32}
         return {**zeros, **{name: np.zeros(shape, dtype) for name, dtype in more.items()}}
 
     def _rows_that_fit(self) -> int:

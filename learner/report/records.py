@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from learner.evaluation.evaluator import EvalResult, Evaluator
 from learner.replay.sampler import Sampler
+from learner.report import diagnosis
 from learner.report.stats import RunStats
 from learner.server.parameter_server import ParameterServer
 from learner.setup.run_spec import RunSpec
@@ -42,6 +43,10 @@ class Records:
         """`seconds` is how long this job, which may have resumed the run, has been training."""
         server, settings, stats = self.server, self.spec.settings, self.stats
         learnt_from = server.steps - settings.learning_starts
+        learning, returns = None, closing.score.returns if closing else None
+        if server.updates:
+            random = self.evaluator.random_returns
+            learning = diagnosis.judge(self.spec, stats.history, random, returns)
         shares = zip(stats.hosts, stats.steps.tolist(), strict=True)
         return {
             "format_version": VERSIONS["summary"],
@@ -66,4 +71,5 @@ class Records:
             ],
             "eval": closing and closing.digest,
             "best_eval": self.evaluator.best,
+            "learning": learning,
         }

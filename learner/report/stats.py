@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from learner.report.history import History
+from learner.setup.run_spec import RunSpec
 from paramserver.core.comm.messages import Chunk
 
 _RECENT = 100
 
 
 class RunStats:
-    def __init__(self, explorers: int, saved: Mapping[str, Any]) -> None:
+    def __init__(self, spec: RunSpec, saved: Mapping[str, Any]) -> None:
         self._began: float = time.monotonic() - saved.get("seconds", 0)
-        saved = saved.get("tally", {})
+        saved, explorers = saved.get("tally", {}), spec.settings.explorers
+        self.history = History(spec.actor.layout.width, spec.actions.size, saved.get("history", {}))
         self.episodes: int = saved.get("episodes", 0)
         self.restarts: int = saved.get("restarts", 0)
         self.relaunches: int = saved.get("relaunches", 0)
@@ -45,6 +48,7 @@ class RunStats:
 
     def stored(self, chunk: Chunk) -> None:
         self.steps += np.bincount(chunk.rows["env"] % self._explorers, minlength=len(self.steps))
+        self.history.add(chunk)
         if ended := chunk.episodes:
             self.episodes += len(ended["total"])
             columns = (ended[name][-_RECENT:].tolist() for name in ("total", "length", "success"))
@@ -52,6 +56,7 @@ class RunStats:
 
     def updated(self, metrics: dict[str, float], seconds: float) -> None:
         self.learner_seconds += seconds
+        self.history.metrics.append(metrics)
         for name, value in metrics.items():
             self._add(name, value, 1)
 
@@ -90,4 +95,7 @@ class RunStats:
         counts = {"episodes": self.episodes, "restarts": self.restarts}
         counts["relaunches"] = self.relaunches
         lists = {"hosts": list(self.hosts), "steps": self.steps.tolist(), "recent": [*self._recent]}
-        return {"seconds": self.seconds, "tally": counts | lists}
+        return {
+            "seconds": self.seconds,
+            "tally": {**counts, **lists, "history": self.history.save()},
+        }

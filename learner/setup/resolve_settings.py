@@ -29,7 +29,7 @@ _NOISE_SCALES = {
     "parameter": (0.1, 0.5),
     "epsilon": (0.01, 0.2),
 }
-_FOR_GOALS = {"n_step": 1, "gamma": 0.98, "tau": 0.05}
+_FOR_GOALS = {"n_step": 2, "gamma": 0.98, "tau": 0.05}
 # A default, and the settings that it is worked out from.
 _FOLLOWS = {
     "noise_scale": {"action_noise"},
@@ -82,7 +82,9 @@ def resolve(request: TrainRequest, env: EnvDescription, explorers: int) -> Value
     if "max_seconds" in {**stored, **given}:
         preset["steps"] = None
     stated = {name: value for name, value in {**preset, **stored, **given}.items() if name in reads}
-    suited: Values = {}
+    suited = algorithm.action_defaults(actions)
+    if stated.get("init_from"):
+        suited.pop("held_actions", None)
     if any(leaf.is_image for _, leaf in _read(env.observation_space, stated)):
         suited |= algorithm.image_defaults
     if "her" in reads and stated.get("her", env.has_goals):
@@ -153,6 +155,9 @@ def _fill_in(values: Values, stated: Values) -> None:
         "learning_starts": 0 if borrowed else min((values["steps"] or _STEPS) // 10, 1000),
         "noise_scale": _NOISE_SCALES.get(values.get("action_noise", "")),
     }
+    if "layer_norm" not in stated and values.get("n_critics", 1) > 1:
+        # The lowest of several values is cautious already, and a norm in every layer slows it.
+        derived["layer_norm_depth"] = 1
     if "updates_per_step" in values:
         low, high = values["updates_per_step"]
         enough = round(_FEWEST_UPDATES / (values["steps"] or _STEPS), 2)
@@ -174,6 +179,8 @@ def _options(algo: str, given: Values) -> Values | None:
 
 def _unread(run: Settings) -> dict[str, str]:
     unread = {"noise_scale": "action_noise is none"} if run.action_noise == "none" else {}
+    if not run.layer_norm:
+        unread["layer_norm_depth"] = "layer_norm is off"
     if run.eval_every == 0:
         unread |= dict.fromkeys(("stop_at_return", "stop_at_success"), "eval_every is 0")
     return unread

@@ -10,14 +10,23 @@ from paramserver.core.errors import InputError
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import difference, label
 
+# A run that starts from another's networks takes these over, unless its user gives others.
+OF_THE_NETWORKS = (
+    "net_arch",
+    "activation_fn",
+    "layer_norm",
+    "layer_norm_depth",
+    "n_critics",
+    "normalize_rewards",
+)
 # The saved networks and rows depend on these, and on the settings of the observations.
-FIXED = ("algo", "net_arch", "activation_fn", "layer_norm", "critic_observation_keys", "her")
+FIXED = ("algo", *OF_THE_NETWORKS, "critic_observation_keys", "her")
 _LIMITS = ("steps", "max_seconds", "stop_at_return", "stop_at_success")
 TRAINING_ENV = ("env", "env_kwargs", "max_episode_steps")
 # Scores from before and after a change of one of these do not compare.
 SCORING = (*TRAINING_ENV, "eval_env", "eval_env_kwargs", "eval_episodes", "seed")
 # These only say how a run begins.
-FIRST_JOB = ("init_from", "replay_from", "log_std_init")
+FIRST_JOB = ("init_from", "replay_from", "log_std_init", "presets")
 
 
 def changed(before: Mapping[str, Any], now: Mapping[str, Any], names: Iterable[str]) -> list[str]:

@@ -27,6 +27,7 @@ class SamplerFields(TypedDict, total=False):
     priorities: Array
     highest: float
     traces: Array
+    rewards: dict[str, Any]
 
 
 class StatsFields(TypedDict, total=False):
@@ -36,6 +37,7 @@ class StatsFields(TypedDict, total=False):
     hosts: list[str]
     steps: list[int]
     recent: list[list[float]]
+    history: dict[str, Any]
 
 
 class EvaluatorFields(TypedDict, total=False):
@@ -46,6 +48,7 @@ class EvaluatorFields(TypedDict, total=False):
     best: dict[str, Any] | None
     best_policy: bytes | None
     unscored: int | None
+    random_returns: list[float] | None
 
 
 @dataclass(frozen=True)

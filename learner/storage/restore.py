@@ -49,10 +49,12 @@ def resumed(spec: RunSpec, last: Checkpoint, say: Say) -> dict[str, Any]:
     saved = {**vars(old), "referee": evaluator, "rows": last.rows(), "complete": last.complete}
     if changes.asks_for_more(old.settings, spec.settings):
         evaluator["winner"] = None
-    if changes.changed(old.settings, now, changes.SCORING) and (best := evaluator.get("best")):
-        evaluator |= {"best": None, "winner": None, "unscored": best["env_steps"]}
+    if changes.changed(old.settings, now, changes.SCORING):
+        evaluator["random_returns"] = None
+        if best := evaluator.get("best"):
+            evaluator |= {"best": None, "winner": None, "unscored": best["env_steps"]}
     if names := changes.changed(old.settings, now, changes.TRAINING_ENV):
-        saved["tally"] = {**old.tally, "recent": []}
+        saved["tally"] = {**old.tally, "recent": [], "history": {}}
         if old.steps and spec.settings.updates_per_step is not None:
             say(
                 f"{' and '.join(names)} changed, but the replay keeps the old env's rewards and "
@@ -65,19 +67,23 @@ def resumed(spec: RunSpec, last: Checkpoint, say: Say) -> dict[str, Any]:
 
 
 def borrowed(spec: RunSpec, others: Others) -> dict[str, Any]:
-    """As `resumed`, for a new run. It is empty unless the run borrows a replay."""
+    """As `resumed`, for a new run. It has only what the run borrows from others."""
     for name, other in others.items():
         if problem := changes.misfit(other.manifest, spec):
             path = getattr(spec.settings, name)
             raise InputError(f"{name} {path} does not fit {spec.env.name}, where {problem}.")
+    saved = {}
+    if (source := others.get("init_from")) and spec.settings.normalize_rewards:
+        # Its critics' values are in the units of these statistics.
+        saved["memory"] = {"rewards": source.manifest.memory.get("rewards", {})}
     if (source := others.get("replay_from")) is None:
-        return {}
+        return saved
     rows = source.rows()
     if spec.actions.continuous:  # PPO stores its draws, which the env got clipped.
         rows = ({**part, "action": part["action"].clip(-1, 1)} for part in rows)
     # A borrowed replay's episodes keep their numbers, and their seeds are not used again.
     episodes = list(map(open_episodes.closed, source.manifest.episodes))
-    return {"rows": rows, "first_row": source.manifest.first_row, "episodes": episodes}
+    return {**saved, "rows": rows, "first_row": source.manifest.first_row, "episodes": episodes}
 
 
 def require_masks(source: Checkpoint) -> None:
@@ -95,7 +101,8 @@ def load_networks(updater: Updater, spec: RunSpec, source: Checkpoint, whole: bo
     if before.get("activation_fn") != spec.settings.activation_fn:
         problem = "activation_fn differs"
     if problem:
-        named = ", ".join(f"{k} = {before[k]}" for k in changes.FIXED[:4] if k in before)
+        names = ("algo", *changes.OF_THE_NETWORKS)
+        named = ", ".join(f"{name} = {before[name]}" for name in names if name in before)
         raise InputError(
             f"the networks in {source.folder.parent} do not fit this run: {problem}. "
             f"They were made with {named}."

@@ -17,8 +17,9 @@ from paramserver.core.config.settings import OF_THE_INPUTS, PER_ALGORITHM, Setti
 from paramserver.core.formats import codec
 
 # `update` gets these settings as arrays, so that a search over them compiles only once.
-_TRACED = ("learning_rate", "gamma", "tau", "gae_lambda", "clip_range", "vf_coef")
-_READ = PER_ALGORITHM | OF_THE_INPUTS | {"algo_kwargs"}
+_TRACED = ("learning_rate", "tau", "gae_lambda", "clip_range", "vf_coef")
+# The discount reaches an algorithm in its batches.
+_READ = PER_ALGORITHM - {"gamma"} | OF_THE_INPUTS | {"algo_kwargs"}
 # XLA's own generator compiles about a fifth sooner than JAX's default one.
 _GENERATOR = "unsafe_rbg"
 _MOST_KEPT = 8

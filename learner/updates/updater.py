@@ -182,7 +182,7 @@ def _is_network(name: str) -> bool:
 
 
 def _divergence(settings: Settings, sample: Sample, update: int) -> str:
-    reward = float(np.abs(sample["reward"]).max())
+    reward = float(np.abs(sample["reward"]).max()) * float(sample["reward_scale"].max())
     seen = float(np.abs(sample["obs"]["vector"]).max(initial=0))
     if reward > 1e6:
         cause = f"Rewards reach {reward:.3g}: scale them down."

@@ -12,6 +12,17 @@ from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
 _LINE_SECONDS = 10.0
 # The bar takes what the figures leave, so that all of them fit in 80 columns.
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]{postfix}"
+_TRENDS = {
+    "rising": "still rising",
+    "levelled_off": "levelled off",
+    "fell_back": "fell back from its highest",
+    "never_moved": "never moved",
+}
+# For a bad curve whose cause the run's numbers do not show.
+_ADVICE = {
+    "fell_back": "a lower --learning-rate. --best takes the policy with the highest score.",
+    "never_moved": "more --steps. If rewards come long after their cause, a higher --gamma.",
+}
 
 
 class Display:
@@ -125,6 +136,8 @@ def closing_report(trained: Trained) -> str:
     if (best := summary["best_eval"]) and best != summary["eval"]:
         result = outcome(best["mean_return"], best["success_rate"])
         rows["Best"] = f"step {best['env_steps']:,}, with {result} on the seeds that picked it"
+    if learning := summary["learning"]:
+        rows |= _learning(learning, summary["status"])
     if not summary["episodes"]:
         rows["Note"] = "no training episode has ended. If none ever does, set max_episode_steps."
     if summary["env_restarts"]:
@@ -135,6 +148,21 @@ def closing_report(trained: Trained) -> str:
         rows["Pace"] = _pace(summary, trained.has_band)
     rows["Folder"] = trained.out
     return "\n".join([head, *(f"  {name:<7} {text}" for name, text in rows.items())])
+
+
+def _learning(learning: dict[str, Any], status: str) -> dict[str, str]:
+    rows, trend, causes = {}, learning["trend"], learning["causes"].values()
+    if learning["random_return"] is not None:
+        rows["Random"] = f"{outcome(learning['random_return'], None)} with random actions"
+    if trend is not None:
+        rows["Curve"] = _TRENDS[trend]
+    if trend == "rising" and status == "finished":
+        rows["Curve"] += ": --resume with more --steps would go on."
+    if causes:
+        rows["Cause"] = f"\n{'':10}".join(causes)
+    elif trend in _ADVICE:
+        rows["Try"] = _ADVICE[trend]
+    return rows
 
 
 def _pace(summary: dict[str, Any], has_band: bool) -> str:

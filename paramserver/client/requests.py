@@ -71,7 +71,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     if run.eval_env is not None or run.eval_env_kwargs is not None:
         eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps)
     callback = _callback(run.callback)
-    preset_name, preset = presets.find(run.env)
+    preset_name, preset = presets.find(run.env if run.presets else None)
     request = TrainRequest(
         job=_job(run, recipe, eval_recipe),
         given=toml_file.describe(given),

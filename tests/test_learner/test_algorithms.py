@@ -246,7 +246,7 @@ def test_a_rollout_of_65_with_minibatches_of_64_has_a_finite_loss(solo):
 
 
 def test_noise_is_spread_over_the_envs_and_ornstein_uhlenbeck_noise_lingers(cluster):
-    settings = {**COLLECT, "algo": "td3", "steps": 6000, "learning_starts": 0}
+    settings = {**COLLECT, "algo": "td3", "steps": 6000, "learning_starts": 0, "held_actions": 0}
     settings |= {"noise_scale": [0.01, 0.16], "deterministic": True, "envs_per_explorer": 1}
     for noise, memory in (("normal", 0), ("ornstein-uhlenbeck", 0.85)):
         cluster.train(lambda: toys.Forever("never"), out=noise, action_noise=noise, **settings)

@@ -9,6 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import paramserver
+from learner.algorithms import ALGORITHMS
 
 import toys
 from helpers.run_files import checkpoint, latest, records, replay, summary
@@ -142,10 +143,12 @@ def test_a_run_from_a_lambda_asks_for_its_env_again(cluster):
 
 
 def test_keywords_override_the_file_which_overrides_the_preset(cluster):
-    Path("a.toml").write_text('env = "Pendulum-v1"\nsteps = 100\ngamma = 0.5\nupdates_per_step = 0')
-    cluster.train(config="a.toml", gamma=0.7, out="run", eval_every=0)
-    config = tomllib.loads(Path("run/config.toml").read_text())
-    assert (config["gamma"], config["steps"], config["net_arch"]) == (0.7, 100, [64, 64])
+    Path("a.toml").write_text('env = "Hopper-v5"\nsteps = 100\ngamma = 0.5\nupdates_per_step = 0')
+    for presets, n_step in ((True, 5), (False, ALGORITHMS["tqc"].defaults["n_step"])):
+        given = {"algo": "tqc", "gamma": 0.7, "presets": presets, "eval_every": 0}
+        out = cluster.train(config="a.toml", **given).out
+        config = tomllib.loads(Path(out, "config.toml").read_text())
+        assert (config["gamma"], config["steps"], config["n_step"]) == (0.7, 100, n_step)
 
 
 def test_every_rank_follows_the_caller_to_another_folder(cluster, monkeypatch, tmp_path):

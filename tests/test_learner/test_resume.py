@@ -251,7 +251,8 @@ def test_an_owner_on_another_host_is_replaced_when_its_lease_runs_out(monkeypatc
 
 def test_init_from_takes_all_networks_and_no_counters(cluster):
     cluster.train(toys.Walk, out="old", **SHORT)
-    result = cluster.train(toys.Walk, out="new", init_from="old", seed=1, **COLLECT)
+    inheriting = {name: value for name, value in COLLECT.items() if name != "net_arch"}
+    result = cluster.train(toys.Walk, out="new", init_from="old", seed=1, **inheriting)
     old, new = (checkpoint(out).manifest.state for out in ("old", "new"))
     networks = [name for name in old if "/params" in name or "/target" in name]
     assert any("critic" in name for name in networks)

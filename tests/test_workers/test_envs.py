@@ -51,6 +51,7 @@ def test_any_fixed_space_trains_saves_and_predicts(cluster, observation, action,
 
 def test_noise_is_centred_and_independent_in_lopsided_bounds(cluster):
     settings = {**COLLECT, "steps": 3000, "learning_starts": 0, "noise_scale": 0.3}
+    settings["held_actions"] = 0
     cluster.train(lambda: toys.Spaced(box(1, 0, 1e-9), LOPSIDED), algo="td3", out="r", **settings)
     actions = replay("r")["action"]
     np.testing.assert_allclose(actions.mean(axis=0), 0, atol=0.03)

@@ -149,6 +149,7 @@ class Start(Message):
     calls: Array
     noise: str
     noise_scale: tuple[float, ...]
+    held_actions: float
     evaluates: bool
     keep_info: bool
 
@@ -196,6 +197,8 @@ class EvalEpisode(Message):
     index: int
     seed: int
     policy: bytes | None
+    # Random actions, which give a score to compare with. The policy only says what the env shows.
+    at_random: bool = False
 
 
 class EvalEpisodeResult(Message):

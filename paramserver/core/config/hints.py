@@ -21,7 +21,7 @@ _ADVICE = {
     "lr policy_lr q_lr actor_lr critic_lr": "Use learning_rate.",
     "anneal_lr lr_schedule": "Give learning_rate as [start, end].",
     "normalize norm_obs normalize_obs normalize_kwargs": "Use normalize_observations.",
-    "norm_reward reward_scale": "Leave it out: ppo scales rewards by the size of the returns.",
+    "norm_reward reward_scale": "Leave it out: normalize_rewards scales rewards by itself.",
     "normalize_advantage norm_adv": "Leave it out: advantages are always normalised.",
     "verbose progress_bar log_interval stats_window_size": "Leave it out: progress always shows.",
     "tensorboard_log log_path log_folder save_path exp_name tb_log_name": "Use out. The run "
@@ -46,8 +46,8 @@ _ADVICE = {
     "target_policy_noise policy_noise target_noise_clip noise_clip": "Leave it out: td3 smooths "
     "its target action with noise of 0.2, clipped at 0.5.",
     "alpha autotune": "Use ent_coef: a number, or auto.",
-    "top_quantiles_to_drop_per_net n_quantiles n_critics": "Leave it out: the critics are fixed, "
-    "and tqc drops 2 of the 25 quantiles of each.",
+    "top_quantiles_to_drop_per_net n_quantiles": "Leave it out: tqc drops 2 of the 25 quantiles "
+    "of each critic.",
     "update_epochs noptepochs": "Use n_epochs.",
     "num_minibatches nminibatches minibatch_size": "Use batch_size, the size of one minibatch.",
     "clip_coef cliprange": "Use clip_range.",

@@ -46,6 +46,7 @@ class Settings:
     algo_kwargs: Keywords | None = _job(
         v.keywords, "the algorithm's own options, as key=value or JSON"
     )
+    presets: bool = _job(v.boolean, "use the settings that suit a well-known env id", True)
     seed: int = _job(v.integer(0), "the seed of the whole run", 0)
     out: str | None = _job(v.path, "the run folder (default: a new one under runs/)")
     explorers: int = _job(v.integer(1, 100_000), "explorer processes (default: the cores, less 1)")
@@ -75,13 +76,28 @@ class Settings:
 
     learning_rate: Pair = _learn(_SCHEDULE, "Adam's step size, or its start and end")
     batch_size: int = _learn(v.integer(1, 2**20), "transitions in one update")
-    gamma: float = _learn(v.number(0, 1), "the discount")
+    gamma: float | str = _learn(
+        v.auto(v.number(0, 1)),
+        "the discount; auto grows from 0.98, as far as the episodes call for",
+    )
+    normalize_rewards: bool = _learn(
+        v.boolean, "learn in units of the rewards' own size; logs stay in the env's", False
+    )
     tau: float = _learn(v.number(0, 1, above=True), "the step of the target networks' update")
     net_arch: tuple[int, ...] = _learn(
         v.several(v.integer(1, 8192), "256 256", 16), "hidden layer sizes"
     )
     activation_fn: str = _learn(v.word("relu", "tanh", "elu", "silu"), "relu, tanh, elu or silu")
     layer_norm: bool = _learn(v.boolean, "layer normalisation in the critics", False)
+    layer_norm_depth: int | None = _learn(
+        v.integer(1, 16),
+        "how many hidden layers, from the first, get it (default: all, or 1 with several critics)",
+    )
+    n_critics: int = _learn(
+        v.integer(1, 16),
+        "critics, of whose values the lowest counts (sac: 1 for up to 4 action entries)",
+        1,
+    )
     max_grad_norm: float = _learn(v.number(0), "clip gradients to this norm; 0 does not clip", 0.0)
     precision: str = _learn(
         v.word("auto", "float32", "bfloat16"),
@@ -97,7 +113,11 @@ class Settings:
         v.pair(v.number(0, 1000), "[low, high]", ordered=True),
         "gradient updates per env step: a number, or a range; the faster side pauses to stay in it",
     )
-    n_step: int = _learn(v.integer(1, 100), "rewards summed before bootstrapping", 1)
+    n_step: int | str = _learn(
+        v.auto(v.integer(1, 100)),
+        "rewards summed before bootstrapping; auto is 1 to 5, by gamma",
+        1,
+    )
     policy_delay: int = _learn(
         v.integer(1, 100), "critic updates for each update of the actor and the targets", 1
     )
@@ -114,6 +134,11 @@ class Settings:
         v.pair(v.number(0, 10), "[low, high]", ordered=True),
         "the size of the noise, or a range to spread over the envs",
         (0.0, 0.0),
+    )
+    held_actions: float = _learn(
+        v.number(0, 1),
+        "the share of early episodes that hold random actions (default: 0.5 for 1 or 2 entries)",
+        0.0,
     )
     prioritized: bool = _learn(v.boolean, "replay surprising transitions more", False)
     her: bool = _learn(v.boolean, "hindsight goals (default: on for goal envs)", False)

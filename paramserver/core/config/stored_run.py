@@ -9,7 +9,6 @@ from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.codec import UnknownFieldError
 from paramserver.core.formats.files import CONFIG
-from paramserver.core.formats.migrations import ADDED_SETTINGS
 
 
 def newest_checkpoint(run: Path) -> tuple[dict[str, Any], int] | None:
@@ -44,4 +43,4 @@ def compare_config(run: Path, stored: dict[str, Any]) -> tuple[dict[str, Any], b
         return {}, False
     expected = settings.parse(toml_file.writable(toml_file.describe(stored)))
     edited = {name: found[name] for name in settings.differing(found, expected)}
-    return edited, not edited and expected.keys() <= found.keys() | ADDED_SETTINGS.keys()
+    return edited, not edited and expected.keys() <= found.keys()

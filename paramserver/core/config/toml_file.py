@@ -29,7 +29,9 @@ def read(path: Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Write one setting a line, with text in plain "
             'quotes: env = "Pendulum-v1"'
         ) from None
-    version = migrations.check_version("config", raw.pop("format_version", 1), path)
+    # A file that was written by hand has no version, and means today's defaults.
+    version = raw.pop("format_version", migrations.VERSIONS["config"])
+    migrations.check_version("config", version, path)
     raw = migrations.migrate("config", version, raw)
     for key, value in raw.items():
         if isinstance(value, dict) and settings.proper_name(key) not in settings.FIELDS:

@@ -14,6 +14,9 @@ from paramserver.core.spaces.space import Space
 # Envs write "no bound" as inf, or as the largest float32.
 _NO_BOUND = 1e30
 
+# Some defaults differ for actions of more entries than this.
+FEW_ENTRIES = 4
+
 
 class ActionLayout:
     def __init__(self, space: Space) -> None:
@@ -69,6 +72,11 @@ class ActionLayout:
             return best
         parts = [scores[:, span].argmax(axis=1, keepdims=True) for span in self.spans]
         return np.concatenate(parts, axis=1)
+
+    def uniform(self, rng: np.random.Generator, batch: int, mask: Array | None) -> Array:
+        if self.continuous:
+            return rng.random((batch, self.size), np.float32) * 2 - 1
+        return self.best(rng.random((batch, self.outputs)), mask)
 
     def mask(self, value: Any, batch: tuple[int, ...] = ()) -> Array:
         """A user's action mask as (*batch, outputs) booleans. Raises ValueError if it is bad."""

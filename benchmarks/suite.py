@@ -1,0 +1,71 @@
+"""The defaults on 12 control tasks with no presets, on a scale from random (0) to published (1).
+
+It keeps each finished run, so it can be stopped and continued. dm_control needs the extra `suite`.
+"""
+
+import argparse
+import functools
+import statistics
+
+from common import ENVIRONMENT, Kept, scored, table
+from scipy import stats
+
+STEPS, SEEDS, EPISODES = 500_000, (0, 1, 2), 10
+# Each task's return with random actions, and that of a published SAC. For MuJoCo and dm_control
+# that is SimbaV2's baseline at 500,000 steps, and for the others RL Zoo's tuned run.
+TUNED_ON = {
+    "HalfCheetah-v5": (-250, 9838),
+    "Hopper-v5": (31, 2887),
+    "Ant-v5": (-24, 4970),
+    "Swimmer-v5": (-2, 346),
+    "BipedalWalker-v3": (-101, 298),
+    "MountainCarContinuous-v0": (-33, 95),
+    "shimmy:dm_control/cartpole-swingup_sparse-v0": (0, 810),
+}
+HELD_OUT = {
+    "shimmy:dm_control/ball_in_cup-catch-v0": (89, 974),
+    "shimmy:dm_control/reacher-hard-v0": (14, 967),
+    "shimmy:dm_control/cheetah-run-v0": (4, 586),
+    "shimmy:dm_control/walker-walk-v0": (33, 942),
+    "LunarLanderContinuous-v3": (-238, 260),
+}
+# With RL Zoo's scores. They do not count towards the mean.
+DISCRETE = {"LunarLander-v3": 242, "MountainCar-v0": -110, "Acrobot-v1": -77}
+
+
+def measure(env, seed):
+    run = scored(f"--env {env} --no-presets --steps {STEPS} --seed {seed}", EPISODES)
+    figures = {"return": run["score"]["mean_return"], "seconds": run["seconds"]}
+    return {**figures, "updates": run["summary"]["updates"]}
+
+
+def report(kept, wanted):
+    rows, shares = [], {}
+    for env in [env for env in (*TUNED_ON, *HELD_OUT, *DISCRETE) if wanted in env]:
+        runs = [kept(f"{env} {seed}", functools.partial(measure, env, seed)) for seed in SEEDS]
+        returns, share = [run["return"] for run in runs], ""
+        if env not in DISCRETE:
+            random, published = (TUNED_ON | HELD_OUT)[env]
+            shares[env] = [(value - random) / (published - random) for value in returns]
+            share = f"{statistics.median(shares[env]):.2f}"
+        seconds = f"{statistics.median(run['seconds'] for run in runs):.0f}"
+        scores = ", ".join(f"{value:,.0f}" for value in returns)
+        rows.append([env, f"{DISCRETE.get(env) or published:,}", scores, share, seconds])
+    for name, envs in (
+        ("tuned on", TUNED_ON),
+        ("held out", HELD_OUT),
+        ("all", TUNED_ON | HELD_OUT),
+    ):
+        if envs.keys() <= shares.keys():
+            mean = stats.trim_mean([share for env in envs for share in shares[env]], 0.25)
+            rows.append([f"Interquartile mean, {name}", "", "", f"{mean:.2f}", ""])
+    table(["Task", "Published", "Returns", "Median share", "Seconds"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--afresh", action="store_true", help="drop what has been measured")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the tasks whose id has this")
+    options = parser.parse_args()
+    ENVIRONMENT.setdefault("MUJOCO_GL", "disable")
+    report(Kept("suite", options.afresh), options.only)

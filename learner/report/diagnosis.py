@@ -1,0 +1,120 @@
+"""Why a run learnt badly, as far as its own numbers show, and the setting to try."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from learner.report import trend
+from learner.report.history import History, Period
+from learner.setup.run_spec import RunSpec
+
+# The critic is far off once it misses by this many times the size of the real values.
+_FAR = 3
+_AT_BOUND = 0.85
+# Nats for each entry of a Box, which is a spread of about 0.02; and a share of a choice's most.
+_LOWEST_ENTROPY, _LOWEST_SHARE = -2.5, 0.03
+_MOST_NAMED = 5
+
+
+def judge(
+    spec: RunSpec, history: History, random: list[float] | None, closing: list[float] | None
+) -> dict[str, Any]:
+    """The summary's `learning`. `random` and `closing` are the returns of two evaluations."""
+    periods = history.periods(trend.PERIODS)
+    scores = (trend.of_returns(returns) if returns else None for returns in (random, closing))
+    course = trend.judge(periods, *scores)
+    # A healthy run can have a constant input or a confident policy, so those need a bad result.
+    is_bad = course in (trend.NEVER_MOVED, trend.FELL_BACK)
+    checks = CHECKS if is_bad else {"no_reward": _no_reward}
+    found = {name: check(spec, history, periods[-1]) for name, check in checks.items()}
+    causes = {name: text for name, text in found.items() if text}
+    if "no_reward" in causes:  # All else follows from that.
+        causes = {"no_reward": causes["no_reward"]}
+    random_return = sum(random) / len(random) if random else None
+    return {"random_return": random_return, "trend": course, "causes": causes}
+
+
+def _no_reward(spec: RunSpec, history: History, _: Period) -> str | None:
+    (low, high), (whole,) = history.reward_range, history.periods(1)
+    if low != high or (low and whole.terminations):
+        return None
+    fix = "--held-actions 1"
+    if spec.settings.updates_per_step is None:
+        other = "sac" if spec.actions.bounded else "dqn" if spec.actions.size == 1 else None
+        fix = f"--algo {other} {fix}" if other else "--ent-coef 0.01"
+    return (
+        f"every step's reward was {low:g}, so there was nothing to learn from. Reward progress "
+        f"towards the goal, or try more --steps or {fix}."
+    )
+
+
+def _far_values(spec: RunSpec, history: History, last: Period) -> str | None:
+    settings, value = spec.settings, history.latest("value")
+    gamma = history.latest("gamma")
+    if value is None or gamma is None or settings.her:
+        return None
+
+    def horizon(period: Period) -> float:
+        ended = period.terminations / period.steps
+        return 1 / max(1 - gamma * (1 - ended), 1 / period.steps)
+
+    real, overall = (p.rewards / p.steps * horizon(p) for p in (last, *history.periods(1)))
+    size = max(abs(real), abs(overall), *map(abs, history.reward_range))
+    if abs(value - real) <= _FAR * size:
+        return None
+    fix = "a lower --learning-rate or --gamma"
+    if isinstance(settings.ent_coef, float) and settings.updates_per_step:
+        fix = "--ent-coef auto, since the values include the entropy"
+    return f"the critic's values are {value:.3g}, but the real ones about {real:.3g}. Try {fix}."
+
+
+def _collapsed_entropy(spec: RunSpec, history: History, _: Period) -> str | None:
+    actions, entropy = spec.actions, history.latest("entropy")
+    lowest = _LOWEST_ENTROPY * actions.size
+    if not actions.continuous:
+        lowest = _LOWEST_SHARE * sum(map(math.log, actions.counts))
+    if entropy is None or entropy > lowest:
+        return None
+    fix = "--target-entropy" if isinstance(spec.settings.ent_coef, str) else "--ent-coef"
+    return (
+        f"the policy's entropy collapsed to {entropy:.2g}, so it no longer explores. Try a higher "
+        f"{fix}, or a lower --learning-rate."
+    )
+
+
+def _stuck_actions(spec: RunSpec, _: History, last: Period) -> str | None:
+    means = last.actions / last.steps
+    if not spec.actions.bounded or abs(means).max() < _AT_BOUND:
+        return None
+    entry = int(abs(means).argmax())
+    return (
+        f"entry {entry} of the action is stuck at its {'upper' if means[entry] > 0 else 'lower'} "
+        "bound. Try a lower --learning-rate, or check the bounds of the action space."
+    )
+
+
+def _constant_inputs(spec: RunSpec, history: History, _: Period) -> str | None:
+    names = [
+        leaf.name + "".join(f"[{i}]" for i in np.unravel_index(place - leaf.span.start, leaf.shape))
+        for place in history.constant_inputs[:_MOST_NAMED]
+        for leaf in spec.layout.leaves
+        if leaf.column == "vector" and leaf.span.start <= place < leaf.span.stop
+    ]
+    if not names:
+        return None
+    more = len(history.constant_inputs) - len(names)
+    return (
+        f"{', '.join(names)}{f' and {more} more' if more else ''} never changed. Check that the "
+        "env updates its observation, and that --observation-keys has what the policy needs."
+    )
+
+
+CHECKS: dict[str, Callable[[RunSpec, History, Period], str | None]] = {
+    "no_reward": _no_reward,
+    "far_values": _far_values,
+    "collapsed_entropy": _collapsed_entropy,
+    "stuck_actions": _stuck_actions,
+    "constant_inputs": _constant_inputs,
+}

@@ -1,0 +1,90 @@
+"""A bounded record of a run's whole course, from which its learning is judged."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paramserver.core.arrays import Array
+from paramserver.core.comm.messages import Chunk
+
+_BINS = 80
+_FIRST_WIDTH = 16
+_RECENT_CALLS = 20
+# A bin holds these sums, and then that of each entry of the action.
+_SUMS = 6
+
+
+@dataclass(frozen=True)
+class Period:
+    """Sums over a stretch of the run's steps, and over the episodes that ended in it."""
+
+    steps: float
+    rewards: float
+    terminations: float
+    episodes: float
+    returns: float
+    squares: float
+    actions: Array
+
+    @property
+    def mean_return(self) -> float:
+        return self.returns / self.episodes
+
+    @property
+    def variance_of_mean(self) -> float:
+        spread = max(self.squares - self.returns * self.mean_return, 0)
+        return spread / max(self.episodes - 1, 1) / self.episodes
+
+
+class History:
+    def __init__(self, inputs: int, actions: int, saved: Mapping[str, Any]) -> None:
+        self._bins = np.array(saved.get("bins", np.zeros((_BINS, _SUMS + actions))))
+        self._width: int = saved.get("width", _FIRST_WIDTH)
+        self._steps = int(self._bins[:, 0].sum())
+        self.reward_range: list[float] = list(saved.get("reward_range", [np.inf, -np.inf]))
+        # The first value of each input, or NaN once it has had another.
+        self._constants: Array | None = saved.get("constants")
+        self._inputs = inputs
+        self.metrics: deque[dict[str, float]] = deque(maxlen=_RECENT_CALLS)
+
+    def add(self, chunk: Chunk) -> None:
+        rows, totals = chunk.rows, chunk.episodes.get("total", np.zeros(0))
+        while self._steps >= _BINS * self._width:
+            self._bins[: _BINS // 2] = self._bins[::2] + self._bins[1::2]
+            self._bins[_BINS // 2 :], self._width = 0, 2 * self._width
+        sums, reward = self._bins[self._steps // self._width], rows["reward"]
+        sums[:3] += len(reward), reward.sum(dtype=float), np.count_nonzero(rows["terminated"])
+        sums[3:_SUMS] += len(totals), totals.sum(), totals @ totals
+        sums[_SUMS:] += rows["action"].clip(-1, 1).sum(axis=0)
+        self._steps += len(reward)
+        low, high = self.reward_range
+        self.reward_range = [min(low, float(reward.min())), max(high, float(reward.max()))]
+
+        seen = rows["vector"][:, : self._inputs]
+        constants = seen[0] if self._constants is None else self._constants
+        if self._constants is None or not np.isnan(constants).all():
+            self._constants = np.where((seen == constants).all(axis=0), constants, np.nan)
+
+    @property
+    def constant_inputs(self) -> Array:
+        """Their places in the observation's vector."""
+        return np.flatnonzero(~np.isnan(() if self._constants is None else self._constants))
+
+    def periods(self, count: int) -> list[Period]:
+        """The run in `count` stretches of about equal steps."""
+        used = self._bins[self._bins[:, 0] > 0]
+        places = (used[:, 0].cumsum() - used[:, 0] / 2) * count // max(self._steps, 1)
+        sums = (used[places == place].sum(axis=0) for place in range(count))
+        return [Period(*row[:_SUMS].tolist(), row[_SUMS:]) for row in sums]  # type: ignore[call-arg]
+
+    def latest(self, name: str) -> float | None:
+        """The recent mean of one of the algorithm's metrics."""
+        values = [metrics[name] for metrics in self.metrics if name in metrics]
+        return sum(values) / len(values) if values else None
+
+    def save(self) -> dict[str, Any]:
+        sums = {"bins": self._bins.copy(), "width": self._width}
+        return {**sums, "reward_range": self.reward_range, "constants": self._constants}

@@ -1,0 +1,110 @@
+"""The closing report judges the learning. Each cause is named for its own fault alone."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from learner.report import trend
+
+import toys
+
+SMALL = {"deterministic": True, "net_arch": [32, 32], "batch_size": 32, "eval_every": 1e9}
+SMALL |= {"steps": 6000}
+PPO = {"algo": "ppo", "rollout_steps": 64}
+
+
+def learning(solo, env, **settings):
+    return solo.train(env, **SMALL | settings).summary["learning"]
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        # Its level is an input that never changes.
+        (toys.Walk, {}),
+        (toys.Walk, {"algo": "td3"}),
+        (toys.Walk, {**PPO, "steps": 12_000}),
+        (toys.Scaled, {}),
+        # Its best policy has no entropy.
+        (toys.Odd, {**PPO, "steps": 20_000}),
+        (toys.Masked, {"algo": "dqn"}),
+        # Its reward is always 1.
+        ("CartPole-v1", {**PPO, "steps": 12_000}),
+        # Its best action is at the bound.
+        (lambda: toys.Spaced(toys.box(2), toys.box(1)), {}),
+    ],
+)
+def test_a_healthy_run_gets_no_diagnosis(solo, capsys, env, settings):
+    found = learning(solo, env, **settings)
+    assert found["trend"] in ("rising", "levelled_off") and not found["causes"]
+    report = capsys.readouterr().out
+    assert report.index("with random actions") < report.index("Curve") < report.index("Pace")
+    assert "Cause" not in report and "Try" not in report
+
+
+class Dice(toys.Spaced):
+    """Nothing can be learnt: the reward is a random draw."""
+
+    def __init__(self, actions=None):
+        super().__init__(toys.box(2), actions or toys.box(1))
+
+    def reset(self, *, seed=None, options=None):
+        self.rng = np.random.default_rng(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        seen, _, *rest = super().step(action)
+        return seen, self.rng.normal(), *rest
+
+
+class Blind(toys.Walk):
+    """Its observation is never updated."""
+
+    def observe(self):
+        return np.zeros(3, np.float32)
+
+    def step(self, action):
+        seen, _, *rest = super().step(action)
+        return seen, float(action[0]) * self.np_random.choice([-1, 1]), *rest
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "causes", "words"),
+    [
+        (lambda: toys.Forever(reward=0.0), {}, {"no_reward"}, "every step's reward was 0"),
+        (Dice, {"ent_coef": 100}, {"far_values"}, "--ent-coef auto"),
+        (
+            lambda: Dice(gymnasium.spaces.Discrete(4)),
+            {**PPO, "learning_rate": 0.3},
+            {"collapsed_entropy"},
+            "higher --ent-coef",
+        ),
+        (Dice, {**PPO, "learning_rate": 0.1}, {"stuck_actions"}, "entry 0 of the action"),
+        (Blind, {}, {"constant_inputs"}, "observation[0], observation[1], observation[2] never"),
+        (Dice, {}, set(), "more --steps"),
+    ],
+)
+def test_a_fault_is_named_with_a_setting_to_try(solo, capsys, env, settings, causes, words):
+    found = learning(solo, env, **settings)
+    assert found["trend"] == "never_moved" and found["causes"].keys() == causes
+    assert words in capsys.readouterr().out
+
+
+def test_random_actions_are_scored_in_the_envs_units(solo):
+    assert learning(solo, lambda: toys.Forever(reward=30.0), steps=400)["random_return"] == 150
+
+
+@pytest.mark.parametrize(
+    ("means", "expected"),
+    [
+        ([0, 10, 20, 30, 40], "rising"),
+        ([0, 30, 40, 40, 40], "levelled_off"),
+        ([0, 30, 40, 30, 10], "fell_back"),
+        ([0, 0, 0, 0, 0], "never_moved"),
+    ],
+)
+@pytest.mark.parametrize(("factor", "constant"), [(1, 0), (1e-6, 0), (1e6, -1e9)])
+def test_the_trend_of_a_noisy_curve(means, expected, factor, constant):
+    rng = np.random.default_rng(0)
+    periods = [trend.of_returns(factor * rng.normal(mean, 3, 50) + constant) for mean in means]
+    assert trend.judge(periods, None, None) == expected

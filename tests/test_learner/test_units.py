@@ -1,0 +1,137 @@
+"""Learning does not depend on the rewards' units, and what is logged stays in the env's."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from learner.replay.discount import discount, summed_steps
+from learner.replay.reward_normalizer import RewardNormalizer
+
+import toys
+from helpers.run_files import latest
+
+SMALL = {"deterministic": True, "net_arch": [32, 32], "batch_size": 32, "eval_every": 1e9}
+SMALL |= {"eval_episodes": 50, "steps": 6000, "learning_rate": 3e-3}
+ALGORITHMS = {algo: {} for algo in ("sac", "td3", "ddpg", "tqc", "dqn")}
+ALGORITHMS["ppo"] = {"rollout_steps": 64, "steps": 12_000}
+
+
+class ThreeWays(gymnasium.ActionWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.action_space = gymnasium.spaces.Discrete(3)
+
+    def action(self, action):
+        return [action - 1.0]
+
+
+def walk(algo, factor=1.0, constant=0.0):
+    def env():
+        plain = ThreeWays(toys.Walk()) if algo == "dqn" else toys.Walk()
+        return gymnasium.wrappers.TransformReward(plain, lambda r: factor * r + constant)
+
+    return env
+
+
+def train(solo, env, algo, **more):
+    return solo.train(env, algo=algo, **SMALL | ALGORITHMS[algo] | more)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_rewards_of_any_size_give_the_same_policy_and_logs_in_their_units(solo, algo):
+    # Powers of two, about 1e-6 and 1e6, so that rounding does not differ either.
+    seen, found = np.random.default_rng(0).uniform(-1, 1, (50, 3)), []
+    for factor in (1, 2.0**-20, 2.0**20):
+        result = train(solo, walk(algo, factor), algo, steps=2000)
+        logged = result.summary["eval"]["mean_return"], latest(result.out, "value")
+        found.append([*result.policy.predict(seen)[0].ravel(), *np.divide(logged, factor)])
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("algo", "constant"), [("sac", -1000), ("td3", 1000), ("dqn", -1000), ("ppo", 1000)]
+)
+def test_a_constant_does_no_harm_where_episodes_never_terminate(solo, algo, constant):
+    result = train(solo, walk(algo, constant=constant), algo)
+    # Walking straight to 0 gives about -0.6, or -1.3 in whole steps, and standing still -5.
+    assert result.summary["eval"]["mean_return"] - 10 * constant > -1.8
+
+
+class Quit(gymnasium.Env):
+    """Action 0 ends the episode. Each step pays `wage`."""
+
+    observation_space, action_space = toys.box(1), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, wage):
+        self.wage = wage
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.zeros(1, np.float32), self.wage, action == 0, self.t == 10, {}
+
+
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+@pytest.mark.parametrize(("wage", "best"), [(1000, 10_000), (-1000, -1000)])
+def test_where_episodes_terminate_the_constant_decides_the_task(solo, algo, wage, best):
+    result = train(solo, lambda: Quit(wage), algo, steps=3000)
+    assert result.summary["eval"]["mean_return"] == best
+
+
+class Lottery(gymnasium.Env):
+    """Action 0 pays 1. Action 1 pays 1,000 once in 200 times if it sees 1, and else nothing."""
+
+    observation_space, action_space = toys.box(1), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.open = self.np_random.integers(2)
+        return np.array([self.open], np.float32), {}
+
+    def step(self, action):
+        prize = 1000.0 * (self.open and self.np_random.random() < 1 / 200)
+        return np.zeros(1, np.float32), prize if action else 1.0, True, False, {}
+
+
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+def test_a_rare_large_reward_is_neither_clipped_nor_hides_the_small_ones(solo, algo):
+    policy = solo.train(Lottery, algo=algo, deterministic=True, steps=40_000, eval_every=0).policy
+    assert [policy.act([0]), policy.act([1])] == [0, 1]
+
+
+def test_a_fixed_ent_coef_is_in_the_envs_units(solo):
+    entropies = []
+    for factor in (1, 1024):
+        out = train(solo, walk("sac", factor), "sac", steps=2000, ent_coef=0.05 * factor).out
+        assert latest(out, "ent_coef") == pytest.approx(0.05 * factor)
+        entropies.append(latest(out, "entropy"))
+    assert entropies[1] == pytest.approx(entropies[0], abs=1e-4)
+
+
+def test_rewards_are_centred_on_their_value_and_divided_by_their_spread():
+    rewards, left = np.array([7.0, 13.0]), np.full(2, 0.9)
+    normalizer = RewardNormalizer()
+    normalizer.observe(rewards, left, 0.9)
+    assert (normalizer.shift, normalizer.scale(1)) == pytest.approx((100, 3))
+    assert normalizer.centre(rewards, left) == pytest.approx([-3, 3])
+
+
+@pytest.mark.parametrize(
+    ("progress", "longest_episode", "horizon"),
+    [(0, 1000, 50), (0.3, 500, 100), (0.6, 500, 200), (1, 10, 100), (1, 10**6, 400)],
+)
+def test_the_horizon_grows_as_far_as_the_episodes_call_for(progress, longest_episode, horizon):
+    assert discount("auto", progress, longest_episode, 1) == pytest.approx(1 - 1 / horizon)
+    assert discount(0.9, progress, longest_episode, 1) == 0.9
+
+
+def test_the_horizon_stays_short_for_an_action_of_many_entries():
+    assert discount("auto", 1, 1000, 6) == pytest.approx(0.99)
+
+
+@pytest.mark.parametrize(("gamma", "steps"), [(0, 1), (0.98, 1), (0.99, 2), (0.995, 4), (1, 5)])
+def test_more_rewards_are_summed_for_a_longer_horizon(gamma, steps):
+    assert (summed_steps("auto", gamma), summed_steps(3, gamma)) == (steps, 3)

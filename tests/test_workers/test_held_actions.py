@@ -1,0 +1,47 @@
+"""Some early episodes hold random actions for many steps."""
+
+import numpy as np
+import pytest
+
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.space import Space
+from workers.held_actions import HeldActions
+
+BOX = Space("Box", np.full(1, -1.0), np.full(1, 1.0))
+
+
+def held(space, share, progress, seed, mask=None):
+    """An episode's 200 actions, where the policy's own are all 9."""
+    layout = ActionLayout(space)
+    holder, actions = HeldActions(layout, share), np.full((200, 1, layout.size), 9.0)
+    holder.set_progress(progress)
+    holder.begin_episode(0, seed)
+    for step in actions:
+        holder.apply(step, mask)
+    return actions[:, 0, 0]
+
+
+@pytest.mark.parametrize(("progress", "share"), [(0, 0.5), (0.25, 0.25), (0.5, 0), (1, 0)])
+def test_the_share_of_episodes_falls_to_0_by_half_of_the_run(progress, share):
+    episodes = [held(BOX, 0.5, progress, seed) for seed in range(0, 1000, 10)]
+    assert np.mean([(actions != 9).all() for actions in episodes]) == share
+    assert np.mean([(actions == 9).all() for actions in episodes]) == 1 - share
+
+
+def test_actions_last_for_many_steps_and_cover_the_bounds():
+    actions = np.concatenate([held(BOX, 1, 0, seed) for seed in range(100)])
+    assert 15 < len(actions) / len(set(actions)) < 25
+    assert (actions.min(), actions.max()) == pytest.approx((-1, 1), abs=0.02)
+
+
+def test_a_held_action_obeys_the_mask():
+    space, mask = (
+        Space("Discrete", np.array(0), np.array(3)),
+        np.array([[False, True, False, True]]),
+    )
+    assert {*np.concatenate([held(space, 1, 0, seed, mask) for seed in range(5)])} == {1, 3}
+
+
+def test_the_defaults_find_the_top_of_the_hill(solo):
+    settings = {"presets": False, "deterministic": True, "steps": 30_000, "eval_every": 1e9}
+    assert solo.train("MountainCarContinuous-v0", **settings).summary["eval"]["mean_return"] > 85

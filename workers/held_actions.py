@@ -1,0 +1,56 @@
+"""Random actions that are held for many steps (Dabney et al., 2021), in some early episodes.
+
+Noise that is drawn anew at each step averages out, and never carries a car up a hill.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from paramserver.core.arrays import Array
+from paramserver.core.spaces.actions import ActionLayout
+
+# Lengths are log-uniform up to this many steps.
+_LONGEST = 100
+# The share of such episodes falls to 0 over this share of the run.
+_UNTIL = 0.5
+
+
+@dataclass
+class _Episode:
+    """It follows from its seed alone, so that a resumed run can replay it."""
+
+    rng: np.random.Generator
+    # It holds actions while this is below the share.
+    rank: float
+    draws: Array
+    left: int = 0
+
+
+class HeldActions:
+    def __init__(self, actions: ActionLayout, share: float) -> None:
+        self._actions, self._first_share, self._share = actions, share, share
+        self._episodes: dict[int, _Episode] = {}
+
+    def set_progress(self, progress: float) -> None:
+        self._share = self._first_share * max(1 - progress / _UNTIL, 0)
+
+    def begin_episode(self, row: int, seed: int) -> None:
+        self._episodes.pop(row, None)
+        if self._first_share and (rank := seed % 1000 / 1000) < self._first_share:
+            self._episodes[row] = _Episode(np.random.default_rng(seed), rank, np.zeros(0))
+
+    def apply(self, actions: Array, mask: Array | None) -> None:
+        """Overwrites the rows of `actions` that are held. Call it once at every step."""
+        for row, episode in self._episodes.items():
+            if episode.left == 0:
+                episode.left = int(_LONGEST ** episode.rng.random())
+                episode.draws = episode.rng.uniform(-1, 1, (1, self._actions.outputs))
+            episode.left -= 1
+            if episode.rank >= self._share:
+                continue
+            if self._actions.continuous:
+                actions[row] = episode.draws
+            else:
+                allowed = None if mask is None else mask[row]
+                actions[row] = self._actions.best(episode.draws, allowed)
