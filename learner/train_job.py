@@ -148,7 +148,7 @@ class _Training:
         if any(sources) != all(sources):
             raise InputError("only some envs give an action mask. Give one from every reset.")
         if sources[0] and "replay_from" in others:
-            restore.require_masks(others["replay_from"])
+            restore.require_masks(others["replay_from"], spec)
 
         sampler = spec.sampler(bool(sources[0]), goals)
         saved |= restore.load_demos(spec, last, sampler.buffer.schema, self._say)
@@ -251,7 +251,9 @@ class _Training:
         ended = summary.get("status") in ("finished", "target_reached")
         if ended and not changes.asks_for_more(before, spec.settings):
             names = given.keys() - {*OF_THE_COMMAND, "explorers"}
-            if late := changes.changed(before, given, names):
+            names |= {proper_name(entry.partition(".")[0]) for entry in given.get("unset", ())}
+            now = {**spec.describe(), **given}
+            if late := changes.changed(before, now, names):
                 self._say(f"the new {', '.join(late)} has no effect, since the run has ended.")
             return summary
         if last is None:

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from paramserver.core.arrays import Array
+from paramserver.core.config.settings import HELD_UNTIL
 from paramserver.core.spaces.actions import ActionLayout
 
 # Lengths are log-uniform up to this many steps.
 _LONGEST = 100
-# The share of such episodes falls to 0 over this share of the run.
-_UNTIL = 0.5
 
 
 @dataclass
@@ -33,7 +32,7 @@ class HeldActions:
         self._episodes: dict[int, _Episode] = {}
 
     def set_progress(self, progress: float) -> None:
-        self._share = self._first_share * max(1 - progress / _UNTIL, 0)
+        self._share = self._first_share * max(1 - progress / HELD_UNTIL, 0)
 
     def begin_episode(self, row: int, seed: int) -> None:
         self._episodes.pop(row, None)

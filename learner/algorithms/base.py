@@ -98,6 +98,8 @@ class Algorithm(ABC):
         "learning_rate": 5e-4,
         "updates_per_step": (0.125, 0.5),
     }
+    # The defaults that differ with hindsight goals.
+    hindsight_defaults: ClassVar[dict[str, Any]] = {"n_step": 1, "gamma": 0.98, "tau": 0.05}
     # What makes the batches that `update` gets.
     sampler: ClassVar[type[Sampler]] = ReplaySampler
 

@@ -109,7 +109,8 @@ class PPO(Algorithm):
         log_prob, entropy = self.likelihood(params["actor"], rows)
         log_ratio = log_prob - rows["log_prob"]
         advantage = rows["advantage"] - rows["advantage"].mean()
-        actor_loss = -clipped_objective(log_ratio, advantage / (advantage.std() + 1e-8), clip)
+        spread = rows["spread"] if "spread" in rows else advantage.std()
+        actor_loss = -clipped_objective(log_ratio, advantage / (spread + 1e-8), clip)
         error = self.value(params["critic"], rows["critic_obs"]) - rows["target"]
         critic_loss = (error**2).mean()
         settings = self.settings
@@ -166,6 +167,9 @@ class PPO(Algorithm):
             reward = reward.clip(-_REWARD_CLIP, _REWARD_CLIP)
         lam = self.settings.gae_lambda
         advantage = gae(reward, batch.discount, batch.continues, value, next_value, lam)
+        if self.settings.normalize_rewards:
+            # A minibatch's own spread would shrink a rare reward, and blow up all else.
+            rows["spread"] = jnp.full(count, advantage.std())
         return {**rows, "log_prob": log_prob, "advantage": advantage, "target": advantage + value}
 
 

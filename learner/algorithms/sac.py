@@ -45,7 +45,11 @@ class SAC(ActorCritic):
         # An actor with few actions finds few of a critic's errors, and the lower of two values
         # would keep it from a rare reward. One critic leaves time for twice the updates.
         single = cls.critic_outputs == 1 and actions.size <= FEW_ENTRIES
-        quicker = {"n_critics": 1, "updates_per_step": (0.25, 1)} if single else {}
+        quicker = (
+            {"n_critics": 1, "layer_norm_depth": None, "updates_per_step": (0.25, 1)}
+            if single
+            else {}
+        )
         return super().action_defaults(actions) | quicker
 
     @classmethod

@@ -16,6 +16,8 @@ from paramserver.core.arrays import Array
 _MEMORY = 100
 # However rare the largest reward is, it counts as at most this many units. It is never clipped.
 _LARGEST = 100
+# It is forgotten at this rate, in case the env changes.
+_FADING = 1e-3
 # Rewards that differ by less than this share of their size are one constant, to float32.
 _RESOLUTION = 1e-5
 
@@ -50,7 +52,7 @@ class RewardNormalizer:
             self.shift = shift if self.centred else 0.0
         centred = reward - loss * self.shift
         self.mean_square += share * (float((centred**2).mean()) - self.mean_square)
-        self.largest = max(self.largest, float(np.abs(centred).max()))
+        self.largest = max(self.largest * (1 - _FADING), float(np.abs(centred).max()))
 
     def scale(self, steps: int) -> float:
         """The size of one step's reward, where rewards are sums over `steps`."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from learner.replay import ring
 from learner.replay.buffer import ReplayBuffer
-from learner.replay.discount import discount, summed_steps
+from learner.replay.discount import discount, horizons, summed_steps
 from learner.replay.goals import Goals
 from learner.replay.reward_normalizer import RewardNormalizer
 from learner.replay.transitions import Sample, recorded, transitions
@@ -60,8 +60,8 @@ class Sampler(ABC):
         return len(self.buffer)
 
     def gamma(self, progress: float) -> float:
-        entries = self.buffer.columns["action"].shape[1]
-        return discount(self._settings.gamma, progress, self._longest_episode, entries)
+        bounds = horizons(self.buffer.columns["action"].shape[1], self._settings.her)
+        return discount(self._settings.gamma, bounds, progress, self._longest_episode)
 
     @abstractmethod
     def next(self, progress: float) -> tuple[Sample, Array]:

@@ -39,4 +39,9 @@ def _reading(leaf: Leaf, normalised: bool) -> str:
     if space.kind in CATEGORICAL:
         return f"{space.size} choice(s), one-hot as {sum(space.counts)} inputs"
     flattened = f", flattened from {space.shape}" if len(space.shape) > 1 else ""
-    return f"{space.size:,} number(s){flattened}{', normalised' * normalised}"
+    text = f"{space.size:,} number(s){flattened}{', normalised' * normalised}"
+    is_rounded = (
+        space.dtype.kind in "iu"
+        and max(abs(b.astype(float)).max(initial=0) for b in space.bounds) > 2**24
+    )
+    return text + f", as float32, which rounds those above {2**24:,}" * bool(is_rounded)

@@ -29,7 +29,6 @@ _NOISE_SCALES = {
     "parameter": (0.1, 0.5),
     "epsilon": (0.01, 0.2),
 }
-_FOR_GOALS = {"n_step": 2, "gamma": 0.98, "tau": 0.05}
 # A default, and the settings that it is worked out from.
 _FOLLOWS = {
     "noise_scale": {"action_noise"},
@@ -61,6 +60,8 @@ def without_effect(given: Values, run: Settings) -> list[str]:
     if run.eval_every == 0:
         evaluation = ("eval_episodes", "eval_env", "eval_env_kwargs")
         reasons = dict.fromkeys(evaluation, "eval_every is 0")
+    if not run.layer_norm:
+        reasons["layer_norm_depth"] = "layer_norm is off"
     if run.save_every > (run.steps or math.inf):
         reasons["save_every"] = "it is more than steps"
     return [f"{name} has no effect, since {why}." for name, why in reasons.items() if name in given]
@@ -85,10 +86,10 @@ def resolve(request: TrainRequest, env: EnvDescription, explorers: int) -> Value
     suited = algorithm.action_defaults(actions)
     if stated.get("init_from"):
         suited.pop("held_actions", None)
+    if "her" in reads and stated.get("her", env.has_goals):
+        suited |= {"her": True, **algorithm.hindsight_defaults}
     if any(leaf.is_image for _, leaf in _read(env.observation_space, stated)):
         suited |= algorithm.image_defaults
-    if "her" in reads and stated.get("her", env.has_goals):
-        suited |= {"her": True, **_FOR_GOALS}
     defaults = {name: field.default for name, field in settings.FIELDS.items() if name in reads}
     defaults |= settings.parse({**algorithm.defaults, **suited, "steps": _STEPS})
     values = {**defaults, **stated, "algo": algo, "explorers": explorers}
@@ -155,9 +156,8 @@ def _fill_in(values: Values, stated: Values) -> None:
         "learning_starts": 0 if borrowed else min((values["steps"] or _STEPS) // 10, 1000),
         "noise_scale": _NOISE_SCALES.get(values.get("action_noise", "")),
     }
-    if "layer_norm" not in stated and values.get("n_critics", 1) > 1:
-        # The lowest of several values is cautious already, and a norm in every layer slows it.
-        derived["layer_norm_depth"] = 1
+    if "layer_norm" in stated:
+        derived["layer_norm_depth"] = None
     if "updates_per_step" in values:
         low, high = values["updates_per_step"]
         enough = round(_FEWEST_UPDATES / (values["steps"] or _STEPS), 2)
@@ -179,8 +179,6 @@ def _options(algo: str, given: Values) -> Values | None:
 
 def _unread(run: Settings) -> dict[str, str]:
     unread = {"noise_scale": "action_noise is none"} if run.action_noise == "none" else {}
-    if not run.layer_norm:
-        unread["layer_norm_depth"] = "layer_norm is off"
     if run.eval_every == 0:
         unread |= dict.fromkeys(("stop_at_return", "stop_at_success"), "eval_every is 0")
     return unread

@@ -1,5 +1,6 @@
 """What may change when a run is resumed, and what follows from each change."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -33,6 +34,23 @@ def changed(before: Mapping[str, Any], now: Mapping[str, Any], names: Iterable[s
     """Those of `names` that differ between two sets of described settings."""
     old, new = (settings.parse({name: side.get(name) for name in names}) for side in (before, now))
     return sorted({*settings.differing(old, new), *settings.differing(new, old)})
+
+
+def unknown(described: Mapping[str, Any], names: Iterable[str]) -> bool:
+    """Whether one of `names` could not be stored, so that a change in it would not show."""
+    return bool(settings.unsaved(settings.parse({name: described.get(name) for name in names})))
+
+
+def too_late(manifest: Manifest, spec: RunSpec) -> list[str]:
+    """The changed settings that only apply to steps which the run has behind it."""
+    now, before = spec.settings, manifest.settings
+    is_past = {
+        "learning_starts": manifest.steps
+        >= max(now.learning_starts, before.get("learning_starts", 0)),
+        "held_actions": manifest.steps >= settings.HELD_UNTIL * (now.steps or math.inf),
+        "ent_coef": str(now.ent_coef).startswith("auto_"),
+    }
+    return changed(before, spec.describe(), [name for name in is_past if is_past[name]])
 
 
 def require_resumable(manifest: Manifest, spec: RunSpec, out: str) -> None:

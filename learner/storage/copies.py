@@ -1,12 +1,14 @@
 """Checks the files that are copies of what a checkpoint holds: the config and the policies."""
 
+import itertools
+from pathlib import Path
+
 from learner.storage.checkpoints import Checkpoint, Say
 from learner.storage.run_folder import RunFolder
-from paramserver.core.config import settings, stored_run
+from paramserver.core.config import settings, stored_run, toml_file
+from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.files import BEST, CONFIG, POLICY
-
-EDITED = "config.edited.toml"
 
 
 class Copies:
@@ -28,10 +30,26 @@ class Copies:
         """Call it before they are rebuilt. A config that was edited is kept under another name."""
         folder = self._folder
         if ignored := settings.differing(self._edited, settings.parse(given)):
-            folder.write(EDITED, (folder.path / CONFIG).read_bytes())
             say(
                 f"the edits of {', '.join(ignored)} in {CONFIG} have no effect, since a run keeps "
-                f"the settings in its checkpoint. To use them, add: --config {folder.name}/{EDITED}"
+                f"the settings in its checkpoint. To use them, add: --config {self._keep_config()}"
             )
         for name in self.faulty[bool(self._edited) :]:
             say(f"{folder.name}/{name} was missing or damaged, and is rebuilt from the checkpoint.")
+            if name == CONFIG and (path := folder.path / name).is_file() and path.stat().st_size:
+                say(f"what it held is kept in {self._keep_config()}.{_fault(path)}")
+
+    def _keep_config(self) -> str:
+        folder = self._folder
+        names = (f"config.edited{f'-{n}' * (n > 1)}.toml" for n in itertools.count(1))
+        name = next(name for name in names if not (folder.path / name).exists())
+        folder.write(name, (folder.path / CONFIG).read_bytes())
+        return f"{folder.name}/{name}"
+
+
+def _fault(config: Path) -> str:
+    try:
+        toml_file.read(config)
+    except InputError as error:
+        return f" Its fault: {error}"
+    return ""

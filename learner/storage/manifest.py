@@ -28,6 +28,7 @@ class SamplerFields(TypedDict, total=False):
     highest: float
     traces: Array
     rewards: dict[str, Any]
+    longest_episode: int
 
 
 class StatsFields(TypedDict, total=False):

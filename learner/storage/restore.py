@@ -1,5 +1,6 @@
 """What a run starts from: its own checkpoint, or another run's networks or replay."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from learner.setup.run_spec import RunSpec
 from learner.storage import changes, checkpoints
 from learner.storage.checkpoints import Checkpoint, Say
 from learner.updates.updater import Updater
+from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
@@ -49,7 +51,9 @@ def resumed(spec: RunSpec, last: Checkpoint, say: Say) -> dict[str, Any]:
     saved = {**vars(old), "referee": evaluator, "rows": last.rows(), "complete": last.complete}
     if changes.asks_for_more(old.settings, spec.settings):
         evaluator["winner"] = None
-    if changes.changed(old.settings, now, changes.SCORING):
+    # A placeholder may stand for anything. A target that was reached stays so on that doubt alone.
+    may_differ = changes.unknown(now, changes.SCORING) and not evaluator.get("winner")
+    if may_differ or changes.changed(old.settings, now, changes.SCORING):
         evaluator["random_returns"] = None
         if best := evaluator.get("best"):
             evaluator |= {"best": None, "winner": None, "unscored": best["env_steps"]}
@@ -63,6 +67,8 @@ def resumed(spec: RunSpec, last: Checkpoint, say: Say) -> dict[str, Any]:
             )
     for name in changes.changed(old.settings, now, changes.FIRST_JOB):
         say(f"{name} has no effect on a run that has already begun.")
+    for name in changes.too_late(old, spec):
+        say(f"the new {name} has no effect, since the run is past the steps that it applies to.")
     return saved
 
 
@@ -74,11 +80,13 @@ def borrowed(spec: RunSpec, others: Others) -> dict[str, Any]:
             raise InputError(f"{name} {path} does not fit {spec.env.name}, where {problem}.")
     saved = {}
     if (source := others.get("init_from")) and spec.settings.normalize_rewards:
-        # Its critics' values are in the units of these statistics.
-        saved["memory"] = {"rewards": source.manifest.memory.get("rewards", {})}
+        # Its critics' values are in the units of these statistics. Another env has its own.
+        theirs, ours, names = source.manifest.settings, spec.describe(), changes.TRAINING_ENV
+        if not changes.changed(theirs, ours, names) and not changes.unknown(ours, names):
+            saved["memory"] = {"rewards": source.manifest.memory.get("rewards", {})}
     if (source := others.get("replay_from")) is None:
         return saved
-    rows = source.rows()
+    rows = (_with_masks(part, spec) for part in source.rows())
     if spec.actions.continuous:  # PPO stores its draws, which the env got clipped.
         rows = ({**part, "action": part["action"].clip(-1, 1)} for part in rows)
     # A borrowed replay's episodes keep their numbers, and their seeds are not used again.
@@ -86,8 +94,17 @@ def borrowed(spec: RunSpec, others: Others) -> dict[str, Any]:
     return {**saved, "rows": rows, "first_row": source.manifest.first_row, "episodes": episodes}
 
 
-def require_masks(source: Checkpoint) -> None:
-    if "mask" not in next(source.rows(), ["mask"]):
+def _with_masks(rows: Columns, spec: RunSpec) -> Columns:
+    """Rows that were collected without obeying the mask in their observations still hold it."""
+    for leaf in spec.layout.under([spec.env.mask_key]):
+        for prefix in ("", "next_"):
+            mask = rows[f"{prefix}vector"][:, leaf.span] != 0
+            rows = {f"{prefix}mask": mask | ~mask.any(axis=1, keepdims=True), **rows}
+    return rows
+
+
+def require_masks(source: Checkpoint, spec: RunSpec) -> None:
+    if any("mask" not in _with_masks(rows, spec) for rows in itertools.islice(source.rows(), 1)):
         raise InputError(
             f"the env has action masks, but the replay in {source.folder.parent} has none. "
             "Leave replay_from out, or collect that replay with masks."

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +51,8 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
         # The run's own config.toml has placeholders for some values that its checkpoint holds.
         filed = {k: v for k, v in filed.items() if not (v == UNSAVED and k in stored)}
     before = settings.merged(stored, filed)
-    notices = [
-        f"unset has {entry}, which was not set."
-        for entry in unset
-        if not settings.differing(before, settings.without(before, [entry]))
-    ]
+    notices = _not_set(before, unset)
+    unset = (*unset, *_replaced(before, given))
     given = settings.merged(settings.without(filed, unset), given)
     stored = settings.without(stored, unset)
     both = settings.merged(stored, given)
@@ -82,9 +79,10 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     )
     notices += [
         f"{name} has a value that cannot be stored, so resuming or scoring this run needs it "
-        "again. Numbers, text, None, and lists, tuples and dicts of them are stored."
-        for name in settings.KEYWORDS
-        if request.given.get(name) == UNSAVED
+        "again. Python's own numbers, text, None, and lists, tuples and dicts of them are stored."
+        for name in settings.unsaved(
+            settings.parse({k: request.given.get(k) for k in settings.KEYWORDS})
+        )
     ]
     explorers = given.get("explorers"), stored.get("explorers")
     return Submission(request, *explorers, callback, run.render, run.max_relaunches, (*notices,))
@@ -113,6 +111,7 @@ def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords:
                 stored["env_kwargs"] = None  # A lambda brings its own.
     elif best:
         raise InputError("best=True needs a run folder, not a policy that is already loaded.")
+    notices += (*_not_set(stored, given.get("unset", ())),)
     both = settings.merged(settings.without(stored, given.get("unset", ())), given)
     if both.get("env") is None:
         raise InputError("a policy alone does not name its env. Give one, as in --env Pendulum-v1.")
@@ -136,12 +135,30 @@ def _checked(name: str, parse: parsers.Parser, value: Any) -> Any:
 
 
 def _require_code(given: Mapping[str, Any]) -> None:
-    for name, value in given.items():
-        if isinstance(value, str) and value == UNSAVED:
-            raise InputError(
-                f"this run's {name} was given in Python, in a form that its files cannot hold. "
-                f"Give {name} again."
-            )
+    if names := " and ".join(settings.unsaved(given)):
+        raise InputError(
+            f"this run's {names} was given in Python, in a form that its files cannot hold. "
+            f"Give {names} again."
+        )
+
+
+def _not_set(values: Mapping[str, Any], unset: Iterable[str]) -> list[str]:
+    return [
+        f"unset has {entry}, which was not set."
+        for entry in unset
+        if not settings.differing(values, settings.without(values, [entry]))
+    ]
+
+
+def _replaced(before: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
+    """Keyword arguments are not merged if they are empty, or come with another env or algo."""
+    named = toml_file.describe({name: given.get(name) for name in ("env", "eval_env", "algo")})
+    owners = settings.differing({k: v for k, v in named.items() if k in before}, before)
+    return [
+        name
+        for name in settings.KEYWORDS
+        if name in given and (not given[name] or name.removesuffix("_kwargs") in owners)
+    ]
 
 
 def _evaluation_env(run: Settings) -> tuple[Any, Any]:

@@ -50,7 +50,7 @@ def assert_survives(name, value):
         assert name in str(refusal)
         return
     stored, config = saved_and_loaded(given)
-    if stored.get(name) == UNSAVED:  # The start of the run says so. A literal has no infinity.
+    if definitions.unsaved(stored):  # The start of the run says so. A literal has no infinity.
         assert "inf" in repr(value)
     else:
         assert not definitions.differing(given, stored) and stored.keys() <= given.keys()

@@ -127,7 +127,7 @@ def test_the_saved_config_repeats_the_run_with_any_text_in_it(cluster):
     settings = {**SHORT, "deterministic": True, "env_kwargs": kwargs}
     cluster.train(toys.Walk, out="día uno", **settings)
     config = tomllib.loads(Path("día uno/config.toml").read_text("utf-8"))
-    assert (config["env"], config["gamma"], "out" in config) == ("toys:Walk", 0.99, False)
+    assert (config["env"], config["gamma"], "out" in config) == ("toys:Walk", "auto", False)
     cluster.train(config="día uno/config.toml", out="again")
     for name in ("config.toml", "policy.msgpack"):
         assert Path("again", name).read_bytes() == Path("día uno", name).read_bytes()

@@ -83,6 +83,17 @@ def test_an_edited_config_is_kept_and_the_notice_shows_how_to_use_it(solo, capsy
     assert result.summary["env_steps"] == 400
 
 
+def test_edited_configs_with_a_typo_are_all_kept_and_the_typo_is_named(solo, capsys):
+    solo.train(toys.Paid, out="run", **COLLECT)
+    for line, kept in (("gama = 0.5", "config.edited.toml"), ("= 3", "config.edited-2.toml")):
+        text = Path("run/config.toml").read_text() + line
+        Path("run/config.toml").write_text(text)
+        solo.train(out="run", resume=True)
+        assert Path("run", kept).read_text() == text
+    said = capsys.readouterr().err
+    assert "unknown setting gama" in said and "is not valid TOML" in said
+
+
 def test_after_damage_to_any_one_file_a_run_goes_on_whole_or_is_left_alone(solo, capsys):
     write_demos()
     settings = {**SHORT, **KWARGS, "algo": "dqn", "demos": "demos.npz", "deterministic": True}
@@ -185,6 +196,40 @@ def test_in_a_changed_env_the_best_policy_is_scored_again(solo, capsys):
     assert [record["mean_return"] for record in records("run", "eval")] == [100, -100]
 
 
+def test_an_argument_that_cannot_be_stored_is_asked_for_and_its_change_is_allowed_for(solo):
+    solo.train(toys.Paid, out="run", env_kwargs={"length": 20, "pay": np.float32(5)}, **SCORED)
+    with pytest.raises(paramserver.InputError, match=r"Give env_kwargs\.pay again"):
+        solo.train(out="run", resume=True, steps=400, env_kwargs={"length": 30})
+    with pytest.raises(paramserver.InputError, match=r"Give env_kwargs\.pay again"):
+        solo.evaluate("run", env_kwargs={"length": 30})
+    result = solo.train(out="run", resume=True, steps=400, env_kwargs={"pay": np.float32(-5)})
+    assert result.summary["best_eval"]["mean_return"] == -100
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({"env_kwargs": {}}, 5), ({"env": "toys:Forever", "env_kwargs": {"reward": 2}}, 10)],
+)
+def test_keyword_arguments_that_are_empty_or_for_another_env_replace_the_old(solo, given, expected):
+    Path("a.toml").write_text('env = "toys:Paid"\nenv_kwargs = {length = 2, pay = 3}')
+    assert solo.train(config="a.toml", **given, **SCORED).summary["eval"]["mean_return"] == expected
+
+
+@pytest.mark.parametrize("text", ["length=30,pay=5", "length=30 pay=5", "on=True; pay=5"])
+def test_several_arguments_in_one_word_are_refused(text):
+    with pytest.raises(paramserver.InputError, match="a word of its own for each"):
+        paramserver.train("toys:Paid", env_kwargs=text)
+
+
+@pytest.mark.parametrize(
+    "change", [{"learning_starts": 50}, {"held_actions": 1}, {"ent_coef": "auto_5"}]
+)
+def test_a_setting_for_steps_that_are_past_gets_a_notice(solo, capsys, change):
+    solo.train(toys.Walk, out="run", **COLLECT)
+    solo.train(out="run", resume=True, steps=400, **change)
+    assert f"the new {next(iter(change))} has no effect" in capsys.readouterr().err
+
+
 def test_defaults_follow_a_changed_setting_and_chosen_values_stay(solo):
     quick = {name: COLLECT[name] for name in ("net_arch", "batch_size", "eval_every")}
     solo.train(toys.Walk, out="run", algo="td3", **quick, steps=100)
@@ -202,6 +247,7 @@ def test_defaults_follow_a_changed_setting_and_chosen_values_stay(solo):
     ("change", "notice"),
     [
         ({"gamma": 0.5}, "the new gamma has no effect, since the run has ended"),
+        ({"unset": "batch_size"}, "the new batch_size has no effect, since the run has ended"),
         ({"steps": 400, "init_from": "run"}, "init_from has no effect"),
         ({"steps": 400, "eval_episodes": 3}, "eval_episodes has no effect, since eval_every is 0"),
         ({"steps": 400, "save_every": 1000}, "save_every has no effect"),
@@ -263,6 +309,8 @@ def test_a_run_of_version_1_is_read_as_it_began(solo):
     assert paramserver.load("run").act(seen) == expected["action"]
     assert solo.evaluate("run", episodes=2).returns == expected["returns"]
     assert solo.train("toys:Misread", init_from="run", **COLLECT | {"net_arch": [4]}).summary
+    solo.train("toys:Misread", out="new", replay_from="run", **COLLECT)
+    assert (replay("new")["mask"][:64] == replay("run")["vector"][:64, :4]).all()
     assert solo.train(out="run", resume=True).summary["relaunches"] == 0
     solo.train(out="run", resume=True, steps=128, action_noise="parameter")
     assert replay("run")["vector"].shape == (128, 260) and "mask" not in replay("run")

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from learner.replay.discount import discount, summed_steps
+from learner.replay.discount import discount, horizons, summed_steps
 from learner.replay.reward_normalizer import RewardNormalizer
 
 import toys
@@ -14,6 +14,7 @@ SMALL = {"deterministic": True, "net_arch": [32, 32], "batch_size": 32, "eval_ev
 SMALL |= {"eval_episodes": 50, "steps": 6000, "learning_rate": 3e-3}
 ALGORITHMS = {algo: {} for algo in ("sac", "td3", "ddpg", "tqc", "dqn")}
 ALGORITHMS["ppo"] = {"rollout_steps": 64, "steps": 12_000}
+SEEN = np.random.default_rng(0).uniform(-1, 1, (50, 3))
 
 
 class ThreeWays(gymnasium.ActionWrapper):
@@ -40,12 +41,15 @@ def train(solo, env, algo, **more):
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_rewards_of_any_size_give_the_same_policy_and_logs_in_their_units(solo, algo):
     # Powers of two, about 1e-6 and 1e6, so that rounding does not differ either.
-    seen, found = np.random.default_rng(0).uniform(-1, 1, (50, 3)), []
+    policies, values = [], []
     for factor in (1, 2.0**-20, 2.0**20):
         result = train(solo, walk(algo, factor), algo, steps=2000)
-        logged = result.summary["eval"]["mean_return"], latest(result.out, "value")
-        found.append([*result.policy.predict(seen)[0].ravel(), *np.divide(logged, factor)])
-    np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-4, atol=1e-4)
+        score = result.summary["eval"]["mean_return"] / factor
+        policies.append([*result.policy.predict(SEEN)[0].ravel(), score])
+        values.append(latest(result.out, "value") / factor)
+    np.testing.assert_allclose(policies[1:], [policies[0]] * 2, rtol=1e-4, atol=1e-4)
+    # A record is the mean since the last one, whose time varies.
+    assert all(-100 < value < -1 for value in values)
 
 
 @pytest.mark.parametrize(
@@ -103,12 +107,18 @@ def test_a_rare_large_reward_is_neither_clipped_nor_hides_the_small_ones(solo, a
 
 
 def test_a_fixed_ent_coef_is_in_the_envs_units(solo):
-    entropies = []
+    actions = []
     for factor in (1, 1024):
-        out = train(solo, walk("sac", factor), "sac", steps=2000, ent_coef=0.05 * factor).out
-        assert latest(out, "ent_coef") == pytest.approx(0.05 * factor)
-        entropies.append(latest(out, "entropy"))
-    assert entropies[1] == pytest.approx(entropies[0], abs=1e-4)
+        result = train(solo, walk("sac", factor), "sac", steps=2000, ent_coef=0.05 * factor)
+        assert latest(result.out, "ent_coef") == pytest.approx(0.05 * factor)
+        actions.append(result.policy.predict(SEEN)[0])
+    np.testing.assert_allclose(*actions, atol=1e-4)
+
+
+def test_a_run_that_starts_from_another_envs_networks_finds_its_own_units(solo):
+    old = train(solo, walk("td3", 2.0**20), "td3", steps=2000).out
+    new = train(solo, walk("td3"), "td3", steps=2000, init_from=old)
+    assert -100 < latest(new.out, "value") < 100 and new.summary["eval"]["mean_return"] > -1.8
 
 
 def test_rewards_are_centred_on_their_value_and_divided_by_their_spread():
@@ -120,16 +130,23 @@ def test_rewards_are_centred_on_their_value_and_divided_by_their_spread():
 
 
 @pytest.mark.parametrize(
-    ("progress", "longest_episode", "horizon"),
-    [(0, 1000, 50), (0.3, 500, 100), (0.6, 500, 200), (1, 10, 100), (1, 10**6, 400)],
+    ("entries", "hindsight", "progress", "longest_episode", "horizon"),
+    [
+        (1, False, 0, 1000, 50),
+        (1, False, 0.3, 500, 100),
+        (1, False, 0.6, 500, 200),
+        (1, False, 1, 10, 100),
+        (4, False, 1, 10**6, 400),
+        (5, False, 1, 10**6, 100),
+        (4, True, 1, 50, 25),
+        (4, True, 1, 200, 80),
+    ],
 )
-def test_the_horizon_grows_as_far_as_the_episodes_call_for(progress, longest_episode, horizon):
-    assert discount("auto", progress, longest_episode, 1) == pytest.approx(1 - 1 / horizon)
-    assert discount(0.9, progress, longest_episode, 1) == 0.9
-
-
-def test_the_horizon_stays_short_for_an_action_of_many_entries():
-    assert discount("auto", 1, 1000, 6) == pytest.approx(0.99)
+def test_the_horizon_grows_as_far_as_the_task_calls_for(
+    entries, hindsight, progress, longest_episode, horizon
+):
+    task = horizons(entries, hindsight), progress, longest_episode
+    assert (discount("auto", *task), discount(0.9, *task)) == pytest.approx((1 - 1 / horizon, 0.9))
 
 
 @pytest.mark.parametrize(("gamma", "steps"), [(0, 1), (0.98, 1), (0.99, 2), (0.995, 4), (1, 5)])

@@ -83,9 +83,9 @@ def test_a_deterministic_run_asks_a_gpu_for_deterministic_kernels():
 @pytest.mark.ranks
 def test_networks_too_large_for_the_memory_are_refused_with_their_size():
     limited = ["prlimit", "--as=3300000000"]
-    job = run(train_command("toys:Walk", limited, net_arch=[8192] * 3), 2)
+    job = run(train_command("toys:Walk", limited, n_critics=2, net_arch=[8192] * 3), 2)
     assert "take 5.5 GiB" in job.err and not Path("run").exists()
-    job = run(train_command("toys:Walk", limited, net_arch=[4096] * 3), 2)
+    job = run(train_command("toys:Walk", limited, n_critics=2, net_arch=[4096] * 3), 2)
     assert "GiB of memory is left" in job.err
 
 

@@ -321,3 +321,25 @@ def test_a_policys_draws_can_be_seeded(solo):
         policy.set_random_seed(seed)
         draws.append([policy.predict(np.zeros(3), deterministic=False)[0][0] for _ in range(2)])
     assert draws[0] == draws[1] != draws[2] and draws[0][0] != draws[0][1]
+
+
+def test_a_mask_in_the_info_may_be_named_in_the_plural(solo):
+    class Plural(toys.Masked):
+        def reset(self, *, seed=None, options=None):
+            seen, info = super().reset(seed=seed)
+            return seen, {"action_masks": info["action_mask"]}
+
+    solo.train(Plural, out="run", algo="dqn", **COLLECT)
+    assert not replay("run")["mask"].all()
+
+
+def test_a_mask_that_only_step_gives_gets_one_notice(capsys):
+    class Late(toys.Paid):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": [1, 0, 0, 0]}
+
+    env, columns = checked(Late)
+    env.reset(0, columns, 0)
+    for _ in range(3):
+        env.step(0, columns, 0)
+    assert capsys.readouterr().err.count("info['action_mask'] is not obeyed") == 1

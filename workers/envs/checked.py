@@ -4,6 +4,7 @@ import contextlib
 import math
 import random
 import re
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,7 @@ from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.convert import brief
 from paramserver.core.spaces.observations import ObservationLayout
 from workers.envs import infos
-from workers.envs.describe import describe
+from workers.envs.describe import MASK_KEYS, describe
 from workers.envs.factory import Factory, attribute, wrong_reset
 
 # The reward, terminated, truncated and info.
@@ -69,6 +70,9 @@ class CheckedEnv:
         self._actions = ActionLayout(self.description.action_space)
         self._masks = None if self._actions.continuous else attribute(self._env, "action_masks")
         self.mask_source: str | None = None
+        self._info_mask_key = MASK_KEYS[0]
+        # One env of the job looks, at its first step.
+        self._seeks_masks = not (place.number or place.evaluation or self._actions.continuous)
         self._seed = self._steps = 0
         # Seeding an Atari game reloads its ROM, which takes as long as a thousand frames.
         self._seeds_once = hasattr(self._core, "ale") and not place.evaluation
@@ -127,6 +131,8 @@ class CheckedEnv:
                 truncated = _flag("truncated", truncated)
             truncated = truncated or self._steps >= self._time_limit
             info = info if isinstance(info, dict) else {}
+            if self._seeks_masks:
+                self._notice_unobeyed_masks(info)
             info = info and infos.readable(info, self._info_keys)
             self._observe(observation, info, terminated or truncated, into, row)
         except ValueError as error:
@@ -144,12 +150,29 @@ class CheckedEnv:
     def _find_mask(self, info: dict[str, Any]) -> str | None:
         if self._masks is not None:
             return "action_masks()"
-        if "action_mask" in info:
-            return "info['action_mask']"
+        for key in MASK_KEYS:
+            if key in info:
+                self._info_mask_key = key
+                return f"info[{key!r}]"
         return self._mask_key and f"observation[{self._mask_key!r}]"
 
+    def _notice_unobeyed_masks(self, info: dict[str, Any]) -> None:
+        self._seeks_masks = False
+        places = {"a step's info": info, "observation": self.description.observation_space.keys}
+        found = [
+            f"{place}[{k!r}]" for place, keys in places.items() for k in MASK_KEYS if k in keys
+        ]
+        if found and not self.mask_source:
+            print(
+                f"notice: {found[0]} is not obeyed as a mask. Give it from reset too, as one array "
+                f"of {self._actions.outputs} entries, or from a method action_masks().",
+                file=sys.stderr,
+                flush=True,
+            )
+
     def _mask(self, observation: Any, info: dict[str, Any], last: bool) -> Any:
-        value = _user_call("action_masks", self._masks) if self._masks else info.get("action_mask")
+        value = info.get(self._info_mask_key)
+        value = _user_call("action_masks", self._masks) if self._masks else value
         if value is None and self._mask_key is not None:
             if self._mask_key not in observation:
                 raise ValueError(f"observation[{self._mask_key!r}] is missing")

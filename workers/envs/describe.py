@@ -12,7 +12,7 @@ from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.space import SUPPORTED, Space
 from workers.envs.factory import attribute
 
-_MASK_KEYS = ("action_mask", "action_masks")
+MASK_KEYS = ("action_mask", "action_masks")
 _IMAGE_BOUNDS = ((0, 255), (0, 1), (-1, 1))
 _MOST_CHANNELS = 16
 
@@ -37,7 +37,7 @@ def describe(env: Any, time_limit: int | None) -> EnvDescription:
 
 def _mask_key(observation: Space, action: Space) -> str | None:
     actions, leaves = ActionLayout(action), dict(observation.leaves())
-    sizes = {key: leaves[(key,)].size for key in _MASK_KEYS if (key,) in leaves}
+    sizes = {key: leaves[(key,)].size for key in MASK_KEYS if (key,) in leaves}
     fitting = [key for key, size in sizes.items() if size == actions.outputs]
     return fitting[0] if fitting and not actions.continuous else None
 

@@ -165,6 +165,8 @@ def keywords(value: Any) -> dict[str, Any]:
     elif isinstance(value, str | list):
         words = [value] if isinstance(value, str) else value
         if all(isinstance(item, str) and re.match(r"\w+=", item) for item in words):
+            if any(re.match(r"\w+=([\d.e+-]+|true|false)[,;\s]+\w+=", w, re.I) for w in words):
+                raise ValueError("a word of its own for each argument, as in size=5 pay=2, or JSON")
             value = {key: _literal(rest) for key, rest in (item.split("=", 1) for item in words)}
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise ValueError("""keyword arguments, such as size=5 or '{"size": 5}'""")

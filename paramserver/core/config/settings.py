@@ -78,7 +78,7 @@ class Settings:
     batch_size: int = _learn(v.integer(1, 2**20), "transitions in one update")
     gamma: float | str = _learn(
         v.auto(v.number(0, 1)),
-        "the discount; auto grows from 0.98, as far as the episodes call for",
+        "the discount; auto grows, as far as the episodes call for",
     )
     normalize_rewards: bool = _learn(
         v.boolean, "learn in units of the rewards' own size; logs stay in the env's", False
@@ -91,12 +91,11 @@ class Settings:
     layer_norm: bool = _learn(v.boolean, "layer normalisation in the critics", False)
     layer_norm_depth: int | None = _learn(
         v.integer(1, 16),
-        "how many hidden layers, from the first, get it (default: all, or 1 with several critics)",
+        "how many hidden layers, from the first, get it (default with one critic: all)",
     )
-    n_critics: int = _learn(
+    n_critics: int | None = _learn(
         v.integer(1, 16),
-        "critics, of whose values the lowest counts (sac: 1 for up to 4 action entries)",
-        1,
+        "the lowest critic's value counts (default: 2; 1 for ddpg, and sac with few actions)",
     )
     max_grad_norm: float = _learn(v.number(0), "clip gradients to this norm; 0 does not clip", 0.0)
     precision: str = _learn(
@@ -197,6 +196,8 @@ OF_THE_INPUTS = {name for name, f in FIELDS.items() if f.metadata["group"] == "O
 OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout")
 # These belong to one command, so a run does not store them.
 OF_THE_COMMAND = ("out", "resume", "render", "unset")
+# `held_actions` falls to 0 over this share of the run.
+HELD_UNTIL = 0.5
 # These hold keyword arguments. A later source changes single keys, and keeps the others.
 KEYWORDS = ("env_kwargs", "eval_env_kwargs", "algo_kwargs")
 
@@ -237,6 +238,15 @@ def without(values: Mapping[str, Any], unset: Iterable[str]) -> dict[str, Any]:
         elif isinstance(result.get(name), dict):
             result[name] = {k: value for k, value in result[name].items() if k != key}
     return result
+
+
+def unsaved(values: Mapping[str, Any]) -> list[str]:
+    """The settings, and the keys as in env_kwargs.size, for which a placeholder stands."""
+    flat = dict(values)
+    for name in KEYWORDS:
+        if isinstance(values.get(name), dict):
+            flat |= {f"{name}.{key}": value for key, value in values[name].items()}
+    return [name for name, value in flat.items() if isinstance(value, str) and value == UNSAVED]
 
 
 def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:

@@ -71,17 +71,25 @@ def _describe(value: Any) -> Any:
     if callable(value):
         return _import_name(value) or UNSAVED
     if isinstance(value, dict):
-        if _toml_values(value, _DEEPEST) <= _MOST_VALUES:
-            return value
-        # None, tuples and huge integers have no TOML form, but survive as a Python literal.
-        with contextlib.suppress(ValueError, RecursionError):
-            text = ascii(value)
-            if len(text) <= _LONGEST_TEXT and parsers.keywords(text) == value:
-                return text
-        return UNSAVED
+        if (whole := _keywords(value)) is not None:
+            return whole
+        marked = {key: item if _keywords({key: item}) else UNSAVED for key, item in value.items()}
+        return _keywords(marked) or UNSAVED
     if isinstance(value, tuple) and isinstance(value[0], float) and value[0] == value[1]:
         return value[0]
     return value
+
+
+def _keywords(value: dict[str, Any]) -> dict[str, Any] | str | None:
+    """None if they cannot be stored."""
+    if _toml_values(value, _DEEPEST) <= _MOST_VALUES:
+        return value
+    # None, tuples and huge integers have no TOML form, but survive as a Python literal.
+    with contextlib.suppress(ValueError, RecursionError):
+        text = ascii(value)
+        if len(text) <= _LONGEST_TEXT and parsers.keywords(text) == value:
+            return text
+    return None
 
 
 def _import_name(function: Any) -> str | None:

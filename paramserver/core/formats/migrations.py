@@ -12,9 +12,8 @@ VERSIONS = {"policy": 2, "checkpoint": 2, "segment": 1, "config": 2, "metrics": 
 # The settings that runs of version 1 lack, with the values that do what that release did.
 _ADDED_SETTINGS = {"max_relaunches": 0, "normalize_rewards": False, "presets": True}
 _ADDED_FOR_ALGORITHM = {
-    "dqn": {"held_actions": 0.0},
-    "ddpg": {"held_actions": 0.0, "n_critics": 1},
-    **{algo: {"held_actions": 0.0, "n_critics": 2} for algo in ("sac", "td3", "tqc")},
+    "sac": {"held_actions": 0.0, "n_critics": 2},
+    **{algo: {"held_actions": 0.0} for algo in ("td3", "ddpg", "tqc", "dqn")},
 }
 _NOISE_SCALES_1 = {
     "normal": [0.05, 0.4],
