@@ -5,9 +5,10 @@ It keeps each finished run, so it can be stopped and continued. dm_control needs
 
 import argparse
 import functools
+import itertools
 import statistics
 
-from common import ENVIRONMENT, Kept, scored, table
+from common import ENVIRONMENT, Kept, publish, scored
 from scipy import stats
 
 STEPS, SEEDS, EPISODES = 500_000, (0, 1, 2), 10
@@ -39,33 +40,38 @@ def measure(env, seed):
     return {**figures, "updates": run["summary"]["updates"]}
 
 
-def report(kept, wanted):
+def report(kept):
     rows, shares = [], {}
-    for env in [env for env in (*TUNED_ON, *HELD_OUT, *DISCRETE) if wanted in env]:
-        runs = [kept(f"{env} {seed}", functools.partial(measure, env, seed)) for seed in SEEDS]
-        returns, share = [run["return"] for run in runs], ""
-        if env not in DISCRETE:
+    for env in (*TUNED_ON, *HELD_OUT, *DISCRETE):
+        runs = [kept.found[key] for seed in SEEDS if (key := f"{env} {seed}") in kept.found]
+        if not runs:
+            continue
+        returns, share, published = [run["return"] for run in runs], "", DISCRETE.get(env)
+        if published is None:
             random, published = (TUNED_ON | HELD_OUT)[env]
             shares[env] = [(value - random) / (published - random) for value in returns]
             share = f"{statistics.median(shares[env]):.2f}"
+        name = env.removeprefix("shimmy:") + (", held out" if env in HELD_OUT else "")
         seconds = f"{statistics.median(run['seconds'] for run in runs):.0f}"
-        scores = ", ".join(f"{value:,.0f}" for value in returns)
-        rows.append([env, f"{DISCRETE.get(env) or published:,}", scores, share, seconds])
-    for name, envs in (
-        ("tuned on", TUNED_ON),
-        ("held out", HELD_OUT),
-        ("all", TUNED_ON | HELD_OUT),
-    ):
+        scores = "; ".join(f"{value:,.0f}" for value in returns)
+        rows.append([name, f"{published:,}", scores, share, seconds])
+    for name, envs in {"tuned on": TUNED_ON, "held out": HELD_OUT, "all": TUNED_ON | HELD_OUT}.items():
         if envs.keys() <= shares.keys():
             mean = stats.trim_mean([share for env in envs for share in shares[env]], 0.25)
             rows.append([f"Interquartile mean, {name}", "", "", f"{mean:.2f}", ""])
-    table(["Task", "Published", "Returns", "Median share", "Seconds"], rows)
+    heads = ["Task", "Published", "Returns, by seed", "Median share", "Seconds"]
+    publish("performance.md", "suite", heads, rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--afresh", action="store_true", help="drop what has been measured")
     parser.add_argument("--only", default="", metavar="TEXT", help="the tasks whose id has this")
+    parser.add_argument("--page", action="store_true", help="only write the table")
     options = parser.parse_args()
     ENVIRONMENT.setdefault("MUJOCO_GL", "disable")
-    report(Kept("suite", options.afresh), options.only)
+    kept = Kept("suite", options.afresh)
+    for seed, env in itertools.product(SEEDS, (*TUNED_ON, *HELD_OUT, *DISCRETE)):
+        if options.only in env and not options.page:
+            kept(f"{env} {seed}", functools.partial(measure, env, seed))
+    report(kept)

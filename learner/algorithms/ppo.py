@@ -150,8 +150,8 @@ class PPO(Algorithm):
     def prepare(self, params: Params, batch: Batch, scale: Array) -> dict[str, Any]:
         """The rollout, with each step's log probability, advantage and value target."""
         count = len(batch.reward)
-        rows = {"obs": batch.obs, "critic_obs": batch.critic_obs}
-        rows |= {"action": batch.action, "mask": batch.mask}  # type: ignore[dict-item]
+        rows: dict[str, Any] = {"obs": batch.obs, "critic_obs": batch.critic_obs}
+        rows |= {"action": batch.action, "mask": batch.mask}
         acted = {**rows, "obs": batch.acting_obs}
 
         def estimate(picked: Array) -> tuple[Array, Array, Array]:

@@ -1,5 +1,6 @@
 """The examples, the notebook, and other libraries that take our policy or our types."""
 
+import importlib
 import inspect
 import re
 import sys
@@ -30,6 +31,24 @@ def example(name, **options):
 )
 def test_the_examples_run(name, expected):
     assert expected in example(name)
+
+
+@pytest.mark.parametrize("name", ["battery:Battery", "heating:House", "stock:Shop"])
+def test_the_defaults_come_near_the_rule_of_a_problem_in_natural_units(solo, monkeypatch, name):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    out = solo.train(name, algo="ppo", steps=60_000, deterministic=True, eval_every=0).out
+    ours, module = solo.evaluate(out, episodes=5), importlib.import_module(name.split(":")[0])
+    env, totals = getattr(module, name.split(":")[1])(), []
+    env.action_space.seed(0)
+    for act in (lambda _: env.action_space.sample(), module.rule):
+        totals.append(0)
+        for seed in ours.seeds:
+            (seen, _), over = env.reset(seed=seed), False
+            while not over:
+                seen, reward, _, over, _ = env.step(act(seen))
+                totals[-1] += reward
+    random, rule = totals
+    assert random < rule and (sum(ours.returns) - random) / (rule - random) > 0.9
 
 
 def test_the_search_prunes_some_trials_and_finishes_others():
