@@ -55,7 +55,11 @@ def report(kept):
         seconds = f"{statistics.median(run['seconds'] for run in runs):.0f}"
         scores = "; ".join(f"{value:,.0f}" for value in returns)
         rows.append([name, f"{published:,}", scores, share, seconds])
-    for name, envs in {"tuned on": TUNED_ON, "held out": HELD_OUT, "all": TUNED_ON | HELD_OUT}.items():
+    for name, envs in {
+        "tuned on": TUNED_ON,
+        "held out": HELD_OUT,
+        "all": TUNED_ON | HELD_OUT,
+    }.items():
         if envs.keys() <= shares.keys():
             mean = stats.trim_mean([share for env in envs for share in shares[env]], 0.25)
             rows.append([f"Interquartile mean, {name}", "", "", f"{mean:.2f}", ""])

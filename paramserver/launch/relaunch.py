@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV
 
 from paramserver.core.comm.client_protocol import Client, Notice, Response, TrainRequest
 from paramserver.core.config import stored_run
@@ -22,6 +23,8 @@ from paramserver.core.system import signals
 FILE_VARIABLE = "PARAMSERVER_RELAUNCH_FILE"
 # The exit statuses of a job that said why it ended.
 _REPORTED = (0, RunError.exit_status, InputError.exit_status, Stopped.exit_status)
+# Those of a launcher one of whose ranks crashed or was killed.
+_CRASHED = [128 + number for number in (SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV)]
 _ADVICE = (
     "If a simulator crashed, isolate_envs contains that. If memory ran out, use fewer explorers "
     "or a smaller buffer_size."
@@ -45,7 +48,8 @@ class Losses:
     limit: int = Settings.max_relaunches
     count: int = 0
     steps: int = 0
-    # In the shell loop's file: `starting`, `running`, or `ended` once the job has said why.
+    # In the shell loop's file: `starting`, `running`, `terminated` after SIGTERM, or `ended` once
+    # the job has said why.
     phase: str = "starting"
 
     def allow_another(self) -> str:
@@ -109,11 +113,15 @@ def tracked(request: TrainRequest, limit: int) -> Iterator[TrainRequest]:
     # On its way to the training that was lost, a script passes those that have ended.
     ours = before.out == out or (before.out is None and before.phase == "starting")
     now = replace(before if ours else Losses(), out=out, limit=limit)
-    _write(path, replace(now, phase="running" if request.given.get("resume") else "ended"))
+    resumes = request.given.get("resume")
+    _write(path, replace(now, phase="running" if resumes else "ended"))
 
     def end() -> None:
         with suppress(InputError):  # On a full disk, the job's own error matters more.
-            _write(path, replace(now if ours else before, phase="ended"))
+            if resumes and signals.final() == "SIGTERM":
+                _write(path, replace(now, phase="terminated"))
+            else:
+                _write(path, replace(now if ours else before, phase="ended"))
 
     try:
         with signals.calling(end):
@@ -129,6 +137,9 @@ def command(status: int) -> None:
     losses = _read(path)
     path.unlink(missing_ok=True)
     lost = losses.phase == "running" or (losses.phase == "starting" and status not in _REPORTED)
+    # srun and Open MPI answer a lost rank with SIGTERM to the others. Their status tells that
+    # from a user's.
+    lost |= losses.phase == "terminated" and status in _CRASHED
     if not lost:
         raise SystemExit(1)
     print(f"notice: {losses.allow_another()}", file=sys.stderr)

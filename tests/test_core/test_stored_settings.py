@@ -96,7 +96,7 @@ def test_a_large_or_odd_argument_trains_resumes_and_is_scored(solo, which):
 
 def test_an_argument_that_cannot_be_stored_gets_a_notice(solo, capsys):
     solo.train(toys.Paid, env_kwargs={"table": range(3)}, **SCORED)
-    assert "env_kwargs has a value that cannot be stored" in capsys.readouterr().err
+    assert "env_kwargs.table has a value that cannot be stored" in capsys.readouterr().err
 
 
 @pytest.mark.ranks

@@ -10,7 +10,7 @@ import pytest
 import paramserver
 
 import toys
-from helpers.commands import BIN, ROOT, Job, flags, mpiexec, run, train_command, until
+from helpers.commands import BIN, COMMAND, ROOT, Job, flags, mpiexec, run, train_command, until
 from helpers.run_files import records, summary
 from helpers.short_runs import COLLECT, SHORT
 
@@ -87,3 +87,17 @@ def test_a_rank_that_is_lost_after_a_signal_is_not_relaunched():
 def test_max_relaunches_gets_a_notice_where_nothing_would_relaunch():
     job = run(train_command("toys:Walk", mpiexec(2), max_relaunches=5, **COLLECT))
     assert "max_relaunches has no effect" in job.err
+
+
+def test_after_sigterm_only_the_status_of_a_crash_starts_the_job_again():
+    env = {"PARAMSERVER_RELAUNCH_FILE": "file"}
+    slow = {**COLLECT, "steps": 1e9, "env_kwargs": {"sleep": 0.002}, "resume": True}
+    with Job(train_command("toys:Walk", mpiexec(2), **slow), env=env) as job:
+        until(lambda: records("run"))
+        job.rank(0).terminate()
+        job.end(75)
+    noted = Path("file").read_bytes()
+    for status, answer in ((137, 0), (139, 0), (75, 1), (143, 1), (1, 1)):
+        Path("file").write_bytes(noted)
+        said = run([*COMMAND, "should-relaunch", status], answer, env=env).err
+        assert ("Relaunch 1 of 3" in said) == (answer == 0)

@@ -1,6 +1,5 @@
 """The closing report judges the learning. Each cause is named for its own fault alone."""
 
-import gymnasium
 import numpy as np
 import pytest
 
@@ -45,8 +44,8 @@ def test_a_healthy_run_gets_no_diagnosis(solo, capsys, env, settings):
 class Dice(toys.Spaced):
     """Nothing can be learnt: the reward is a random draw."""
 
-    def __init__(self, actions=None):
-        super().__init__(toys.box(2), actions or toys.box(1))
+    def __init__(self):
+        super().__init__(toys.box(2), toys.box(1))
 
     def reset(self, *, seed=None, options=None):
         self.rng = np.random.default_rng(seed)
@@ -74,12 +73,11 @@ class Blind(toys.Walk):
         (lambda: toys.Forever(reward=0.0), {}, {"no_reward"}, "every step's reward was 0"),
         (Dice, {"ent_coef": 100}, {"far_values"}, "--ent-coef auto"),
         (
-            lambda: Dice(gymnasium.spaces.Discrete(4)),
-            {**PPO, "learning_rate": 0.3},
+            Dice,
+            {**PPO, "log_std_init": -5, "learning_rate": 1e-6},
             {"collapsed_entropy"},
             "higher --ent-coef",
         ),
-        (Dice, {**PPO, "learning_rate": 0.1}, {"stuck_actions"}, "entry 0 of the action"),
         (Blind, {}, {"constant_inputs"}, "observation[0], observation[1], observation[2] never"),
         (Dice, {}, set(), "more --steps"),
     ],
@@ -88,6 +86,14 @@ def test_a_fault_is_named_with_a_setting_to_try(solo, capsys, env, settings, cau
     found = learning(solo, env, **settings)
     assert found["trend"] == "never_moved" and found["causes"].keys() == causes
     assert words in capsys.readouterr().out
+
+
+def test_an_action_that_is_stuck_at_a_bound_is_named(solo, capsys):
+    settings = {"algo": "td3", "noise_scale": 0.01}
+    old = solo.train(lambda: toys.Spaced(toys.box(2), toys.box(1)), **SMALL, **settings).out
+    found = learning(solo, Dice, **settings, init_from=old, learning_rate=1e-9)
+    assert found["trend"] == "never_moved" and "stuck_actions" in found["causes"]
+    assert "entry 0 of the action is stuck at its upper bound" in capsys.readouterr().out
 
 
 def test_random_actions_are_scored_in_the_envs_units(solo):

@@ -116,6 +116,7 @@ def test_ppo_scales_its_rewards_alike_in_long_and_short_rounds(solo):
     squares = []
     for steps in (256, 16):
         settings = {**SHORT_PPO, "rollout_steps": steps, "steps": 1024, "eval_every": 0}
+        settings["gamma"] = 0.99
         result = solo.train(lambda: toys.Forever("never"), envs_per_explorer=1, **settings)
         squares.append(checkpoint(result.out).manifest.state["algorithm/returns/square"])
     returns = (1 - 0.99 ** np.arange(1, 1025)) / 0.01

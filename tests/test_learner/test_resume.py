@@ -108,7 +108,8 @@ def test_an_exact_run_is_the_same_however_it_is_spread_or_interrupted(cluster, s
 
 def test_an_exact_run_with_hindsight_survives_a_resume(solo):
     settings = {**SHORT, "env": toys.Reach, "deterministic": True, "buffer_size": 700, "n_step": 2}
-    settings["learning_rate"] = 1e-3  # A schedule would differ between the two budgets.
+    # A schedule would differ between the two budgets.
+    settings |= {"learning_rate": 1e-3, "held_actions": 0}
     solo.train(out="whole", **{**settings, "steps": 2000})
     solo.train(out="cut", **{**settings, "steps": 900})
     solo.train(out="cut", resume=True, steps=2000)

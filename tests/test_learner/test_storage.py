@@ -310,7 +310,7 @@ def test_a_run_of_version_1_is_read_as_it_began(solo):
     assert solo.evaluate("run", episodes=2).returns == expected["returns"]
     assert solo.train("toys:Misread", init_from="run", **COLLECT | {"net_arch": [4]}).summary
     solo.train("toys:Misread", out="new", replay_from="run", **COLLECT)
-    assert (replay("new")["mask"][:64] == replay("run")["vector"][:64, :4]).all()
+    assert (replay("new")["mask"][:32] == replay("run")["vector"][:, :4]).all()
     assert solo.train(out="run", resume=True).summary["relaunches"] == 0
     solo.train(out="run", resume=True, steps=128, action_noise="parameter")
     assert replay("run")["vector"].shape == (128, 260) and "mask" not in replay("run")
