@@ -36,7 +36,7 @@ class HeldActions:
 
     def begin_episode(self, row: int, seed: int) -> None:
         self._episodes.pop(row, None)
-        if self._first_share and (rank := seed % 1000 / 1000) < self._first_share:
+        if (rank := seed % 1000 / 1000) < self._first_share:
             self._episodes[row] = _Episode(np.random.default_rng(seed), rank, np.zeros(0))
 
     def apply(self, actions: Array, mask: Array | None) -> None:

@@ -75,8 +75,7 @@ class Evaluator:
         settings = self._settings
         purpose = "closing" if closing else "check"
         starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
-        self._tasks += 1
-        self.task = EvalTask(self._tasks, policy, starts, self._players())
+        self._hand_out(policy, starts)
         self._frozen = steps, updates
 
     def begin_owed(self, policy: Callable[[], bytes]) -> None:
@@ -85,16 +84,17 @@ class Evaluator:
             return
         if self.random_returns is None:
             count = min(self._settings.eval_episodes, _RANDOM_EPISODES)
-            starts, players = seeds.episodes(self._settings.seed, "closing", count), self._players()
-            self._tasks += 1
-            self.task = EvalTask(self._tasks, policy(), starts, players, at_random=True)
+            starts = seeds.episodes(self._settings.seed, "closing", count)
+            self._hand_out(policy(), starts, at_random=True)
             self._frozen = self._schedule.last, 0
         elif self.unscored is not None and self.best_policy:
             self.begin(self.best_policy, self.unscored, 0)
 
-    def _players(self) -> list[int]:
+    def _hand_out(self, policy: bytes, starts: list[int], at_random: bool = False) -> None:
         rates = [account.rate for account in self._rule.accounts]
-        return [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
+        players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
+        self._tasks += 1
+        self.task = EvalTask(self._tasks, policy, starts, players, at_random)
 
     def result(self) -> EvalResult | None:
         task, settings = self.task, self._settings
