@@ -65,6 +65,7 @@ def rows(counts):
 
 def costs():
     """Rank 0's own code and a real MPI link, with this one process at both ends of it."""
+    from learner.evaluation.task import EvalSetup
     from learner.server.open_episodes import OpenEpisodes
     from learner.setup import resolve_settings
     from learner.setup.run_spec import RunSpec
@@ -81,7 +82,12 @@ def costs():
     spec = RunSpec(resolve_settings.resolve(request, env, explorers, UserCode()), env, UserCode())
     episodes = OpenEpisodes(explorers, spec.layout, False, [])
     run = RunState(
-        spec, episodes, Updater(spec, devices.local("cpu", 0)), spec.sampler(False, None), {}
+        spec,
+        episodes,
+        Updater(spec, devices.local("cpu", 0)),
+        spec.sampler(False, None),
+        {},
+        EvalSetup(),
     )
     link = mpi.MpiLink()
     channel, schema = transport.Channel(link), run.sampler.buffer.schema
@@ -106,7 +112,7 @@ def costs():
             link.send(
                 0,
                 messages.WIRE.pack(
-                    0, messages.Chunk({**blank, **place}, {}, grant.version, 0, 1.0)
+                    0, messages.Chunk({**blank, **place}, {}, steps, grant.version, 0, 1.0)
                 ),
             )
             began = time.process_time()

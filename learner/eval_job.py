@@ -1,19 +1,20 @@
 """A job that only scores a policy."""
 
-from learner.evaluation.task import EvalTask
+from learner.evaluation.task import EvalSetup, EvalTask
 from learner.ranks import RemoteRanks
 from paramserver.core import seeds
 from paramserver.core.comm.client_protocol import ScoreRequest
 from paramserver.core.errors import Stopped
-from paramserver.core.policy import policy
+from paramserver.core.policy import matchup
 from paramserver.core.score import Score
 
 
 def score(ranks: RemoteRanks, request: ScoreRequest) -> Score:
-    policy_spec = policy.parts(policy.from_bytes(request.policy))[0].spec
-    ranks.env().require_fit(policy_spec)
+    env = ranks.env()
+    matchup.require_fit(request.policy, env)
+    setup = EvalSetup.of(env, request.opponent, request.self_play)
     starts = seeds.episodes(request.job.seed, "score", request.episodes)
-    match = EvalTask(0, request.policy, starts, range(ranks.size))
+    match = EvalTask(0, request.policy, starts, range(ranks.size), setup)
     while True:
         for explorer, played in ranks.receive():
             match.record(explorer, played)

@@ -68,6 +68,9 @@ class Loop:
         if not exact or (server.idle and server.rule.drained):
             self._evaluate()
             self._writer.keep_policies()
+            for opponent in run.opponents.news(server.steps, server.weights):
+                for explorer in range(ranks.size):
+                    ranks.send(explorer, opponent)
             self._reporter.deliver(self._controls, at_once=exact)
             self._stop_if_due()
         if self._reporter.record_is_due:
@@ -129,6 +132,7 @@ class Loop:
         run, server, evaluator = self._run, self._server, self._evaluator
         if (result := evaluator.result()) is not None:
             self._latest = result
+            run.stats.evaluated(result.score)
             self._reporter.evaluation(result)
             if result.best:
                 self._writer.write_best()

@@ -13,6 +13,7 @@ from paramserver.core.comm.client_protocol import Client, Notice
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
 from paramserver.core.errors import Error, InputError, RunError, Stopped
+from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.system.launcher_env import RIGHT_FORM
 
 T = TypeVar("T")
@@ -121,12 +122,11 @@ class RemoteRanks:
             self.rest()
         return [socket.gethostname(), *(self.hosts[member] for member in self.extra_learners)]
 
-    def env(self) -> m.EnvDescription:
+    def env(self) -> EnvDescription:
         """What the explorers' first envs are like, if they agree."""
         first, *others = (hello.env for hello in self.gather(m.Hello))
         for explorer, other in enumerate(others, 1):
-            problem = other.mismatch(first.observation_space, first.action_space)
-            if problem := problem or first.mismatch(other.observation_space, other.action_space):
+            if problem := other.unlike(first) or first.unlike(other):
                 raise InputError(
                     f"the env of {self.name(explorer)} differs from that of {self.name(0)}: "
                     f"{problem}. Give every rank the same env."

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from learner.evaluation.evaluator import Evaluator
+from learner.evaluation.task import EvalSetup
 from learner.replay.sampler import Sampler
 from learner.report.stats import RunStats
 from learner.server import credit
 from learner.server.open_episodes import OpenEpisodes
+from learner.server.opponent_pool import OpponentPool
 from learner.server.parameter_noise import ParameterNoise
 from learner.server.parameter_server import ParameterServer
 from learner.setup.run_spec import RunSpec
@@ -24,13 +26,14 @@ class RunState:
         updater: Updater,
         sampler: Sampler,
         saved: Mapping[str, Any],
+        eval_setup: EvalSetup,
     ) -> None:
         """`saved` comes from `storage/restore.py`. The parts given are restored already."""
         self.spec, self.episodes, self.updater, self.sampler = spec, episodes, updater, sampler
         self.settings = settings = spec.settings
         self.noise = ParameterNoise(spec.actor, sum(settings.noise_scale) / 2, saved)
         self.server = ParameterServer(
-            credit.rule_for(settings, sampler.round_steps),
+            credit.rule_for(settings, sampler.round_steps, sampler.round_rows),
             sampler.update_ratio,
             self.noise.attach(updater.first_weights()),
             budget=settings.steps,
@@ -38,7 +41,8 @@ class RunState:
             saved=saved,
         )
         self.stats = RunStats(spec, saved)
-        self.evaluator = Evaluator(settings, self.server.rule, saved)
+        self.evaluator = Evaluator(settings, self.server.rule, eval_setup, saved)
+        self.opponents = OpponentPool(settings.self_play, saved)
 
     @property
     def progress(self) -> float:
@@ -48,7 +52,7 @@ class RunState:
         return min(max(self.server.steps / steps if steps else 0, by_time), 1.0)
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
-        self.stats.arrived(chunk, self.server.updates)
+        self.stats.arrived(explorer, chunk, self.server.updates)
         if (ready := self.server.accept(explorer, chunk)) is not None:
             self.sampler.add(ready.rows)
             self.episodes.add(ready.rows)
@@ -56,8 +60,13 @@ class RunState:
         return ready
 
     def policy_file(self) -> bytes:
-        weights = {name: self.server.weights[name] for name in ("network", "normalizer")}
-        return policy.to_bytes(policy.Policy(self.spec.actor.spec, weights))
+        every = self.server.weights.get("policies", [self.server.weights])
+        each = [
+            policy.Policy(spec.actor.spec, {k: weights[k] for k in ("network", "normalizer")})
+            for spec, weights in zip(self.spec.policies, every, strict=True)
+        ]
+        by_agent = dict(zip(self.spec.separate, each, strict=False))
+        return policy.to_bytes(policy.SeparatePolicies(by_agent) if by_agent else each[0])
 
     def last_policy_file(self) -> bytes:
         """If an evaluation reached the target, its policy counts, though training went on."""
@@ -69,7 +78,7 @@ class RunState:
         settings = self.spec.describe(**self.sampler.chosen)
         saved: dict[str, Any] = {"settings": settings, "stated": self.spec.stated}
         saved |= {"env": self.spec.env, "spaces": self.spec.spaces}
-        learning = self.updater, self.sampler, self.noise, self.server
+        learning = self.updater, self.sampler, self.noise, self.server, self.opponents
         for part in (*learning, self.episodes, self.stats, self.evaluator):
             saved |= part.save()
         return saved

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from learner.controls import RunControls
+from learner.evaluation.task import EvalSetup
 from learner.loop import Loop
 from learner.ranks import RemoteRanks, explained
 from learner.replay.goals import GoalEnv, Goals
@@ -40,7 +41,7 @@ from paramserver.core.config.settings import OF_THE_COMMAND, proper_name
 from paramserver.core.errors import InputError, Stopped
 from paramserver.core.formats import files
 from paramserver.core.formats.files import POLICY
-from paramserver.core.policy import policy
+from paramserver.core.policy import matchup, policy
 
 # Builds the env of a recipe and a slot number, for hindsight.
 BuildEnv = Callable[[Any, int], GoalEnv]
@@ -101,7 +102,7 @@ class _Training:
         reporter = Reporter(records, writer.log, self._client, request.listening)
         loop = Loop(run, self._ranks, writer, reporter, RunControls(run, goal_env, reporter.say))
         lines = [_headline(run, folder.name, last is not None)]
-        lines += opening.lines(spec, mask_source, request.preset_name)
+        lines += opening.lines(spec, mask_source, request.preset_name, run.evaluator.setup)
         self._client.tell(Began("\n".join(lines), run.server.steps, spec.settings.steps))
         return Trained(folder.name, _train(loop, writer, last is not None), has_band)
 
@@ -146,7 +147,8 @@ class _Training:
             for call in env_calls.unpack_all(saved.get("calls", ())):
                 goal_env.call(call)
             goals = Goals(spec.layout, goal_env.compute_reward, goal_env.compute_terminated)
-        sources = [ready.mask_source for ready in ranks.gather(m.Ready)]
+        readies = ranks.gather(m.Ready)
+        sources, eval_env = [ready.mask_source for ready in readies], readies[0].eval_env
         if any(sources) != all(sources):
             raise InputError("only some envs give an action mask. Give one from every reset.")
         if sources[0] and "replay_from" in others:
@@ -156,8 +158,17 @@ class _Training:
         saved |= restore.load_demos(spec, last, sampler.buffer.schema, self._say)
         with files.reading(settings.replay_from if others else settings.out, "checkpoint"):
             sampler.restore(saved)
-        run = RunState(spec, episodes, updater, sampler, saved)
-        _require_loadable(run)
+        eval_setup = EvalSetup()
+        if eval_env is not None:
+            eval_setup = EvalSetup.of(eval_env, self._request.opponent, settings.self_play)
+        run = RunState(spec, episodes, updater, sampler, saved, eval_setup)
+        first_policy = _loaded(run)
+        for env in filter(None, (ready.eval_env for ready in readies)):
+            if problem := matchup.misfit(first_policy, env) or env.unlike(eval_env or env):
+                raise InputError(
+                    f"the evaluation env ({env.name}) differs from the first env: {problem}. "
+                    "Make them alike."
+                )
         if sampler.update_ratio.high:
             updater.compile_ahead(updater.placement.slices(sampler.example())[0])
             if settings.learning_starts >= (settings.steps or math.inf):
@@ -166,25 +177,26 @@ class _Training:
 
     def _start_explorers(self, spec: RunSpec, saved: dict[str, Any]) -> OpenEpisodes:
         settings, exact = spec.settings, spec.settings.deterministic
-        episodes = OpenEpisodes(settings.envs, spec.layout, exact, saved.get("episodes", []))
+        stored, agents = saved.get("episodes", []), len(spec.env.agents)
+        episodes = OpenEpisodes(settings.envs, spec.layout, exact, stored, agents)
         if "steps" in saved and episodes.inexact:
             self._say(
                 "the open episodes cannot be replayed: the number of envs has changed, the run was "
-                f"not deterministic, or one is over {MAX_REPLAYED:,} steps long. They are closed "
-                "as truncated, and the run goes on."
+                f"not deterministic, or one has several agents or over {MAX_REPLAYED:,} steps. "
+                "They are closed as truncated, and the run goes on."
             )
         current = episodes.current()[: settings.envs]
         for explorer in range(settings.explorers):
             start = m.Start(
-                policy_spec=spec.actor.spec,
-                setup=m.EnvSetup(spec.spaces, spec.env.mask_key, exact, settings.log_info),
+                policy_specs=[one.actor.spec for one in spec.policies],
+                setups=[one.env_setup for one in spec.policies],
                 episodes=current[explorer :: settings.explorers],
                 calls=saved.get("calls", env_calls.pack_all([])),
                 noise=settings.action_noise,
                 noise_scale=settings.noise_scale,
                 held_actions=settings.held_actions,
                 evaluates=settings.eval_every != 0,
-                keep_info=settings.her,
+                self_play=settings.self_play,
             )
             self._ranks.send(explorer, start)
         return episodes
@@ -265,9 +277,9 @@ class _Training:
         return None
 
 
-def _require_loadable(run: RunState) -> None:
+def _loaded(run: RunState) -> policy.Policy:
     try:
-        policy.from_bytes(run.policy_file())
+        return policy.from_bytes(run.policy_file())
     except files.DamagedFileError:
         if is_users(run.settings.algo):
             raise InputError(

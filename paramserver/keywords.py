@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
 from paramserver.core.config.settings import Code
+from paramserver.core.policy.policy import Policy
 
 StrPath = str | os.PathLike[str]
 # One number, or the two ends of a schedule or a band.
@@ -26,6 +27,7 @@ class _Shared(TypedDict, total=False):
 class Scoring(_Shared, total=False):
     episodes: int
     best: bool
+    opponent: Policy | StrPath | None
 
 
 class Training(_Shared, total=False):
@@ -51,6 +53,8 @@ class Training(_Shared, total=False):
     recurrent_size: int | None
     sequence_length: int | None
     burn_in: int | None
+    policies: str | None
+    self_play: bool | None
     learning_rate: Ends | None
     batch_size: int | None
     gamma: float | str | None
@@ -88,10 +92,12 @@ class Training(_Shared, total=False):
     vf_coef: float | None
     target_kl: float | None
     log_std_init: float | None
+    central_critic: bool | None
     eval_every: int | str | None
     eval_episodes: int | None
     eval_env: Code | None
     eval_env_kwargs: Mapping[str, Any] | None
+    eval_opponent: StrPath | None
     save_every: int | None
     checkpoint_seconds: float | None
     resume: bool | None

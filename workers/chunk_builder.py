@@ -4,33 +4,54 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.arrays import Array, Columns
+from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import ROW, Chunk
 from paramserver.core.formats import codec
 from workers.envs import infos
+from workers.envs.batch import Episode
 
 # Keys are reported so that a misspelt `log_info` can be pointed out.
 _MOST_KEYS = 100
-# Success is -1 where the env does not say.
-_EPISODE = {"env": np.int32, "total": np.float64, "length": np.int64, "success": np.int8}
+# Success is -1 where the env does not say. `returns` has each agent's, and `total` their mean.
+_EPISODE = {
+    "env": np.int32,
+    "total": np.float64,
+    "length": np.int64,
+    "success": np.int8,
+    "returns": np.float64,
+}
+# In the column `env`, for rows that are not to be learnt from.
+DROPPED = -1
 
 
 class ChunkBuilder:
     def __init__(self, keep_info: bool = False, log_info: tuple[str, ...] = ()) -> None:
-        self.reads_info = keep_info or bool(log_info)
         self._keep_info, self._log_info = keep_info, log_info
         self._known_keys: set[Any] = set()
         self._clear()
 
     def _clear(self) -> None:
-        self.steps: list[tuple[Columns, Array, Columns]] = []
-        self.rows: list[tuple[float, bool, bool, int, int, int]] = []
-        self.episodes: list[tuple[int, float, int, int]] = []
+        # The envs' steps so far.
+        self.steps = 0
+        self._parts: list[tuple[Columns, Columns, dict[str, Any]]] = []
+        self._episodes: list[tuple[Any, ...]] = []
         self._infos: list[bytes] = []
         self._new_keys: list[str] = []
         self._sums: dict[str, list[float]] = {}
 
-    def read(self, info: dict[str, Any]) -> None:
+    def add(self, before: Columns, after: Columns, others: dict[str, Any], info: Any) -> None:
+        """Transitions, with an info for each if those are read."""
+        self._parts.append((before, after, others))
+        if self._keep_info or self._log_info:
+            for stream, one in zip(others["env"], info, strict=True):
+                if stream != DROPPED:
+                    self._read(one)
+
+    def add_episode(self, env: int, episode: Episode) -> None:
+        success = -1 if episode.success is None else episode.success
+        self._episodes.append((env, episode.total, episode.length, success, episode.returns))
+
+    def _read(self, info: dict[str, Any]) -> None:
         if self._keep_info:
             self._infos.append(codec.encode(infos.plain(info)))
         if self._log_info and len(self._known_keys) < _MOST_KEYS and info.keys() - self._known_keys:
@@ -42,20 +63,23 @@ class ChunkBuilder:
                 self._sums[name] = [total + value, count + 1]
 
     def take(self, version: int, oldest: int, seconds: float) -> Chunk:
-        befores, actions, afters = zip(*self.steps, strict=True)
-        rows = _columns(self.rows, ROW)
-        rows["action"] = np.concatenate(actions)
-        for name in befores[0]:
-            rows[name] = np.concatenate([before[name] for before in befores])
-            rows[f"next_{name}"] = np.concatenate([after[name] for after in afters])
+        befores, afters, others = zip(*self._parts, strict=True)
+        rows = _joined(befores) | _joined(others)
+        rows |= {f"next_{name}": column for name, column in _joined(afters).items()}
+        if not (kept := rows["env"] != DROPPED).all():
+            rows = {name: column[kept] for name, column in rows.items()}
         if self._keep_info:
             rows["info"] = codec.blobs(self._infos)
-        episodes = _columns(self.episodes, _EPISODE) if self.episodes else {}
-        chunk = Chunk(rows, episodes, version, oldest, seconds, self._sums, self._new_keys)
+        columns = zip(_EPISODE.items(), zip(*self._episodes, strict=True), strict=False)
+        episodes = {name: np.array(values, dtype) for (name, dtype), values in columns}
+        counts = self.steps, version, oldest, seconds
+        chunk = Chunk(rows, episodes, *counts, self._sums, self._new_keys)
         self._clear()
         return chunk
 
 
-def _columns(rows: list[Any], dtypes: dict[str, Any]) -> Columns:
-    columns = zip(dtypes.items(), zip(*rows, strict=True), strict=True)
-    return {name: np.array(values, dtype) for (name, dtype), values in columns}
+def _joined(parts: tuple[dict[str, Any], ...]) -> Columns:
+    return {
+        name: np.concatenate([part[name] for part in parts], dtype=ROW.get(name), casting="unsafe")
+        for name in parts[0]
+    }

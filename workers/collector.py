@@ -1,46 +1,63 @@
-"""Steps a batch of envs together, with one forward pass for all of them."""
-
-from dataclasses import dataclass
+"""Steps a batch of envs together, with one forward pass for each policy."""
 
 import numpy as np
 
 from paramserver.core import seeds
-from paramserver.core.arrays import Array, Columns
+from paramserver.core.arrays import Array, Params, take
 from paramserver.core.comm.messages import Call, OpenEpisode, Start
-from paramserver.core.policy.actor import Actor, ActorState
+from paramserver.core.policy.actor import Actor
 from paramserver.core.spaces import observations
 from paramserver.core.spaces.observations import ObservationLayout
-from workers.chunk_builder import ChunkBuilder
-from workers.envs import infos
+from workers.chunk_builder import DROPPED, ChunkBuilder
 from workers.envs.batch import EnvBatch
 from workers.exploration import Exploration, spread
-
-
-@dataclass
-class _Episode:
-    number: int
-    steps: int = 0
-    total: float = 0.0
-    success: bool | None = None
+from workers.players import Player, Players
+from workers.self_play import SelfPlay
 
 
 class Collector:
-    def __init__(self, envs: EnvBatch, start: Start, seed: int, total_envs: int) -> None:
-        self._envs, self._seed, self._exact = envs, seed, start.setup.exact
-        self._layout = ObservationLayout(*start.setup.spaces)
-        self._actor = actor = Actor(start.policy_spec)
-        scales = spread(start.noise_scale, envs.numbers, total_envs)
-        noise_seed = seeds.derive(seed, "noise", envs.numbers[0], start.episodes[0].number)
-        self.exploration = Exploration(actor, start.noise, scales, noise_seed, start.held_actions)
+    def __init__(
+        self, envs: EnvBatch, numbers: list[int], start: Start, seed: int, total_envs: int
+    ) -> None:
+        """`numbers` are those of the batch's envs in the whole job."""
+        self._envs, self._numbers, self._seed, self._setup = envs, numbers, seed, start.setups[0]
+        self._agents = agents = envs.description.streams_per_env
+        self._streams = (np.array(numbers)[:, None] * agents + np.arange(agents)).ravel()
+        # For each stream: its number, or DROPPED while an opponent plays it; and its episode's.
+        self._rows = {"env": self._streams, "episode": np.zeros_like(self._streams)}
+        self._scored: dict[int, Array] = {}
 
-        count = len(envs.numbers)
-        self._episodes = [_Episode(0)] * count
-        self._state, self._is_first = actor.initial_state(count), np.ones(count, bool)
-        self._seen = self._layout.empty(count) | actor.actions.empty_mask(count)
+        self._actors = [Actor(spec) for spec in start.policy_specs]
+        self._scales = spread(start.noise_scale, numbers, total_envs).repeat(agents)
+        noise_seed = seeds.derive(seed, "noise", numbers[0], start.episodes[0].number)
+        self._rng = np.random.default_rng(noise_seed)
+        self._explorations: list[Exploration] = []
+        each = [self._player(actor, start.noise, start.held_actions) for actor in self._actors]
+        self._players = Players(envs, each, np.arange(len(self._streams)) % len(each))
+        self.self_play = None
+        if start.self_play and (sides := envs.description.sides):
+            self.self_play = SelfPlay(self._players, sides, self._add_opponent)
+
+    def _player(self, actor: Actor, noise: str, held_actions: float) -> Player:
+        self._explorations.append(Exploration(actor, noise, self._scales, self._rng, held_actions))
+        return Player(actor, self._explorations[-1].act, len(self._streams))
+
+    def _add_opponent(self) -> Exploration:
+        self._players.each.append(self._player(self._actors[0], "none", 0))
+        return self._explorations[-1]
 
     @property
     def step_bytes(self) -> int:
-        return 2 * sum(column.nbytes for column in self._seen.values())
+        return 2 * sum(column.nbytes for column in self._envs.seen.values())
+
+    def set_progress(self, progress: float) -> None:
+        for exploration in self._explorations:
+            exploration.set_progress(progress)
+
+    def use(self, weights: list[Params]) -> None:
+        """Those of each policy."""
+        for exploration, own in zip(self._explorations, weights, strict=False):
+            exploration.use(own)
 
     def begin(self, episodes: list[OpenEpisode], calls: list[Call]) -> bool:
         """Puts every env where `episodes` says. False if an open episode did not replay."""
@@ -49,29 +66,25 @@ class Collector:
         earlier = calls[: len(calls) - len(later)]
         # Calls first came after a reset, and may rely on one.
         for due in (earlier, []) if earlier else ([],):
-            self._reset({stream: episode.number for stream, episode in enumerate(episodes)})
+            self._envs.start(self._number(dict(enumerate(e.number for e in episodes))))
             self.call(due)
-        if not self._envs.masked:
-            self._seen.pop("mask", None)
         if first.at is None or first.actions is None or not len(first.actions):
             self.call(later)
             return True
 
         # Only exact runs replay, and there each env has a collector of its own.
-        scratch = ChunkBuilder()
         for at, action in enumerate(first.actions, first.at):
             while later and later[0].at <= at:
                 self.call([later.pop(0)])
-            self.step(scratch, action[None])
-            scratch.take(0, 0, 0)
+            self.step(ChunkBuilder(), action[None])
         self.call(later)
-        now = self._episodes[0]
-        reached = now.number, now.steps, observations.checksum(self._layout, self._seen, 0)
+        checksum = observations.checksum(ObservationLayout(*self._setup.spaces), self._envs.seen, 0)
+        reached = self._episode_number(0), self._envs.episode(0).length, checksum
         if reached == (first.number, len(first.actions), first.checksum):
             if first.carry is not None:  # It came from weights that are gone.
-                self._state = {**self._state, "carry": first.carry[None]}
+                self._players.each[0].state["carry"] = first.carry[None]
             return True
-        self._reset({0: first.number + 1})
+        self._envs.start(self._number({0: first.number + 1}))
         return False
 
     def call(self, calls: list[Call]) -> None:
@@ -79,59 +92,45 @@ class Collector:
             self._envs.call(call)
 
     def step(self, chunk: ChunkBuilder, forced: Array | None = None) -> None:
-        actions, state = self._choose()
-        actions = actions if forced is None else forced.copy()
+        """It goes on until an env has taken a step, and not only been reset or rebuilt."""
+        envs, steps = self._envs, 0
+        while not steps:
+            if self._setup.exact:
+                place = self._numbers[0], self._episode_number(0), envs.episode(0).length
+                rng = np.random.default_rng([self._seed, *place])
+                self._rng.bit_generator.state = rng.bit_generator.state
+            before, chosen = envs.seen, self._players.act(forced)
+            streams, reward, terminated, truncated, step, info, steps, ended, failed = envs.step(
+                chosen["action"]
+            )
+            rows = {"reward": reward, "terminated": terminated, "truncated": truncated}
+            rows |= take(chosen | self._rows, streams) | {"step": step}
+            chunk.add(take(before, streams), take(envs.seen, streams), rows, info)
+            chunk.steps += steps
+            for env in ended:
+                episode = envs.episode(env)
+                episode = episode.of(self._scored[env]) if self._scored else episode
+                chunk.add_episode(self._numbers[env], episode)
+            # The episode of an env that failed gets no further row, which truncates it.
+            if over := ended + failed:
+                envs.reset(over, self._number({env: self._episode_number(env) + 1 for env in over}))
 
-        def restart(stream: int) -> None:
-            # The old episode gets no further row, which truncates it.
-            nonlocal state
-            self._seen = _copy(self._seen)
-            self._reset({stream: self._episodes[stream].number + 1})
-            again, state = self._choose()
-            actions[stream] = again[stream]
+    def _episode_number(self, env: int) -> int:
+        return int(self._rows["episode"][env * self._agents])
 
-        after = {name: np.empty_like(column) for name, column in self._seen.items()}
-        result, ended = self._envs.step(actions, after, restart), {}
-        streams = zip(self._envs.numbers, self._episodes, *result)  # noqa: B905
-        for stream, (number, episode, reward, terminated, truncated, info) in enumerate(streams):
-            row = reward, terminated, truncated, number, episode.number, episode.steps
-            chunk.rows.append(row)
-            episode.steps += 1
-            episode.total += reward
-            if info:
-                episode.success = infos.success(info, episode.success)
-            if chunk.reads_info:
-                chunk.read(info)
-            if terminated or truncated:
-                success = -1 if episode.success is None else episode.success
-                chunk.episodes.append((number, episode.total, episode.steps, success))
-                ended[stream] = episode.number + 1
-
-        before, self._seen = self._seen, _copy(after) if ended else after
-        if state:
-            before = before | self._actor.carry(self._state, self._is_first)
-            self._is_first.fill(False)
-            self._state = self._actor.acted(state, actions)
-            after = after | self._actor.carry(self._state, self._is_first)
-        chunk.steps.append((before, actions, after))
-        if ended:
-            self._reset(ended)
-
-    def _choose(self) -> tuple[Array, ActorState]:
-        if self._exact:
-            place = self._envs.numbers[0], self._episodes[0].number, self._episodes[0].steps
-            self.exploration.rng = np.random.default_rng([self._seed, *place])
-        return self.exploration.act(self._state, self._seen, self._is_first)
-
-    def _reset(self, episodes: dict[int, int]) -> None:
-        """Begins, in each of these streams, the episode of that number."""
-        starts = []
-        for stream, number in episodes.items():
-            starts.append(seeds.derive(self._seed, "episode", self._envs.numbers[stream], number))
-            self._episodes[stream], self._is_first[stream] = _Episode(number), True
-            self.exploration.begin_episode(stream, starts[-1] + 1)
-        self._envs.reset(list(episodes), starts, self._seen)
-
-
-def _copy(columns: Columns) -> Columns:
-    return {name: column.copy() for name, column in columns.items()}
+    def _number(self, episodes: dict[int, int]) -> list[int]:
+        """Prepares, in each of these envs, the episode of that number. Returns their seeds."""
+        starts, numbers = [], self._rows["episode"].copy()
+        for env, number in episodes.items():
+            starts.append(seed := seeds.derive(self._seed, "episode", self._numbers[env], number))
+            first, policies = env * self._agents, len(self._actors)
+            for place in range(self._agents):
+                numbers[first + place] = number
+                self._explorations[place % policies].begin_episode(first + place, seed + 1 + place)
+            if self.self_play is not None:
+                streams = slice(first, first + self._agents)
+                self._scored[env] = self.self_play.begin_episode(streams, seed + 1 + self._agents)
+        self._rows["episode"] = numbers
+        if self.self_play is not None:
+            self._rows["env"] = np.where(self._players.mapping == 0, self._streams, DROPPED)
+        return starts

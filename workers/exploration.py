@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from paramserver.core.arrays import Array, Columns, Params
+from paramserver.core.arrays import Array, Columns, Params, Rows, take
 from paramserver.core.errors import RunError
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor, ActorState
@@ -25,13 +25,16 @@ def spread(scale: tuple[float, ...], numbers: list[int], total: int) -> Array:
 
 
 class Exploration:
-    def __init__(self, actor: Actor, noise: str, scales: Array, seed: int, held: float) -> None:
-        self.rng, self._held = np.random.default_rng(seed), HeldActions(actor.actions, held)
+    """`scales` has an entry for each stream of the batch."""
+
+    def __init__(
+        self, actor: Actor, noise: str, scales: Array, rng: np.random.Generator, held: float
+    ) -> None:
+        self._rng, self._held = rng, HeldActions(actor.actions, held, len(scales))
         self._actor, self._noise, self._scales = actor, noise, scales[:, None]
         self._actions = actor.actions
-        self._shape = (len(scales), actor.actions.size)
         self._weights: Params = None
-        self._drift: Array = np.zeros(self._shape, np.float32)
+        self._drift: Array = np.zeros((len(scales), actor.actions.size), np.float32)
         self._episode_seeds = [0] * len(scales)
         self._directions: list[Params] = [None] * len(scales)
         self._perturbed: Params = None
@@ -51,44 +54,48 @@ class Exploration:
         self._directions[row] = self._perturbed = None
         self._held.begin_episode(row, seed)
 
-    def act(self, state: ActorState, seen: Columns, is_first: Array) -> tuple[Array, ActorState]:
-        actions, state = self._noisy(state, seen, is_first)
-        self._held.apply(actions, seen.get("mask"))
+    def act(
+        self, rows: Rows, state: ActorState, seen: Columns, is_first: Array
+    ) -> tuple[Array, ActorState]:
+        """The other arguments hold only these `rows`."""
+        actions, state = self._noisy(rows, state, seen, is_first)
+        self._held.apply(rows, actions, seen.get("mask"))
         return actions, state
 
-    def _noisy(self, state: ActorState, seen: Columns, is_first: Array) -> tuple[Array, ActorState]:
-        noise, mask = self._additive_noise(), seen.get("mask")
-        if self._weights is None:
-            actions, state = self._uniform(mask), self._actor.advance(state, seen, is_first)
-            return actions.astype(self._actions.dtype), state
-        if self._noise == "parameter" and self._perturbed is None:
-            self._perturbed = networks.with_layers(self._weights, self._perturb())
-        policy, state = self._actor.step(self._perturbed or self._weights, state, seen, is_first)
+    def _noisy(
+        self, rows: Rows, state: ActorState, seen: Columns, is_first: Array
+    ) -> tuple[Array, ActorState]:
+        noise, mask, weights = self._additive_noise(rows), seen.get("mask"), self._weights
+        if weights is None:
+            actions = self._actions.uniform(self._rng, len(is_first), mask)
+            return actions.astype(self._actions.dtype), self._actor.advance(state, seen, is_first)
+        if self._noise == "parameter":
+            self._perturbed = self._perturbed or self._perturb()
+            weights = networks.with_layers(weights, [take(x, rows) for x in self._perturbed])
+        policy, state = self._actor.step(weights, state, seen, is_first)
         if not math.isfinite(np.vdot(policy.outputs, policy.outputs)):  # Quicker than isfinite.
             raise RunError(
                 "training diverged: the policy's outputs are no longer finite. Lower "
                 "learning_rate, or scale the rewards down."
             )
-        actions = policy.sample(self.rng)
+        actions = policy.sample(self._rng)
         if noise is not None:
             actions = np.minimum(np.maximum(actions + noise, -1), 1)
         elif self._noise == "epsilon":
-            at_random = self.rng.random(self._epsilon.shape) < self._epsilon
-            actions = np.where(at_random, self._uniform(mask), actions)
+            at_random = self._rng.random((len(actions), 1)) < self._epsilon[rows]
+            uniform = self._actions.uniform(self._rng, len(actions), mask)
+            actions = np.where(at_random, uniform, actions)
         return actions.astype(self._actions.dtype, copy=False), state
 
-    def _additive_noise(self) -> Array | None:
+    def _additive_noise(self, rows: Rows) -> Array | None:
         """Drawn first at every step, so that replaying an episode restores the drift."""
         if self._noise not in ("normal", "ornstein-uhlenbeck"):
             return None
-        noise: Array = self._scales * self.rng.standard_normal(self._shape, np.float32)
-        if self._noise == "normal":
-            return noise
-        self._drift = (1 - _OU_PULL) * self._drift + noise
-        return self._drift
-
-    def _uniform(self, mask: Array | None) -> Array:
-        return self._actions.uniform(self.rng, self._shape[0], mask)
+        drift = self._drift[rows]
+        noise: Array = self._scales[rows] * self._rng.standard_normal(drift.shape, np.float32)
+        if self._noise == "ornstein-uhlenbeck":
+            noise = self._drift[rows] = (1 - _OU_PULL) * drift + noise
+        return noise
 
     def _perturb(self) -> Params:
         """One set of layers for each env, moved in a direction that holds for its episode."""

@@ -9,10 +9,9 @@ from paramserver.core.comm.job_session import JobEnded, Role
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
-from paramserver.core.policy.actor import PolicySpec
 from workers.chunk_builder import ChunkBuilder
 from workers.collector import Collector
-from workers.envs.batch import EnvList
+from workers.envs.batches import batch_of
 from workers.envs.checked import EnvFault
 from workers.envs.factory import Factory
 from workers.envs.supervised import EnvContext, SupervisedEnv
@@ -40,7 +39,7 @@ class Explorer(Role):
         session.watch = self._watchdog.tick
         self._collectors: list[Collector] = []
         self._chunk = ChunkBuilder()
-        self._limit = self._taken = 0
+        self._limit = self._sent = 0
         self._version = self._oldest = -1
         self._seconds = 0.0
         self._chunk_seconds = max(_CHUNK_SECONDS, self._explorers / _CHUNK_RATE)
@@ -75,66 +74,71 @@ class Explorer(Role):
                 self._start(message)
             case m.Grant():
                 self._accept(message)
+            case m.Opponent():
+                weights = codec.decode(message.weights)
+                for collector in self._collectors:
+                    assert collector.self_play is not None
+                    collector.self_play.use(message.place, weights)
             case m.EvalEpisode():
                 self._flush()
-                self._send(self._eval_runner.play(message, self.session.poll))
+                for result in self._eval_runner.play(message, self.session.poll):
+                    self._send(result)
 
     def _start(self, start: m.Start) -> None:
-        count, first = len(start.episodes), self._context.built[0]
+        count, first, setup = len(start.episodes), self._context.built[0], start.setups[0]
         total, envs = count * self._explorers, [first]
-        for number in range(self._place + self._explorers, total, self._explorers):
-            envs.append(SupervisedEnv(self._factory, EnvSlot(number, False), self._context))
-            _require_spaces(envs[-1], first.description)
+        numbers = list(range(self._place, total, self._explorers))
+        for number in () if first.description.vector_size else numbers[1:]:
+            envs.append(env := SupervisedEnv(self._factory, EnvSlot(number, False), self._context))
+            if problem := env.description.unlike(first.description):
+                raise InputError(
+                    f"{env.name} differs from the first env: {problem}. Make them alike."
+                )
             self.session.poll()
-        if start.evaluates:
-            _require_spaces(self._evaluation_env(total + self._place), start.policy_spec)
-        for env in envs:
-            env.configure(start.setup)
+        eval_env = (
+            self._evaluation_env(total + self._place).description if start.evaluates else None
+        )
 
         # A batch of one rounds alike whichever envs share a process, which exact runs rely on.
-        size, calls = 1 if start.setup.exact else count, env_calls.unpack_all(start.calls)
+        size, calls = 1 if setup.exact else count, env_calls.unpack_all(start.calls)
         for i in range(0, count, size):
-            collector = Collector(EnvList(envs[i : i + size]), start, self._job.seed, total)
+            batch = batch_of(envs[i : i + size], start.setups)
+            collector = Collector(batch, numbers[i : i + size], start, self._job.seed, total)
             self._collectors.append(collector)
             if not collector.begin(start.episodes[i : i + size], calls):
                 self._send(m.Note(f"{envs[i].name} {_NOT_REPLAYED}"))
-        self._chunk = ChunkBuilder(start.keep_info, start.setup.log_info)
-        self._width = count
+        self._chunk = ChunkBuilder(setup.keep_info, setup.log_info)
         step_bytes = sum(collector.step_bytes for collector in self._collectors)
-        self._most_rows = _CHUNK_BYTES * count // step_bytes
-        self._send(m.Ready(first.mask_source))
+        self._most_steps = _CHUNK_BYTES * count // step_bytes
+        self._send(m.Ready(first.mask_source, eval_env))
 
     def _accept(self, grant: m.Grant) -> None:
         self._limit = grant.limit
         weights = None if grant.weights is None else codec.decode(grant.weights)
         for collector in self._collectors:
-            collector.exploration.set_progress(grant.progress)
+            collector.set_progress(grant.progress)
             collector.call(grant.calls)
             if weights is not None:
                 self._version = grant.version
-                collector.exploration.use(weights)
+                collector.use(weights.get("policies", [weights]))
 
     def work(self) -> bool:
-        if self._taken >= self._limit:
+        chunk = self._chunk
+        if self._sent + chunk.steps >= self._limit:
             return False
         began = time.monotonic()
-        if not self._chunk.rows:
+        if not chunk.steps:
             self._oldest = self._version
         for collector in self._collectors:
-            collector.step(self._chunk)
-        self._taken += self._width
+            collector.step(chunk)
         self._seconds += time.monotonic() - began
-        full = len(self._chunk.rows) >= self._most_rows
-        if self._taken >= self._limit or self._seconds >= self._chunk_seconds or full:
+        is_full = chunk.steps >= min(self._most_steps, self._limit - self._sent)
+        if is_full or self._seconds >= self._chunk_seconds:
             self._flush()
         return True
 
     def _flush(self) -> None:
-        if self._chunk.rows:
+        if self._chunk.steps:
+            self._sent += self._chunk.steps
             self._send(self._chunk.take(self._version, self._oldest, self._seconds))
             self._seconds = 0.0
-
-
-def _require_spaces(env: SupervisedEnv, wanted: m.EnvDescription | PolicySpec) -> None:
-    if problem := env.description.mismatch(wanted.observation_space, wanted.action_space):
-        raise InputError(f"{env.name} differs from the first env: {problem}. Make them alike.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paramserver.core.arrays import Array
+from paramserver.core.arrays import Array, Rows
 from paramserver.core.config.settings import HELD_UNTIL
 from paramserver.core.spaces.actions import ActionLayout
 
@@ -27,7 +27,8 @@ class _Episode:
 
 
 class HeldActions:
-    def __init__(self, actions: ActionLayout, share: float) -> None:
+    def __init__(self, actions: ActionLayout, share: float, streams: int) -> None:
+        self._streams = np.arange(streams)
         self._actions, self._first_share, self._share = actions, share, share
         self._episodes: dict[int, _Episode] = {}
 
@@ -39,13 +40,15 @@ class HeldActions:
         if (rank := seed % 1000 / 1000) < self._first_share:
             self._episodes[row] = _Episode(np.random.default_rng(seed), rank, np.zeros(0))
 
-    def apply(self, actions: Array, mask: Array | None) -> None:
-        """Overwrites the rows of `actions` that are held. Call it once at every step."""
-        for row, episode in self._episodes.items():
+    def apply(self, rows: Rows, actions: Array, mask: Array | None) -> None:
+        """Overwrites those `actions`, of the streams `rows`, that are held. Call it for each."""
+        for place, row in enumerate(self._streams[rows].tolist() if self._episodes else ()):
+            if (episode := self._episodes.get(row)) is None:
+                continue
             if episode.left == 0:
                 episode.left = int(_LONGEST ** episode.rng.random())
                 episode.draws = episode.rng.uniform(-1, 1, (1, self._actions.width))
             episode.left -= 1
             if episode.rank < self._share:
-                allowed = None if mask is None else mask[row]
-                actions[row] = self._actions.decode(episode.draws, allowed)
+                allowed = None if mask is None else mask[place]
+                actions[place] = self._actions.decode(episode.draws, allowed)

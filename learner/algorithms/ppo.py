@@ -49,6 +49,7 @@ class PPO(Algorithm):
         "vf_coef": 0.5,
         "target_kl": None,
         "log_std_init": -0.5,
+        "central_critic": False,
     }
 
     @classmethod

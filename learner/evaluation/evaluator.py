@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from learner.evaluation.schedule import Schedule
-from learner.evaluation.task import EvalTask
+from learner.evaluation.task import EvalSetup, EvalTask
 from learner.server.credit import CreditRule
 from paramserver.core import seeds
 from paramserver.core.config.settings import Settings
@@ -14,6 +14,7 @@ from paramserver.core.score import Score, digest
 
 # An explorer this much slower than the fastest would only hold an evaluation up.
 _TOO_SLOW = 5
+# Games against an opponent are won or lost by chance, so those get all of `eval_episodes`.
 _RANDOM_EPISODES = 5
 
 
@@ -34,9 +35,11 @@ class EvalResult:
 
 
 class Evaluator:
-    def __init__(self, settings: Settings, rule: CreditRule, saved: Mapping[str, Any]) -> None:
+    def __init__(
+        self, settings: Settings, rule: CreditRule, setup: EvalSetup, saved: Mapping[str, Any]
+    ) -> None:
         saved = saved.get("referee", {})
-        self._settings, self._rule = settings, rule
+        self._settings, self._rule, self.setup = settings, rule, setup
         has_target = (settings.stop_at_return, settings.stop_at_success) != (None, None)
         self._schedule = Schedule.of(settings.eval_every, settings.steps, has_target)
         self._schedule.last = saved.get("last", 0)
@@ -86,7 +89,8 @@ class Evaluator:
         if self.task is not None or self._settings.eval_every == 0:
             return
         if self.random_returns is None:
-            count = min(self._settings.eval_episodes, _RANDOM_EPISODES)
+            count = self._settings.eval_episodes
+            count = min(count, _RANDOM_EPISODES) if self.setup.opponent is None else count
             starts = seeds.episodes(self._settings.seed, "closing", count)
             self._hand_out(policy(), starts, at_random=True)
             self._frozen = self._schedule.last, 0
@@ -97,7 +101,7 @@ class Evaluator:
         rates = [account.rate for account in self._rule.accounts]
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._tasks += 1
-        self.task = EvalTask(self._tasks, policy, starts, players, at_random)
+        self.task = EvalTask(self._tasks, policy, starts, players, self.setup, at_random)
 
     def result(self) -> EvalResult | None:
         task, settings = self.task, self._settings

@@ -22,7 +22,7 @@ def schema(
 ) -> Schema:
     """The shape and dtype of each column of a row. `carry` is the width of a recurrent policy's."""
     seen: Schema = dict(layout.columns)
-    if masked:
+    if masked and not actions.continuous:
         seen["mask"] = ((actions.choices,), np.bool_)
     return {
         **seen,
@@ -32,6 +32,10 @@ def schema(
         **({"info": ((), object)} if infos else {}),
         **({"carry": ((carry,), np.float32)} if carry else {}),
     }
+
+
+def zeros(columns: Schema, rows: int) -> Columns:
+    return {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in columns.items()}
 
 
 def _stored(columns: Schema) -> Schema:
@@ -53,10 +57,7 @@ class Ring:
         self.schema, self.capacity = columns, capacity
         self.start = self.end = 0
         # The operating system commits these pages only as rows reach them.
-        self.columns = {
-            name: np.zeros((capacity, *shape), dtype)
-            for name, (shape, dtype) in _stored(columns).items()
-        }
+        self.columns = zeros(_stored(columns), capacity)
         self.next = np.zeros(capacity, np.int32)
         self.previous = np.zeros(capacity, np.int32)
         self._frames = {

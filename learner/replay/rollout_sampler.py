@@ -11,7 +11,7 @@ from learner.replay.buffer import ReplayBuffer
 from learner.replay.sampler import Sampler, shaped
 from learner.replay.transitions import Sample
 from learner.server.update_ratio import UpdateRatio
-from paramserver.core.arrays import Array
+from paramserver.core.arrays import Array, Columns
 
 
 class RolloutSampler(Sampler):
@@ -21,54 +21,78 @@ class RolloutSampler(Sampler):
         super().__post_init__()
         settings = self._settings
         self.round_steps = steps = settings.rollout_steps
-        self._rows = steps * settings.envs
+        length = settings.sequence_length
+        self.round_rows = math.ceil(steps * settings.envs * self._rows_per_step / length) * length
         # Frame stacks and the burn-in reach back into the rounds before.
         reach = settings.frame_stack - 1 + settings.burn_in
-        capacity = self._rows * (1 + math.ceil(reach / steps))
-        self._require_room(capacity, "rollout_steps", capacity // steps)
-        self.buffer, call = ReplayBuffer(self._columns, capacity), self._updates_in(self._rows)
-        ratio = Fraction(call, self._rows)
+        capacity = self.round_rows * (1 + math.ceil(reach / steps))
+        self._require_room(capacity, "rollout_steps", math.ceil(capacity / steps))
+        self.buffer, call = ReplayBuffer(self._columns, capacity), self._updates_in(self.round_rows)
+        ratio = Fraction(call, steps * settings.envs)
         self.update_ratio = UpdateRatio(ratio, ratio, call, rollout_rows=capacity)
         self._traces = np.zeros((2, settings.envs))
+        # The rows that no update has had yet.
+        self.fresh = 0
+
+    def _added(self, rows: Columns, slots: Array, ended: Array) -> None:
+        self.fresh += len(slots)
 
     def next(self, progress: float) -> tuple[Sample, Array]:
         """`continues` marks the rows whose episode goes on in the row after."""
         buffer, gamma = self.buffer, self.gamma(progress)
-        slots = buffer.slots(buffer.end - self._rows, buffer.end)
+        slots = buffer.slots(buffer.end - min(self.fresh, self.round_rows), buffer.end)
+        slots, self.fresh = slots[buffer.take("env", slots).argsort(kind="stable")], 0
+        slots = self._filled(slots)
         sample = self._transitions(buffer, slots, gamma)
-        sample["continues"] = buffer.next[slots] == (slots + 1) % buffer.capacity
+        sample["continues"] = buffer.next[slots] == np.roll(slots, -1)
         # The algorithm divides by the size of the returns, which `return_square` gives it.
         self._normalise(sample, gamma, rescale=False)
         sample["return_square"] = self._return_squares(slots, sample["reward"], gamma)
-        return shaped(sample, (1, self._rows)), slots[None]
+        return shaped(sample, (1, self.round_rows)), slots[None]
+
+    def _filled(self, slots: Array) -> Array:
+        """Exactly `round_rows`. Where one of several policies has fewer, some come twice."""
+        return np.resize(slots, self.round_rows)
 
     def example(self) -> Sample:
-        return self._zeros((1, self._rows), continues=bool, return_square=np.float32)
+        return self._zeros((1, self.round_rows), continues=bool, return_square=np.float32)
 
     def _return_squares(self, slots: Array, rewards: Array, gamma: float) -> Array:
         """A reward also adds to the return of each earlier step of its episode, in any round.
 
-        So each env carries two sums over those steps, at their distances k: `weights` of
+        So each stream carries two sums over those steps, at their distances k: `weights` of
         gamma**2k, and `returns` of gamma**k times the step's return so far.
         """
-        weights, returns = self._traces
-        steps = self.buffer.take("step", slots)
-        rewards, steps = (column.reshape(len(weights), -1).T for column in (rewards, steps))
-        squares = np.empty(rewards.shape, np.float32)
-        for t, (reward, decay) in enumerate(zip(rewards, gamma * (steps > 0), strict=True)):
+        streams = self.buffer.take("env", slots)
+        places = places_in_stream(streams)
+        missing = max(streams.max() + 1 - self._traces.shape[1], 0)
+        traces = np.pad(self._traces, ((0, 0), (0, missing)))
+        table = np.zeros((2, places.max() + 1, traces.shape[1]))
+        table[:, places, streams] = rewards, gamma * (self.buffer.take("step", slots) > 0)
+        (weights, returns), sums = traces, np.empty((table.shape[1], 3, traces.shape[1]))
+        for t, (reward, decay) in enumerate(zip(*table, strict=True)):
             weights, earlier = 1 + decay**2 * weights, decay * returns
             returns = earlier + reward * weights
-            squares[t] = reward * (earlier + returns)
-        self._traces = np.array([weights, returns])
-        return squares.T.ravel()
+            sums[t] = weights, returns, earlier
+        weights, returns, earlier = sums[places, :, streams].T
+        traces[:, streams] = weights, returns  # A stream's last row counts.
+        self._traces = traces
+        return np.asarray(rewards * (earlier + returns), np.float32)
 
     def save(self) -> dict[str, Any]:
         saved = super().save()
-        saved["memory"]["traces"] = self._traces
+        saved["memory"] |= {"traces": self._traces, "fresh": self.fresh}
         return saved
 
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        super().restore(saved)
-        traces = saved.get("memory", {}).get("traces")
-        if np.shape(traces) == self._traces.shape:
-            self._traces = traces
+    def remember(self, memory: Mapping[str, Any]) -> None:
+        super().remember(memory)
+        self._traces = memory.get("traces", self._traces)
+        self.fresh = min(memory.get("fresh", self.fresh), self.fresh)
+
+
+def places_in_stream(streams: Array) -> Array:
+    """For each row, how many earlier ones its stream has."""
+    order = streams.argsort(kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - streams[order].searchsorted(streams[order])
+    return places

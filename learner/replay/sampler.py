@@ -31,12 +31,16 @@ _PRIORITY_BYTES, _HINDSIGHT_BYTES = 32, 100
 
 @dataclass
 class Sampler(ABC):
-    """`updates_in` is the algorithm's method of that name. `goals` is there for hindsight."""
+    """`updates_in` is the algorithm's method of that name. `goals` is there for hindsight.
+
+    `rows_per_step` is how many transitions an env's step gives while all agents are present.
+    """
 
     _settings: Settings
     _columns: ring.Schema
     _updates_in: Callable[[int], int]
     _goals: Goals | None = None
+    _rows_per_step: float = 1
     # Whether every learner gets all rows of a call. The algorithm then splits its minibatches.
     whole_batches: ClassVar[bool] = False
 
@@ -46,6 +50,8 @@ class Sampler(ABC):
         self.update_ratio: UpdateRatio
         # Each env's steps in a round, or None if explorers collect while the learner updates.
         self.round_steps: int | None = None
+        # The transitions that a round must have.
+        self.round_rows = 0
         # The settings that it has worked out for itself.
         self.chosen: dict[str, Any] = {}
         self.rng = np.random.default_rng(seeds.derive(self._settings.seed, "replay"))
@@ -95,7 +101,10 @@ class Sampler(ABC):
         self.buffer.start = self.buffer.end = saved.get("first_row", 0)
         for rows in saved.get("rows", ()):
             self.add(ring.complete(rows, self.buffer.schema))
-        memory = saved.get("memory", {})
+        self.remember(saved.get("memory", {}))
+
+    def remember(self, memory: Mapping[str, Any]) -> None:
+        """Restores what `save` put under `memory`, once the rows are back."""
         self.rewards = from_dict.build(RewardNormalizer, memory.get("rewards", {}))
         self._longest_episode = memory.get("longest_episode", self._longest_episode)
         if "rng" in memory:

@@ -11,7 +11,7 @@ import numpy as np
 from learner.replay.hindsight import Hindsight
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.ring import NONE, Ring
-from learner.replay.rollout_sampler import RolloutSampler
+from learner.replay.rollout_sampler import RolloutSampler, places_in_stream
 from learner.replay.sampler import Sampler, shaped
 from learner.replay.transitions import Sample, earlier, stacked
 from paramserver.core.arrays import Array
@@ -102,20 +102,31 @@ class ReplaySequences(ReplaySampler):
 
 
 class RolloutSequences(RolloutSampler):
-    """Each env's steps are cut into sequences, inside which episodes may end."""
+    """Each stream's rows are cut into sequences, inside which episodes may end.
+
+    A short piece at a stream's end goes round again. The shortest pieces are left out first.
+    """
+
+    def _filled(self, slots: Array) -> Array:
+        length = self._settings.sequence_length
+        firsts = np.flatnonzero(places_in_stream(self.buffer.take("env", slots)) % length == 0)
+        counts = np.diff(firsts, append=len(slots))
+        wanted = self.round_rows // length
+        kept = np.resize(np.sort((-counts).argsort(kind="stable")[:wanted]), wanted)
+        self._places = np.arange(length) % counts[kept, None]
+        return np.asarray(slots[firsts[kept, None] + self._places].ravel())
 
     def next(self, progress: float) -> tuple[Sample, Array]:
         sample, slots = super().next(progress)
-        return sample | self._history(slots), slots
+        return sample | self._history(slots.reshape(self._places.shape), self._places), slots
 
-    def _history(self, slots: Array) -> Sample:
-        steps = slots.reshape(-1, self._settings.sequence_length)
-        places = np.broadcast_to(np.arange(steps.shape[1]), steps.shape)
+    def _history(self, steps: Array, places: Array) -> Sample:
         found = history(self.buffer, steps, places, places, self._settings)
         return {"history": shaped(found, (1, len(steps)))}
 
     def example(self) -> Sample:
-        return super().example() | self._history(np.zeros(self._rows, np.intp))
+        zeros = np.zeros(self.round_rows, np.intp).reshape(-1, self._settings.sequence_length)
+        return super().example() | self._history(zeros, zeros)
 
 
 IN_SEQUENCES: dict[type[Sampler], type[Sampler]] = {

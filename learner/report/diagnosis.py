@@ -31,8 +31,8 @@ def judge(
     checks = CHECKS if is_bad else {"no_reward": _no_reward}
     found = {name: check(spec, history, periods[-1]) for name, check in checks.items()}
     causes = {name: text for name, text in found.items() if text}
-    if "no_reward" in causes:  # All else follows from that.
-        causes = {"no_reward": causes["no_reward"]}
+    for name in (name for name in ("no_reward", "zero_sum") if name in causes):
+        causes = {name: causes[name]}  # All else follows from that.
     random_return = sum(random) / len(random) if random else None
     return {"random_return": random_return, "trend": course, "causes": causes}
 
@@ -49,6 +49,15 @@ def _no_reward(spec: RunSpec, history: History, _: Period) -> str | None:
     return (
         f"every step's reward was {low:g}, so there was nothing to learn from. Reward progress "
         f"towards the goal, or try more --steps or {fix}."
+    )
+
+
+def _zero_sum(spec: RunSpec, history: History, _: Period) -> str | None:
+    (whole,), size = history.periods(1), max(map(abs, history.reward_range))
+    if not spec.env.sides or spec.settings.self_play or whole.squares > 1e-12 * size**2:
+        return None
+    return "the two sides' returns always cancel, so their mean cannot show progress. Add " + (
+        "--eval-opponent random." if spec.separate else "--self-play."
     )
 
 
@@ -116,6 +125,7 @@ def _constant_inputs(spec: RunSpec, history: History, _: Period) -> str | None:
 
 CHECKS: dict[str, Callable[[RunSpec, History, Period], str | None]] = {
     "no_reward": _no_reward,
+    "zero_sum": _zero_sum,
     "far_values": _far_values,
     "collapsed_entropy": _collapsed_entropy,
     "stuck_actions": _stuck_actions,

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.arrays import Array
-from paramserver.core.comm.messages import Chunk
+from paramserver.core.arrays import Array, Columns
 
 _BINS = 80
 _FIRST_WIDTH = 16
@@ -44,21 +43,23 @@ class History:
         self._bins = np.array(saved.get("bins", np.zeros((_BINS, _SUMS + actions))))
         self._width: int = saved.get("width", _FIRST_WIDTH)
         self._steps = int(self._bins[:, 0].sum())
+        self._latest = int(np.flatnonzero(self._bins[:, 0]).max(initial=0))
         self.reward_range: list[float] = list(saved.get("reward_range", [np.inf, -np.inf]))
         # The first value of each input, or NaN once it has had another.
         self._constants: Array | None = saved.get("constants")
         self._inputs = inputs
         self.metrics: deque[dict[str, float]] = deque(maxlen=_RECENT_CALLS)
 
-    def add(self, chunk: Chunk) -> None:
-        rows, totals = chunk.rows, chunk.episodes.get("total", np.zeros(0))
+    def add(self, rows: Columns) -> None:
+        if not len(rows["reward"]):
+            return
         while self._steps >= _BINS * self._width:
             self._bins[: _BINS // 2] = self._bins[::2] + self._bins[1::2]
             self._bins[_BINS // 2 :], self._width = 0, 2 * self._width
-        sums, reward = self._bins[self._steps // self._width], rows["reward"]
+        self._latest = self._steps // self._width
+        sums, reward = self._bins[self._latest], rows["reward"]
         sums[:3] += len(reward), reward.sum(dtype=float), np.count_nonzero(rows["terminated"])
-        sums[3:_SUMS] += len(totals), totals.sum(), totals @ totals
-        sums[_SUMS:] += rows["action"].clip(-1, 1).sum(axis=0)
+        sums[_SUMS:] += rows["action"][:, : len(sums) - _SUMS].clip(-1, 1).sum(axis=0)
         self._steps += len(reward)
         low, high = self.reward_range
         self.reward_range = [min(low, float(reward.min())), max(high, float(reward.max()))]
@@ -67,6 +68,10 @@ class History:
         constants = seen[0] if self._constants is None else self._constants
         if self._constants is None or not np.isnan(constants).all():
             self._constants = np.where((seen == constants).all(axis=0), constants, np.nan)
+
+    def add_returns(self, totals: Array) -> None:
+        """They count with the latest rows."""
+        self._bins[self._latest, 3:_SUMS] += len(totals), totals.sum(), totals @ totals
 
     @property
     def constant_inputs(self) -> Array:

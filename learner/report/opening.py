@@ -1,32 +1,29 @@
 """The first lines of a run: what was understood of the env, and how it will be learnt."""
 
+from learner.evaluation.task import EvalSetup
 from learner.setup.run_spec import RunSpec
+from paramserver.core.spaces.env_description import CENTRAL
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL, label
 
 _MOST_PARTS = 12
+_NEW_LINE = f"\n{'':15}"
 
 
-def lines(spec: RunSpec, mask_source: str | None, preset: str | None) -> list[str]:
-    settings, actions, space = spec.settings, spec.actions, spec.env.observation_space
-    seen, critic_sees = ({path for path, _ in part.leaves()} for part in spec.spaces[:2])
-    parts = []
-    for leaf in spec.layout.leaves:
-        reader = "" if leaf.path in seen else ", for the critic alone"
-        reader = reader if leaf.path in seen | critic_sees else ", for hindsight alone"
-        reading = _reading if spec.encoder is None else _for_encoder
-        parts.append((leaf.path, reading(leaf, settings.normalize_observations) + reader))
-    read, every = dict(parts), (*space.leaves(), *space.unsupported())
-    parts += [(path, "not read by the networks") for path, _ in every if path not in read]
-    texts = [f"{label('', path)}: {text}" if path else text for path, text in parts[:_MOST_PARTS]]
-    texts += [f"and {len(parts) - _MOST_PARTS} more parts"] if len(parts) > _MOST_PARTS else []
-    texts += [f"the last {settings.frame_stack} of each"] if settings.frame_stack > 1 else []
-
-    rows = {"Observation": f"\n{'':15}".join(texts), "Action": str(actions.space)}
-    if not actions.continuous:
-        rows["Action"] += f", masked by {mask_source}" if mask_source else ", with no mask"
-    if spec.env.has_goals or "desired_goal" in space.keys:
-        cause = "her is off" if spec.env.has_goals else "it needs achieved_goal and compute_reward"
+def lines(
+    spec: RunSpec, mask_source: str | None, preset: str | None, eval_setup: EvalSetup
+) -> list[str]:
+    settings, env = spec.settings, spec.env
+    rows = _agents(spec, eval_setup) if env.agents else {}
+    if env.vector_size:
+        rows["Vector env"] = f"{env.vector_size:,} envs, with the autoreset mode {env.autoreset}"
+    each = {name: _spaces(one, mask_source) for name, one in spec.separate.items()}
+    for row, text in _spaces(spec, mask_source).items():
+        texts = [f"{name}: {own[row]}" for name, own in each.items()] or [text]
+        rows[row] = _listed(texts, "agents")
+    if env.has_goals or "desired_goal" in env.observation_space.keys:
+        cause = "her is off" if env.has_goals else "it needs achieved_goal and compute_reward"
+        cause = "there are several agents" if env.agents else cause
         rows["Goals"] = "hindsight, by compute_reward" if settings.her else f"no hindsight: {cause}"
     if spec.encoder is not None:
         rows["Network"] = (
@@ -37,6 +34,52 @@ def lines(spec: RunSpec, mask_source: str | None, preset: str | None) -> list[st
     choice = spec.algorithm_name + ("" if "algo" in spec.stated else " by default")
     rows["Algorithm"] = choice + (f", with the preset {preset}" if preset else ", with no preset")
     return [f"  {name:<12} {text}" for name, text in rows.items()]
+
+
+def _listed(texts: list[str], things: str) -> str:
+    more = [f"and {len(texts) - _MOST_PARTS} more {things}"] if len(texts) > _MOST_PARTS else []
+    return _NEW_LINE.join(texts[:_MOST_PARTS] + more)
+
+
+def _agents(spec: RunSpec, eval_setup: EvalSetup) -> dict[str, str]:
+    env, settings = spec.env, spec.settings
+    names = ", ".join(env.names[:_MOST_PARTS]) + ", ..." * (len(env.names) > _MOST_PARTS)
+    order = "in turn" if env.turn_based else "together"
+    policies = "a policy for each" if spec.separate else "one shared policy"
+    rows = {"Agents": f"{names}; they act {order}, with {policies}"}
+    if settings.central_critic:
+        read = "the env's state()" if env.state_space else "every agent's observation"
+        rows["Critic"] = f"it also reads {read}"
+    if settings.self_play:
+        rows["Self-play"] = "against itself and its earlier policies"
+    if eval_setup.opponent is not None:
+        rows["Evaluation"] = (
+            f"against {settings.eval_opponent if eval_setup.opponent else 'random moves'}"
+        )
+    return rows
+
+
+def _spaces(spec: RunSpec, mask_source: str | None) -> dict[str, str]:
+    settings, actions, space = spec.settings, spec.actions, spec.env.observation_space
+    seen, critic_sees = ({path for path, _ in part.leaves()} for part in spec.spaces[:2])
+    parts = []
+    for leaf in (leaf for leaf in spec.layout.leaves if leaf.path[:1] != (CENTRAL,)):
+        reader = "" if leaf.path in seen else ", for the critic alone"
+        reader = reader if leaf.path in seen | critic_sees else ", for hindsight alone"
+        reading = _reading if spec.encoder is None else _for_encoder
+        parts.append((leaf.path, reading(leaf, settings.normalize_observations) + reader))
+    read, every = dict(parts), (*space.leaves(), *space.unsupported())
+    parts += [(path, "not read by the networks") for path, _ in every if path not in read]
+    seen_text = _listed(
+        [f"{label('', path)}: {text}" if path else text for path, text in parts], "parts"
+    )
+    if settings.frame_stack > 1:
+        seen_text += f"{_NEW_LINE}the last {settings.frame_stack} of each"
+    mask = f", masked by {mask_source}" if mask_source else ", with no mask"
+    return {
+        "Observation": seen_text,
+        "Action": f"{actions.space}{'' if actions.continuous else mask}",
+    }
 
 
 def _for_encoder(leaf: Leaf, normalised: bool) -> str:

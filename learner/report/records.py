@@ -37,6 +37,9 @@ class Records:
     def evaluation(self, result: EvalResult) -> dict[str, Any]:
         """Its steps and updates are those of the policy that was frozen for it."""
         frozen = {**result.digest, "updates": result.updates}
+        frozen |= {
+            f"mean_return/{k}": value for k, value in frozen.pop("agent_returns", {}).items()
+        }
         return {**self._stamp("eval"), **frozen, "returns": result.score.returns}
 
     def summary(self, ending: Ending, closing: EvalResult | None, seconds: float) -> dict[str, Any]:

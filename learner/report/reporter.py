@@ -1,5 +1,6 @@
 """Sends what happens to the log, and to the client as events."""
 
+import math
 import time
 
 from learner.evaluation.evaluator import EvalResult
@@ -27,11 +28,13 @@ class Reporter:
     def chunk(self, chunk: Chunk) -> None:
         if self._listening and (ended := chunk.episodes):
             steps = self.records.server.steps
-            columns = (ended[name].tolist() for name in ("env", "total", "length", "success"))
-            self._events += [
-                events.Episode(steps, env, total, length, None if success < 0 else bool(success))
-                for env, total, length, success in zip(*columns, strict=True)
-            ]
+            names = ("env", "total", "length", "success", "returns")
+            columns = zip(*(ended[name].tolist() for name in names), strict=True)
+            for env, total, length, success, returns in columns:
+                each = zip(self.records.spec.env.names, returns, strict=False)
+                agents = {name: value for name, value in each if not math.isnan(value)}
+                success = None if success < 0 else bool(success)
+                self._events.append(events.Episode(steps, env, total, length, success, agents))
 
     def evaluation(self, result: EvalResult) -> None:
         score = result.score
@@ -39,8 +42,8 @@ class Reporter:
             self.say(f"the best policy was scored again: its return is {score.mean_return:.5g}.")
             return
         self._log.write(self.records.evaluation(result))
-        figures = score.mean_return, score.success_rate, score.returns
-        self._events.append(events.Evaluation(result.env_steps, *figures, result.best))
+        figures = score.mean_return, score.success_rate, score.returns, result.best
+        self._events.append(events.Evaluation(result.env_steps, *figures, score.agent_returns))
         if score.success_rate is None and self.records.spec.settings.stop_at_success is not None:
             self.say("stop_at_success waits for is_success or success in info, and none came yet.")
 

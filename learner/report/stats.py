@@ -1,5 +1,6 @@
 """Counts what happens in a run, for the `train` records and the summary."""
 
+import math
 import statistics
 import time
 from collections import deque
@@ -11,6 +12,7 @@ import numpy as np
 from learner.report.history import History
 from learner.setup.run_spec import RunSpec
 from paramserver.core.comm.messages import Chunk
+from paramserver.core.score import Score
 
 _RECENT = 100
 
@@ -32,12 +34,15 @@ class RunStats:
         self.steps = np.array(before + [0] * (explorers - len(before)), np.int64)
         self.explorer_seconds = self.learner_seconds = 0.0
         self.numbers: dict[str, float] = {}
-        self._explorers = explorers
+        # Those of a round that is still open.
+        self._unstored = np.zeros_like(self.steps)
+        self._agents, self._self_play = spec.env.names, spec.settings.self_play
         self._recent: deque[list[float]] = deque(saved.get("recent", []), _RECENT)
         self._sums: dict[str, list[float]] = {}
         self._lag: int | None = None
 
-    def arrived(self, chunk: Chunk, updates: int) -> None:
+    def arrived(self, explorer: int, chunk: Chunk, updates: int) -> None:
+        self._unstored[explorer] += chunk.steps
         self.explorer_seconds += chunk.seconds
         if chunk.oldest >= 0:
             self._lag = max(self._lag or 0, updates - chunk.oldest)
@@ -47,12 +52,20 @@ class RunStats:
             self._add(f"info/{name}", total, count)
 
     def stored(self, chunk: Chunk) -> None:
-        self.steps += np.bincount(chunk.rows["env"] % self._explorers, minlength=len(self.steps))
-        self.history.add(chunk)
+        self.steps += self._unstored
+        self._unstored[:] = 0
+        self.history.add(chunk.rows)
         if ended := chunk.episodes:
             self.episodes += len(ended["total"])
-            columns = (ended[name][-_RECENT:].tolist() for name in ("total", "length", "success"))
-            self._recent.extend(map(list, zip(*columns, strict=True)))
+            if not self._self_play:
+                self.history.add_returns(ended["total"])
+            names = ("total", "length", "success", *["returns"][: len(self._agents)])
+            self._recent.extend(np.column_stack([ended[k][-_RECENT:] for k in names]).tolist())
+
+    def evaluated(self, score: Score) -> None:
+        """In self-play the opponents learn too, so only evaluations show progress."""
+        if self._self_play:
+            self.history.add_returns(np.array(score.returns))
 
     def updated(self, metrics: dict[str, float], seconds: float) -> None:
         self.learner_seconds += seconds
@@ -81,6 +94,7 @@ class RunStats:
         record = {
             "episodes": self.episodes,
             "episode_return": statistics.fmean(e[0] for e in recent) if recent else None,
+            **self._agent_returns(),
             "episode_length": self.episode_length,
             "success_rate": successes.count(1) / len(recent) if reported else None,
             "policy_lag": self._lag,
@@ -90,6 +104,11 @@ class RunStats:
         }
         self._sums, self.numbers, self._lag = {}, {}, None
         return record
+
+    def _agent_returns(self) -> dict[str, float]:
+        columns = zip(self._agents, [*zip(*self._recent, strict=False)][3:], strict=False)
+        played = {name: [x for x in column if not math.isnan(x)] for name, column in columns}
+        return {f"episode_return/{k}": statistics.fmean(v) for k, v in played.items() if v}
 
     def save(self) -> dict[str, Any]:
         counts = {"episodes": self.episodes, "restarts": self.restarts}

@@ -61,9 +61,12 @@ class CreditRule:
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         """Returns what may now enter the replay."""
         account = self.accounts[explorer]
-        account.received += len(chunk)
-        self.received += len(chunk)
-        rate = len(chunk) / max(chunk.seconds, 1e-6)
+        account.received += chunk.steps
+        self.received += chunk.steps
+        if account.held < 0:  # Some envs sat a step out, so the last one went past the limit.
+            self.granted -= account.held
+            account.limit = account.received
+        rate = chunk.steps / max(chunk.seconds, 1e-6)
         account.rate = rate if not account.rate else 2 / (1 / account.rate + 1 / rate)
         return chunk
 
@@ -120,35 +123,48 @@ class AsyncCredit(CreditRule):
 
 
 class RoundCredit(CreditRule):
-    """Every env takes `quota` steps with the same weights. The round enters the replay whole."""
+    """Every env takes `quota` steps with the same weights. The round enters the replay whole.
 
-    def __init__(self, explorers: int, width: int, quota: int) -> None:
+    If those give fewer than `rows` transitions, as when agents leave, every env takes more.
+    """
+
+    def __init__(self, explorers: int, width: int, quota: int, rows: int = 0) -> None:
         super().__init__(explorers, width)
-        self._quota = quota
+        self._quota, self._rows = quota, rows
         self._chunks: list[Chunk] = []
+        self._untold: list[int] = []
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         super().accept(explorer, chunk)
         self._chunks.append(chunk)
         if not self.drained:
             return None
+        steps, count = sum(part.steps for part in self._chunks), sum(map(len, self._chunks))
+        if count < self._rows:
+            missing = (self._rows - count) * steps / max(count, 1)
+            self._give_all(min(missing / len(self.accounts), self._quota * self.width))
+            return None
         chunks, self._chunks = self._chunks, []
         rows = _by_env([part.rows for part in chunks])
         episodes = _by_env([part.episodes for part in chunks if part.episodes])
-        return Chunk(rows, episodes, chunk.version, chunk.version, 0.0)
+        return Chunk(rows, episodes, steps, chunk.version, chunk.version, 0.0)
 
     def grant(self, demand: Demand) -> list[int]:
-        if not (self.drained and demand.starving and self.granted < demand.budget):
-            return []
-        for explorer in range(len(self.accounts)):
-            self._give(explorer, self._quota * self.width)
-        return list(range(len(self.accounts)))
+        if self.drained and demand.starving and self.granted < demand.budget:
+            self._give_all(self._quota * self.width)
+        served, self._untold = self._untold, []
+        return served
+
+    def _give_all(self, steps: float) -> None:
+        self._untold = list(range(len(self.accounts)))
+        for explorer in self._untold:
+            self._give(explorer, steps)
 
 
-def rule_for(settings: Settings, round_steps: int | None) -> CreditRule:
+def rule_for(settings: Settings, round_steps: int | None, round_rows: int) -> CreditRule:
     explorers, width = settings.explorers, settings.envs_per_explorer
     if round_steps is not None:
-        return RoundCredit(explorers, width, round_steps)
+        return RoundCredit(explorers, width, round_steps, round_rows)
     # Small grants keep the run close to each step at which something is due.
     marks = (settings.eval_every, settings.save_every, settings.steps)
     nearest = min((n for n in marks if isinstance(n, int) and n), default=math.inf)

@@ -17,9 +17,16 @@ class OpenEpisodes:
     """`clock` counts each env's steps in an exact run."""
 
     def __init__(
-        self, envs: int, layout: ObservationLayout, exact: bool, saved: list[OpenEpisode]
+        self,
+        envs: int,
+        layout: ObservationLayout,
+        deterministic: bool,
+        saved: list[OpenEpisode],
+        agents: int = 0,
     ) -> None:
-        self._layout, self._exact = layout, exact
+        """The rows of several `agents` lack the actions that are still open, so none replays."""
+        self._layout, self._streams = layout, agents or 1
+        self._exact = exact = deterministic and not agents
         replayable = exact and len(saved) >= envs and all(e.at is not None for e in saved[:envs])
         replayable = replayable and all(episode.at is None for episode in saved[envs:])
         self._open = [episode if replayable else closed(episode) for episode in saved]
@@ -27,10 +34,10 @@ class OpenEpisodes:
         self._next = np.array([closed(episode).number for episode in self._open])
         self._envs = envs
         self.clock = max((e.at + _length(e) for e in self._open if e.at is not None), default=0)
-        self.inexact = exact and bool(self._next.any()) and not replayable
+        self.inexact = deterministic and bool(self._next.any()) and not replayable
 
     def add(self, rows: Columns) -> None:
-        self._next[rows["env"]] = rows["episode"] + 1
+        np.maximum.at(self._next, rows["env"] // self._streams, rows["episode"].astype(int) + 1)
         if self._exact:
             quota = len(rows["env"]) // self._envs
             self.clock += quota

@@ -32,6 +32,8 @@ class ParameterServer:
         self.calls = env_calls.CallHistory(env_calls.unpack_all(saved.get("calls", ())))
         self.running = 0
         self.closed = False
+        # In a turn-based env, the first steps complete no transition.
+        self.has_rows = bool(saved.get("segments"))
         self.in_rounds = isinstance(rule, RoundCredit)
         self._budget = math.inf if budget is None else budget
         self._random_until, self._first_step = random_until, self.steps
@@ -41,7 +43,10 @@ class ParameterServer:
         """Returns what may now enter the replay."""
         self.rule.accounts[explorer].version_held = chunk.version
         ready = self.rule.accept(explorer, chunk)
-        self.steps += len(ready) if ready is not None else 0
+        if ready is not None:
+            self.steps += ready.steps
+            self.has_rows |= len(ready) > 0
+            self.ratio = self.ratio.after_round(self.steps, self.started)
         return ready
 
     @property
@@ -56,7 +61,7 @@ class ParameterServer:
 
     @property
     def owes_update(self) -> bool:
-        if self.closed and not self.in_rounds:
+        if not self.has_rows or (self.closed and not self.in_rounds):
             return False
         return self.ratio.allows_call(self.steps, self.started, self.collected)
 
@@ -86,10 +91,8 @@ class ParameterServer:
 
     def grants(self, progress: float, gate: float = math.inf) -> list[tuple[int, Grant]]:
         """No credit goes past the step `gate`, for now."""
-        if self.closed:
-            return []
         demand = Demand(
-            budget=min(self._budget, gate) - self._first_step,
+            budget=0 if self.closed else min(self._budget, gate) - self._first_step,
             ceiling=self.ratio.step_ceiling(self.started) - self._first_step,
             starving=self.idle,
             ration=self.ratio.steps_for(self.ratio.call),

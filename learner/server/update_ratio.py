@@ -33,6 +33,13 @@ class UpdateRatio:
     def steps_for(self, updates: int) -> float:
         return -(-updates * self.low.denominator // self.low.numerator) if self.low else math.inf
 
+    def after_round(self, steps: int, updates: int) -> "UpdateRatio":
+        """An on-policy round is owed one call, however many steps its rows took."""
+        if not self.rollout_rows:
+            return self
+        before = steps - int(self.steps_for(self.call))
+        return replace(self, steps_before=before, updates_before=updates)
+
     def save(self) -> list[Any]:
         ends = str(self.low), str(self.high)
         return [*ends, self.steps_before, self.updates_before, self.rollout_rows]

@@ -8,15 +8,16 @@ from typing import Any
 
 from learner.algorithms import ALGORITHMS
 from learner.algorithms.base import Algorithm
+from learner.setup import env_settings
 from learner.setup.user_code import UserCode, is_users
 from paramserver.core.comm.client_protocol import TrainRequest
-from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.config import settings
 from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats import from_dict
 from paramserver.core.policy.distributions import HEADS
 from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.space import SUPPORTED, Space, label
 
 Values = dict[str, Any]
@@ -27,6 +28,8 @@ _ROUND = 2048
 # A memory learns discrete actions in half the steps from these. Numbers need the longer rounds.
 _SHORT_ROUND = 512
 _RECURRENT_SIZE = 64
+# Wins and losses are noisy, so an evaluation needs more of them.
+_GAMES = 50
 # A short budget raises the bottom of `updates_per_step`, to make about this many updates.
 _FEWEST_UPDATES = 5000
 _NOISE_SCALES = {
@@ -64,7 +67,7 @@ def without_effect(given: Values, run: Settings) -> list[str]:
     """A notice for each setting that is allowed, but does nothing in this run."""
     reasons = {}
     if run.eval_every == 0:
-        evaluation = ("eval_episodes", "eval_env", "eval_env_kwargs")
+        evaluation = ("eval_episodes", "eval_env", "eval_env_kwargs", "eval_opponent")
         reasons = dict.fromkeys(evaluation, "eval_every is 0")
     if not run.layer_norm:
         reasons["layer_norm_depth"] = "layer_norm is off"
@@ -76,9 +79,13 @@ def without_effect(given: Values, run: Settings) -> list[str]:
 def resolve(request: TrainRequest, env: EnvDescription, explorers: int, code: UserCode) -> Values:
     """Every setting that applies to the run. A `buffer_size` of None is left to the sampler."""
     given, stored = settings.parse(request.given), settings.parse(request.stored)
-    actions = ActionLayout(env.action_space)
+    fixed = env_settings.fixed_by(env, given, stored)
+    # The env as each policy meets it.
+    views = env.by_agent if fixed["policies"] == "separate" else [env]
+    layouts = [ActionLayout(view.action_space) for view in views]
+    actions = max(layouts, key=lambda layout: layout.numbers)
     named = {**request.preset, **stored, **given}.get("algo")
-    algo = _algorithm(given, named, env, actions, code)
+    algo = _algorithm(given, named, env, code)
     algorithm = code.algorithm(algo)
     reads = settings.FIELDS.keys() - settings.PER_ALGORITHM | algorithm.defaults.keys()
     for name in sorted(given.keys() - reads):
@@ -98,24 +105,30 @@ def resolve(request: TrainRequest, env: EnvDescription, explorers: int, code: Us
         suited.pop("held_actions", None)
     if "her" in reads and stated.get("her", env.has_goals):
         suited |= {"her": True, **algorithm.hindsight_defaults}
-    if any(leaf.is_image for _, leaf in _read(env.observation_space, stated)):
+    if any(leaf.is_image for view in views for _, leaf in _read(view.observation_space, stated)):
         suited |= algorithm.image_defaults
     if stated.get("recurrent"):
         suited |= {"recurrent_size": _RECURRENT_SIZE, **algorithm.recurrent_defaults(actions)}
+    if stated.get("self_play"):
+        suited["eval_episodes"] = _GAMES
     suited = {name: value for name, value in suited.items() if name in reads}
     defaults = {name: field.default for name, field in settings.FIELDS.items() if name in reads}
     defaults |= settings.parse({**algorithm.defaults, **suited, "steps": _STEPS})
     values = {**defaults, **stated, "algo": algo, "explorers": explorers}
 
     _keep_env_count(values, given, stored)
-    _fill_in(values, stated, actions)
+    values |= fixed
+    _fill_in(values, stated, actions, env)
     values["algo_kwargs"] = _options(algo, algorithm, values["algo_kwargs"] or {})
     resolved = Settings(**values)
     for name, reason in (_unread(resolved) | algorithm.check(resolved, actions)).items():
         if name in given:
             raise InputError(f"{name} would be ignored, since {reason}. Change one of the two.")
         values.pop(name, None)
-    _check(resolved, env, actions)
+    env_settings.check(resolved, env, algorithm)
+    for view, layout in zip(views, layouts, strict=True):
+        _algorithm({"algo": algo}, algo, view, code)
+        _check(resolved, view, layout)
     return values
 
 
@@ -124,13 +137,14 @@ def title(algo: str, algorithm: type[Algorithm]) -> str:
     return algorithm.__name__ if is_users(algo) else algo
 
 
-def _algorithm(
-    given: Values, named: str | None, env: EnvDescription, actions: ActionLayout, code: UserCode
-) -> str:
+def _algorithm(given: Values, named: str | None, env: EnvDescription, code: UserCode) -> str:
+    actions = ActionLayout(env.action_space)
     able = [name for name, cls in ALGORITHMS.items() if cls.head(actions)]
     if named is None or ("algo" not in given and named not in able and not is_users(named)):
         # For purely discrete actions, the actor-critics have to be asked for.
         usual = [name for name in able if actions.numbers or name in ("ppo", "dqn")]
+        # A replay goes stale as the other agents learn.
+        usual.sort(key=lambda name: bool(env.agents) and name != "ppo")
         wanted = given.keys() & settings.PER_ALGORITHM
         suited = [name for name in usual if wanted <= ALGORITHMS[name].defaults.keys()] or usual
         with_goals = [name for name in suited if "her" in ALGORITHMS[name].defaults]
@@ -165,15 +179,16 @@ def _keep_env_count(values: Values, given: Values, stored: Values) -> None:
         values["envs_per_explorer"] = max(before // values["explorers"], 1)
 
 
-def _fill_in(values: Values, stated: Values, actions: ActionLayout) -> None:
+def _fill_in(values: Values, stated: Values, actions: ActionLayout, env: EnvDescription) -> None:
     """The defaults that depend on other settings."""
     if values["envs_per_explorer"] is None:
         values["envs_per_explorer"] = max(_ENVS // values["explorers"], 1)
     envs = values["envs_per_explorer"] * values["explorers"]
     borrowed, length = values.get("replay_from") is not None, values["sequence_length"]
     round_ = _SHORT_ROUND if values["recurrent"] and actions.discrete else _ROUND
+    rows, turns = env.transitions_per_step, env.streams_per_env // env.transitions_per_step
     derived = {
-        "rollout_steps": math.ceil(max(math.ceil(round_ / envs), 16) / length) * length,
+        "rollout_steps": math.ceil(max(round_ / (envs * rows), 16 * turns) / length) * length,
         "learning_starts": 0 if borrowed else min((values["steps"] or _STEPS) // 10, 1000),
         "noise_scale": _NOISE_SCALES.get(values.get("action_noise", "")),
     }

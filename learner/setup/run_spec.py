@@ -11,15 +11,17 @@ from learner.algorithms.base import Shapes
 from learner.networks.encoder import Encoder
 from learner.replay import goals, ring
 from learner.replay.sampler import Sampler
+from learner.replay.separate import SeparateSamplers
 from learner.replay.sequences import IN_SEQUENCES
 from learner.setup.resolve_settings import Values, title
 from learner.setup.user_code import UserCode
-from paramserver.core.comm.messages import EnvDescription
+from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.config import toml_file
 from paramserver.core.config.settings import OF_THE_COMMAND, Settings
 from paramserver.core.policy.actor import Actor, PolicySpec
 from paramserver.core.policy.inputs import PartPreprocessor, Preprocessor
 from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 
@@ -32,7 +34,8 @@ class RunSpec:
     ) -> None:
         """`values` are the resolved settings, without those that the run does not read.
 
-        `stated` names those that the user chose.
+        `stated` names those that the user chose. With a policy for each agent, the spaces and
+        networks here are the first agent's, and `separate` has a spec for each.
         """
         self._values, self.env, self.code, self.stated = values, env, code, sorted(stated)
         self.settings = settings = Settings(**values)
@@ -44,6 +47,9 @@ class RunSpec:
         if settings.her:
             self.spaces += (env.observation_space.only(("achieved_goal", "desired_goal")),)
             goals.goal_leaves(ObservationLayout(*self.spaces))
+        self._observed = self.spaces
+        central = (env.central_space(),) if settings.central_critic else ()
+        self.spaces += central
         self.layout = ObservationLayout(*self.spaces)
         self.algorithm = code.algorithm(settings.algo)
         self.algorithm_name = title(settings.algo, self.algorithm)
@@ -51,12 +57,34 @@ class RunSpec:
         network = code.network(str(settings.network)) if settings.network else None
         preprocessor = Preprocessor if network is None else PartPreprocessor
         self.preprocessors = [preprocessor(self.layout, space) for space in (seen, critic_sees)]
+        if central:  # The user's encoder was not written for it.
+            self.preprocessors[1] = Preprocessor(self.layout, critic_sees, *central)
         empty = self.layout.empty(1, settings.frame_stack)
         obs, critic_obs = (preprocess(np, empty, None) for preprocess in self.preprocessors)
         self.encoder = of_critic = None if network is None else Encoder(network, seen, obs.parts)
-        if network is not None and critic_sees is not seen:
+        if central:
+            of_critic = None
+        elif network is not None and critic_sees is not seen:
             of_critic = Encoder(network, critic_sees, critic_obs.parts)
         self.shapes = Shapes(obs, critic_obs, self.actions, (self.encoder, of_critic))
+
+    @cached_property
+    def separate(self) -> dict[str, "RunSpec"]:
+        if self.settings.policies != "separate":
+            return {}
+        values = {**self._values, "policies": None}
+        views = zip(self.env.names, self.env.by_agent, strict=True)
+        return {name: RunSpec(values, view, self.code) for name, view in views}
+
+    @property
+    def policies(self) -> list["RunSpec"]:
+        return list(self.separate.values()) or [self]
+
+    @property
+    def env_setup(self) -> EnvSetup:
+        settings = self.settings
+        read = settings.deterministic, settings.log_info, settings.her, settings.central_critic
+        return EnvSetup(self._observed, self.env.mask_key, *read)
 
     @cached_property
     def actor(self) -> Actor:
@@ -81,14 +109,22 @@ class RunSpec:
         return toml_file.describe({k: v for k, v in values.items() if k not in OF_THE_COMMAND})
 
     def sampler(self, masked: bool, relabelling: goals.Goals | None) -> Sampler:
+        rows, agents = self.env.transitions_per_step, self.separate
+        if not agents:
+            return self._sampler(masked, relabelling, rows)
+        each: dict[str, Any] = {
+            k: v._sampler(masked, None, rows / len(agents)) for k, v in agents.items()
+        }
+        return SeparateSamplers(each, self.settings.rollout_steps * self.settings.envs * rows)
+
+    def _sampler(self, masked: bool, relabelling: goals.Goals | None, rows: float) -> Sampler:
         settings, sampler = self.settings, self.algorithm.sampler
         columns = ring.schema(
             self.layout, self.actions, masked, settings.her, self.actor.carry_width
         )
         sampler = IN_SEQUENCES[sampler] if settings.recurrent else sampler
-        return sampler(
-            settings, columns, self.algorithm(settings, self.shapes).updates_in, relabelling
-        )
+        updates_in = self.algorithm(settings, self.shapes).updates_in
+        return sampler(settings, columns, updates_in, relabelling, rows)
 
     @property
     def work(self) -> float:

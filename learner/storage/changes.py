@@ -24,13 +24,16 @@ OF_THE_NETWORKS = (
     "layer_norm_depth",
     "n_critics",
     "normalize_rewards",
+    "policies",
+    "central_critic",
 )
 # The saved networks and rows depend on these, and on the settings of the observations.
 FIXED = ("algo", *OF_THE_NETWORKS, "critic_observation_keys", "her")
 _LIMITS = ("steps", "max_seconds", "stop_at_return", "stop_at_success")
 TRAINING_ENV = ("env", "env_kwargs", "max_episode_steps")
 # Scores from before and after a change of one of these do not compare.
-SCORING = (*TRAINING_ENV, "eval_env", "eval_env_kwargs", "eval_episodes", "seed")
+_OF_THE_EVALUATION = ("eval_env", "eval_env_kwargs", "eval_episodes", "eval_opponent", "self_play")
+SCORING = (*TRAINING_ENV, *_OF_THE_EVALUATION, "seed")
 # These only say how a run begins.
 FIRST_JOB = ("init_from", "replay_from", "log_std_init", "presets")
 
@@ -91,6 +94,8 @@ def asks_for_more(before: dict[str, Any], now: settings.Settings) -> bool:
 
 def misfit(manifest: Manifest, spec: RunSpec) -> str | None:
     """How the columns of this run would differ from those of the saved one."""
+    if spec.separate and (problem := spec.env.unlike(manifest.env)):
+        return problem
     old, new = ObservationLayout(*manifest.spaces).leaves, spec.layout.leaves
     if [leaf.path for leaf in old] != [leaf.path for leaf in new]:
         return f"the run reads {[leaf.name for leaf in new]}, not {[leaf.name for leaf in old]}"

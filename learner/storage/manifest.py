@@ -1,10 +1,11 @@
 """What a checkpoint holds. Field names are keys of stored files: changing one needs a migration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from paramserver.core.arrays import Array
-from paramserver.core.comm.messages import EnvDescription, OpenEpisode
+from paramserver.core.comm.messages import OpenEpisode, Opponent
+from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.space import Space
 
 
@@ -29,6 +30,8 @@ class SamplerFields(TypedDict, total=False):
     traces: Array
     rewards: dict[str, Any]
     longest_episode: int
+    fresh: int
+    policies: list[dict[str, Any]]
 
 
 class StatsFields(TypedDict, total=False):
@@ -78,3 +81,4 @@ class Manifest:
     log: dict[str, int]
     first_row: int
     segments: list[Segment]
+    opponents: list[Opponent] = field(default_factory=list)

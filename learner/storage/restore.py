@@ -13,9 +13,9 @@ from learner.storage import changes, checkpoints
 from learner.storage.checkpoints import Checkpoint, Say
 from learner.updates.updater import Updater
 from paramserver.core.arrays import Columns
-from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
+from paramserver.core.spaces.env_description import EnvDescription
 
 Others = dict[str, Checkpoint]
 

@@ -27,6 +27,7 @@ _GENERATOR = "unsafe_rbg"
 _MOST_KEPT = 8
 # The fields that a `train` record has beside an algorithm's metrics.
 _LOGGED = {"kind", "env_steps", "updates", "seconds", "replay_size", "gamma", "policy_lag"}
+_LOGGED |= {"format_version"}
 _LOGGED |= {"episodes", "episode_return", "episode_length", "success_rate", "env_restarts"}
 _kept: dict[object, "CompiledAlgorithm"] = {}
 
@@ -38,8 +39,13 @@ class CompiledAlgorithm:
         self._spec, self._settings, self._width = spec, settings, spec.actor.layout.width
         self._algorithm = spec.algorithm(settings, spec.shapes)
         self.init = jax.jit(self._init)
+        self.shapes: Any = self.init.eval_shape
         self.weights = jax.jit(self._weights)
         self.updates = placement.compiled(self._updates)
+
+    def compile(self, *inputs: Any) -> None:
+        """Prepares `updates` for such inputs."""
+        self.updates.lower(*inputs).compile()
 
     def _init(self, seed: jax.Array) -> tuple[State, Params]:
         with jax.default_prng_impl(_GENERATOR):

@@ -1,5 +1,6 @@
 """Any tree of JAX arrays as named NumPy arrays that a checkpoint can hold, and back."""
 
+import re
 from typing import Any
 
 import jax
@@ -48,4 +49,5 @@ def stored_dtype(dtype: Any) -> Any:
 def is_network(name: str) -> bool:
     """The user's parameters may have any name, `key` and `optimizer` included."""
     outside_params = name.split("/params/")[0].split("/target/")[0]
-    return name not in _COUNTERS and "optimizer" not in outside_params.split("/")
+    is_counter = re.sub(r"^policies/\d+/", "", name) in _COUNTERS
+    return not is_counter and "optimizer" not in outside_params.split("/")

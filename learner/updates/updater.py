@@ -15,6 +15,7 @@ from learner.setup.run_spec import RunSpec
 from learner.updates import compiled
 from learner.updates.devices import Placement
 from learner.updates.saved_state import is_network, named, storable, stored_dtype
+from learner.updates.separate import SeparateAlgorithms
 from learner.updates.worker_thread import WorkerThread
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params
@@ -44,10 +45,16 @@ class Updater:
         self._settings = spec.settings
         whole_batches = spec.algorithm.sampler.whole_batches
         self.placement = Placement(device, whole_batches, spec.settings.deterministic)
-        self._compiled, traced = compiled.for_run(spec, self.placement)
+        self._compiled: compiled.CompiledAlgorithm | SeparateAlgorithms
+        if spec.separate:
+            self._compiled = SeparateAlgorithms(spec.separate, self.placement)
+            traced = self._compiled.traced
+        else:
+            self._compiled, traced = compiled.for_run(spec, self.placement)
         self._traced = self.placement.put(traced)
         seed = jax.device_put(np.uint32(seeds.derive(spec.settings.seed, "networks")), device)
-        _require_room(spec.settings, *self._compiled.init.eval_shape(seed))
+        _require_room(spec.settings, *self._compiled.shapes(seed))
+        self._state: State
         self._state, self._weights = self._compiled.init(seed)
         self._thread = WorkerThread("updater")
         self._running: deque[futures.Future[Update]] = deque()
@@ -67,7 +74,7 @@ class Updater:
 
         def compile_() -> None:
             with self.placement.context():
-                self._compiled.updates.lower(*inputs).compile()
+                self._compiled.compile(*inputs)
 
         self._compiling = self._thread.submit(compile_)
         self._compile_deadline = time.monotonic() + _COMPILE_SECONDS
@@ -176,8 +183,9 @@ def _require_room(settings: Settings, state: State, weights: Params) -> None:
 
 
 def _divergence(settings: Settings, sample: Sample, update: int) -> str:
-    reward = float(np.abs(sample["reward"]).max()) * float(sample["reward_scale"].max())
-    seen = float(np.abs(sample["obs"]["vector"]).max(initial=0))
+    each = list(sample.values()) if settings.policies == "separate" else [sample]
+    reward = max(float(np.abs(s["reward"]).max()) * float(s["reward_scale"].max()) for s in each)
+    seen = max(float(np.abs(s["obs"]["vector"]).max(initial=0)) for s in each)
     if reward > 1e6:
         cause = f"Rewards reach {reward:.3g}: scale them down."
     elif seen > 1e6:

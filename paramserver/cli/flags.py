@@ -9,6 +9,8 @@ from paramserver.core import VERSION
 from paramserver.core.config import parsers, settings
 from paramserver.core.errors import InputError
 
+_OPPONENT = "for the other side of a game: a run, a policy file or random"
+
 
 class _Parser(ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -78,6 +80,7 @@ def _eval(commands: Any) -> None:
     score.add_argument("--episodes", default=100, metavar="N", help="how many (default: 100)")
     score.add_argument("--seed", default=0, metavar="N", help="picks the episodes (default: 0)")
     score.add_argument("--json", action="store_true", help="print one JSON object")
+    score.add_argument("--opponent", metavar="RUN", help=_OPPONENT)
     _add_settings(score, (*settings.OF_THE_ENV, "explorers", "unset"), grouped=False)
 
 
@@ -86,6 +89,7 @@ def _play(commands: Any) -> None:
     play.add_argument("--video", metavar="FILE", help="an .mp4 or a .gif; this needs no screen")
     play.add_argument("--episodes", metavar="N", help="how many (default: 5, or 1 for a video)")
     play.add_argument("--seed", default=0, metavar="N", help="picks the episodes, as for eval")
+    play.add_argument("--opponent", metavar="RUN", help=_OPPONENT)
     _add_settings(play, ("env", "env_kwargs", "max_episode_steps", "unset"), grouped=False)
 
 
@@ -103,6 +107,7 @@ def _export(commands: Any) -> None:
     export = _with_policy(commands, "export", "write a policy as ONNX", "--onnx FILE [options]")
     export.add_argument("--onnx", required=True, metavar="FILE", help="the .onnx file to write")
     export.add_argument("--action-masks", action="store_true", help="add an input for masks")
+    export.add_argument("--agent", metavar="NAME", help="of separate policies, only this agent's")
 
 
 def _doctor(commands: Any) -> None:

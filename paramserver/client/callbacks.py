@@ -6,7 +6,7 @@ from paramserver.client.display import Display
 from paramserver.client.requests import Submission
 from paramserver.client.viewer import Viewer
 from paramserver.core import events
-from paramserver.core.comm.client_protocol import Controls, News
+from paramserver.core.comm.client_protocol import Controls, News, TrainRequest
 from paramserver.core.errors import RunError, user_traceback
 from paramserver.core.system import signals
 
@@ -14,7 +14,9 @@ from paramserver.core.system import signals
 class CallbackRunner:
     def __init__(self, display: Display, submission: Submission) -> None:
         self._display, self._callback = display, submission.callback
-        self._viewer = Viewer(submission.request.job) if submission.render else None
+        self._viewer, request = None, submission.request
+        if submission.render and isinstance(request, TrainRequest):
+            self._viewer = Viewer(request.job, request.opponent)
 
     def tell(self, news: News) -> None:
         self._display.tell(news)

@@ -10,6 +10,7 @@ from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
 
 _LINE_SECONDS = 10.0
+_MOST_AGENTS = 8
 # The bar takes what the figures leave, so that all of them fit in 80 columns.
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]{postfix}"
 _TRENDS = {
@@ -117,7 +118,13 @@ def score_line(result: dict[str, Any]) -> str:
         line += " (95% interval of the return: {:.5g} to {:.5g})".format(*interval)
     if result["capped"]:
         line += f"; {result['capped']} did not end and were capped (see max_episode_steps)"
-    return line
+    return line + by_agent(result.get("agent_returns", {}))
+
+
+def by_agent(returns: dict[str, float]) -> str:
+    shown = [f"{name} {value:.5g}" for name, value in returns.items()]
+    more = ", ..." if len(shown) > _MOST_AGENTS else ""
+    return f"; by agent: {', '.join(shown[:_MOST_AGENTS])}{more}" if shown else ""
 
 
 def closing_report(trained: Trained) -> str:

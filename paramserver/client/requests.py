@@ -11,12 +11,12 @@ from typing import Any
 from paramserver import presets
 from paramserver.core import VERSION
 from paramserver.core.comm.client_protocol import CheckRequest, Request, ScoreRequest, TrainRequest
-from paramserver.core.comm.messages import MAX_BYTES, Job
+from paramserver.core.comm.messages import MAX_BYTES, Job, Recipe
 from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.config.settings import UNSAVED, Settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats.files import CONFIG
-from paramserver.core.policy import policy
+from paramserver.core.policy import matchup, policy
 from paramserver.core.system import imports, pickling
 
 # A job's message holds two recipes.
@@ -61,10 +61,10 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     _require_code(both)
 
     run = Settings(**both)
-    recipe = _recipe(run.env, run.env_kwargs, run.max_episode_steps)
-    eval_recipe = recipe
-    if run.eval_env is not None or run.eval_env_kwargs is not None:
-        eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps)
+    recipe = eval_recipe = _recipe(run.env, run.env_kwargs, run.max_episode_steps, run.self_play)
+    opponent = _opponent("eval_opponent", run.eval_opponent)
+    if (run.eval_env, run.eval_env_kwargs, opponent) != (None, None, None) or run.self_play:
+        eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps, opponent is not None)
     callback = _callback(run.callback)
     preset_name, preset = presets.find(run.env if run.presets else None)
     request = TrainRequest(
@@ -75,6 +75,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
         listening=callback is not None or run.render,
         preset_name=preset_name,
         code=_code(given),
+        opponent=opponent,
     )
     notices += [
         f"{name} has a value that cannot be stored, so resuming or scoring this run needs it "
@@ -87,8 +88,10 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     return Submission(request, *explorers, callback, run.render, run.max_relaunches, (*notices,))
 
 
-def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords: Any) -> Submission:
-    given = settings.parse(keywords)
+def scoring(
+    source: Any, /, best: bool = False, episodes: Any = 100, opponent: Any = None, **keywords: Any
+) -> Submission:
+    given, self_play = settings.parse(keywords), False
     for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed", "unset"}:
         raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
     stored: dict[str, Any] = {}
@@ -108,6 +111,8 @@ def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords:
                 stored = {}  # Another env has no use for this one's arguments.
             elif named == UNSAVED != stored["env"]:
                 stored["env_kwargs"] = None  # A lambda brings its own.
+            self_play = run.self_play
+            opponent = run.eval_opponent if opponent is None and stored else opponent
     elif best:
         raise InputError("best=True needs a run folder, not a policy that is already loaded.")
     notices += (*_not_set(stored, given.get("unset", ())),)
@@ -116,9 +121,13 @@ def scoring(source: Any, /, best: bool = False, episodes: Any = 100, **keywords:
         raise InputError("a policy alone does not name its env. Give one, as in --env Pendulum-v1.")
     _require_code(both)
     run = Settings(**both)
-    job = _job(run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps))
+    job = _job(
+        run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps, opponent is not None)
+    )
     count = _checked("episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes)
-    request = ScoreRequest(job, policy.to_bytes(source), count)
+    request = ScoreRequest(
+        job, policy.to_bytes(source), count, _opponent("opponent", opponent), self_play
+    )
     return Submission(request, given.get("explorers"), notices=notices)
 
 
@@ -131,6 +140,17 @@ def _checked(name: str, parse: parsers.Parser, value: Any) -> Any:
         return parse(value)
     except ValueError as error:
         raise InputError(f"{name} must be {error}, not {value!r}.") from None
+
+
+def _opponent(name: str, source: Any) -> bytes | None:
+    if source is None or source == "random":
+        return None if source is None else matchup.RANDOM
+    if not isinstance(source, policy.Policy):
+        try:
+            source = policy.load(_checked(name, parsers.path, source))
+        except InputError as error:
+            raise InputError(f"{name} must be a run, a policy or random, but {error}") from None
+    return policy.to_bytes(source)
 
 
 def _require_code(given: Mapping[str, Any]) -> None:
@@ -182,9 +202,11 @@ def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes | None) -> Job:
     )
 
 
-def _recipe(env: Any, kwargs: dict[str, Any] | None, time_limit: int | None) -> bytes:
+def _recipe(
+    env: Any, kwargs: dict[str, Any] | None, time_limit: int | None, two_sided: bool
+) -> bytes:
     try:
-        recipe = pickling.dumps((env, kwargs or {}, time_limit, _registered(env)))
+        recipe = pickling.dumps(Recipe(env, kwargs or {}, time_limit, _registered(env), two_sided))
     except Exception as error:
         raise InputError(
             f"the env cannot be sent to the explorers: {error}. Make locks, open files and "

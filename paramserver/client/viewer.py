@@ -9,9 +9,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from paramserver.core import seeds
+from paramserver.core.comm.client_protocol import ScoreRequest
 from paramserver.core.comm.messages import Job
 from paramserver.core.errors import Error
 from paramserver.core.formats import codec, from_dict
@@ -24,14 +26,16 @@ _CLOSE_SECONDS = 2
 
 
 class Viewer:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, opponent: bytes | None) -> None:
         """It refuses at once if no window could open."""
         packages.load("workers")
         from workers.render import screens
 
         screens.require_window("Leave render out, and use paramserver play --video afterwards.")
         self._folder = tempfile.TemporaryDirectory(prefix="paramserver-")
-        Path(self._folder.name, "job").write_bytes(codec.encode(job))
+        Path(self._folder.name, "job").write_bytes(
+            codec.encode(ScoreRequest(job, b"", 0, opponent))
+        )
         self._process: subprocess.Popen[bytes] | None = None
 
     def show(self, policy: bytes) -> None:
@@ -70,8 +74,8 @@ def _watch(folder: Path, parent: int) -> None:
     from workers.render import screens
     from workers.render.playback import Playback
 
-    job = from_dict.build(Job, codec.decode((folder / "job").read_bytes()))
-    policy = folder / "policy"
+    request = from_dict.build(ScoreRequest, codec.decode((folder / "job").read_bytes()))
+    job, policy = request.job, folder / "policy"
     job.enter(0)
     loaded = policy.stat().st_mtime_ns
 
@@ -83,7 +87,9 @@ def _watch(folder: Path, parent: int) -> None:
             loaded = written
             show.use(policy.read_bytes())
 
-    show = Playback(job, _SLOT, screens.Window("paramserver train"), policy.read_bytes())
+    show = Playback(
+        replace(request, policy=policy.read_bytes()), _SLOT, screens.Window("paramserver train")
+    )
     with contextlib.closing(show):
         for index in itertools.count():
-            show.episode(seeds.derive(job.seed, "show", index), refresh)
+            show.episode(index, seeds.derive(job.seed, "show", index), refresh)

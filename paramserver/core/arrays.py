@@ -1,4 +1,4 @@
-"""Names for the kinds of arrays that every package passes around."""
+"""The kinds of arrays that every package passes around."""
 
 from typing import Any
 
@@ -9,3 +9,19 @@ Array = np.ndarray[Any, Any]
 Columns = dict[str, Array]
 # Nested dicts and lists of a network's arrays.
 Params = Any
+# Some rows of an array: their indices, or ALL.
+Rows = slice | Array
+ALL = slice(None)
+
+
+def where(chosen: Array) -> Rows:
+    """The rows that are true. `ALL` spares whoever takes them a copy."""
+    return ALL if np.count_nonzero(chosen) == len(chosen) else np.flatnonzero(chosen)
+
+
+def take(columns: Columns, rows: Rows) -> Columns:
+    return columns if rows is ALL else {name: column[rows] for name, column in columns.items()}
+
+
+def copy(columns: Columns) -> Columns:
+    return {name: column.copy() for name, column in columns.items()}

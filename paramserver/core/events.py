@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, SupportsFloat
 
 from paramserver.core.comm import env_calls
@@ -68,6 +68,7 @@ class Episode(Event):
     episode_return: float
     length: int
     success: bool | None
+    agent_returns: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Evaluation(Event):
     success_rate: float | None
     returns: list[float]
     best: bool
+    agent_returns: dict[str, float] = field(default_factory=dict)
 
 
 @contextmanager

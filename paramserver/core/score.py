@@ -1,7 +1,7 @@
 """The result of an evaluation."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -10,7 +10,8 @@ class Score:
     """Each episode's return, length and reset seed, in order of its index.
 
     `success_rate` is None if the env reports no success. `capped` counts the episodes that were
-    cut short by us and not by the env.
+    cut short by us and not by the env. With several agents, a return is the mean of theirs, and
+    `agent_returns` has each agent's mean over its episodes.
     """
 
     returns: list[float]
@@ -18,6 +19,7 @@ class Score:
     seeds: list[int]
     success_rate: float | None
     capped: int
+    agent_returns: dict[str, float] = field(default_factory=dict)
 
     @property
     def mean_return(self) -> float:
@@ -48,4 +50,5 @@ def digest(score: Score) -> dict[str, Any]:
         "success_rate": score.success_rate,
         "episodes": len(score.returns),
         "capped": score.capped,
+        **({"agent_returns": score.agent_returns} if score.agent_returns else {}),
     }

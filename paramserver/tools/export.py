@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from paramserver.core.arrays import Params
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.policy.actor import Actor
-from paramserver.core.policy.policy import load, parts
+from paramserver.core.policy.policy import load, of_agent, parts, separate
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL
 from paramserver.core.system import extras
@@ -17,22 +18,45 @@ if TYPE_CHECKING:
     from paramserver.tools.onnx_graph import OnnxGraph
 
 
-def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
+def export(policy: str, onnx: str, best: bool, action_masks: bool, agent: str | None = None) -> str:
     """Writes the file `onnx`, and says what its inputs and its outputs are."""
     path = Path(onnx).expanduser()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"the file to write must end in .onnx, and {onnx} does not. Rename it.")
-    actor, weights = parts(load(policy, best))
-    if action_masks and actor.actions.continuous:
-        raise InputError(f"--action-masks needs discrete actions, not {actor.actions.space}.")
+    whole = load(policy, best) if agent is None else of_agent(load(policy, best), agent)
+    each = {f"{name}/": parts(one) for name, one in separate(whole).items()} or {"": parts(whole)}
+    layouts = [actor.actions for actor, _ in each.values()]
+    if action_masks and all(actions.continuous for actions in layouts):
+        raise InputError(f"--action-masks needs discrete actions, not {layouts[0].space}.")
     library = extras.require("onnx", "onnx", "export")
     from paramserver.tools.onnx_graph import OnnxGraph
 
     graph = OnnxGraph()
+    results: dict[str, Any] = {}
+    for prefix, (actor, weights) in each.items():
+        graph.prefix = prefix
+        outputs = _outputs(graph, actor, weights, action_masks and not actor.actions.continuous)
+        results |= {prefix + name: value for name, value in outputs.items()}
+    model = graph.model(results)
+    library.checker.check_model(model, full_check=True)
+    files.save(path, model.SerializeToString())
+
+    lines = [f"Wrote {path}."]
+    for role, ports in (("Input ", model.graph.input), ("Output", model.graph.output)):
+        for port in ports:
+            tensor = port.type.tensor_type
+            shape = ", ".join(size.dim_param or str(size.dim_value) for size in tensor.shape.dim)
+            dtype = library.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            lines.append(f"  {role}  {port.name}: {dtype} ({shape})")
+    return "\n".join(lines)
+
+
+def _outputs(graph: "OnnxGraph", actor: Actor, weights: Params, masked: bool) -> dict[str, Any]:
+    """Adds one policy and its inputs to the graph."""
     ports = _ports(graph, actor)
     stack = _columns(graph, actor, ports)
     mask: Any = None
-    if action_masks:
+    if masked:
         mask = graph.input("action_masks", (actor.actions.choices,), np.bool_)
     elif (key := actor.spec.mask_key) is not None:
         if (key,) not in ports:  # The network does not read it.
@@ -50,18 +74,7 @@ def export(policy: str, onnx: str, best: bool, action_masks: bool) -> str:
         }
     if actor.carry_width:
         results["next_state"] = actor.acted({"carry": carry}, chosen)["carry"]
-    model = graph.model(results)
-    library.checker.check_model(model, full_check=True)
-    files.save(path, model.SerializeToString())
-
-    lines = [f"Wrote {path}."]
-    for role, ports in (("Input ", model.graph.input), ("Output", model.graph.output)):
-        for port in ports:
-            tensor = port.type.tensor_type
-            shape = ", ".join(size.dim_param or str(size.dim_value) for size in tensor.shape.dim)
-            dtype = library.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            lines.append(f"  {role}  {port.name}: {dtype} ({shape})")
-    return "\n".join(lines)
+    return results
 
 
 def _name(whole: str, path: Any) -> str:

@@ -40,13 +40,15 @@ _OPERATORS = {
 
 class OnnxGraph:
     def __init__(self) -> None:
+        # It goes before the name of each new input.
+        self.prefix = ""
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
 
     def input(self, name: str, shape: tuple[int, ...], dtype: Any) -> "Traced":
-        traced = Traced(self, name, np.zeros((1, *shape), dtype))
-        self._inputs.append(_port(name, traced.example))
+        traced = Traced(self, self.prefix + name, np.zeros((1, *shape), dtype))
+        self._inputs.append(_port(traced.name, traced.example))
         return traced
 
     def add(self, operator: str, example: Array, *operands: Any, **attributes: Any) -> "Traced":

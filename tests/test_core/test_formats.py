@@ -80,7 +80,7 @@ def damaged(data, raw):
 
 MESSAGES = [
     messages.Grant(5, 0.5, 3, b"weights", [messages.Call("a", b"")]),
-    messages.Chunk({"reward": np.ones(2), "info": codec.blobs([b"a", b""])}, {}, 1, 1, 0.1),
+    messages.Chunk({"reward": np.ones(2), "info": codec.blobs([b"a", b""])}, {}, 2, 1, 1, 0.1),
     messages.EvalEpisodeResult(1, 2, 3.0, 4, None, False, 0.1),
 ]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from learner.evaluation.schedule import Schedule
-from learner.evaluation.task import EvalTask
+from learner.evaluation.task import EvalSetup, EvalTask
 from learner.server.credit import AsyncCredit, RoundCredit
 from learner.server.parameter_server import ParameterServer
 from learner.server.update_ratio import UpdateRatio
@@ -40,7 +40,7 @@ class Explorer:
                 {"env": env, "reward": reward, "used": version},
                 len(env) * 0.005 / self.speed,
             )
-            self.wire.append(Chunk(rows, {}, self.version, self.version, seconds))
+            self.wire.append(Chunk(rows, {}, len(env), self.version, self.version, seconds))
             self.rows = []
 
 
@@ -119,7 +119,7 @@ def test_a_stuck_explorer_that_holds_all_the_room_does_not_starve_the_others():
     server = ParameterServer(rule, UpdateRatio(Fraction(1), Fraction(1), 4), {}, 1000, 0, {})
 
     def report(explorer, steps):
-        server.accept(explorer, Chunk({"reward": np.zeros(steps)}, {}, -1, -1, 1e-6))
+        server.accept(explorer, Chunk({"reward": np.zeros(steps)}, {}, steps, -1, -1, 1e-6))
 
     server.grants(0)
     report(0, 2)
@@ -139,7 +139,9 @@ def test_each_episode_is_played_once_in_any_order():
     for seed in range(1000):
         rng = random.Random(seed)
         episodes, playing, policies = rng.randint(1, 12), [], []
-        task = EvalTask(7, b"policy", list(range(100, 100 + episodes)), range(rng.randint(1, 6)))
+        task = EvalTask(
+            7, b"policy", list(range(100, 100 + episodes)), range(rng.randint(1, 6)), EvalSetup()
+        )
         task.record(
             0, EvalEpisodeResult(6, 0, -1.0, 1, None, False, 0)
         )  # Of an earlier evaluation.

@@ -12,11 +12,12 @@ import pytest
 from gymnasium import spaces
 
 import paramserver
-from paramserver.core.comm.messages import EnvSetup
+from paramserver.core.comm.messages import EnvSetup, Recipe
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.tools.export import export
-from workers.envs.checked import CheckedEnv, EnvFault
+from workers.envs import kinds
+from workers.envs.checked import EnvFault
 from workers.envs.describe import describe
 from workers.envs.factory import Factory
 
@@ -30,9 +31,9 @@ from toys import box
 
 def checked(make, exact=False, evaluation=False, log_info=()):
     """The env as an explorer holds it, and the columns that it writes to."""
-    env = CheckedEnv(Factory(cloudpickle.dumps((make, {}, None, []))), EnvSlot(0, evaluation), 0)
+    env = kinds.build(Factory(cloudpickle.dumps(Recipe(make, {}))), EnvSlot(0, evaluation), 0)
     space = env.description.observation_space
-    env.configure(EnvSetup((space,), env.description.mask_key, exact, log_info))
+    env.configure([EnvSetup((space,), env.description.mask_key, exact, log_info)])
     return env, ObservationLayout(space).empty(1)
 
 

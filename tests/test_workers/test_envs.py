@@ -6,6 +6,7 @@ import random
 import subprocess
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import gymnasium
 import numpy as np
@@ -217,7 +218,7 @@ def by_number():
     [
         (toys.Walk(), {}, r"env=lambda: Walk\(\.\.\.\)"),
         (lambda: SHARED, {}, "same object twice.*envs_per_explorer"),
-        (lambda: gymnasium.make_vec("Pendulum-v1", 2), {}, "vector env.*envs_per_explorer"),
+        (lambda: Mock(spec=["step_async", "close"]), {}, "not Gymnasium's.*envs_per_explorer"),
         (lambda: LOCK and toys.Walk(), {}, "cannot be sent"),
         (lambda: None, {}, "returned a NoneType"),
         ("cartpole-v1", {}, "Did you mean CartPole-v1"),

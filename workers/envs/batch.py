@@ -1,63 +1,101 @@
-"""Envs that step together. A stream is one source of transitions: here, one env."""
+"""Envs that step together. A stream is one source of transitions: one agent in one env."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from paramserver.core.arrays import Array, Columns
-from paramserver.core.comm.messages import Call
-from paramserver.core.spaces.actions import ActionLayout
+import numpy as np
+
+from paramserver.core.arrays import ALL, Array, Rows
+from paramserver.core.comm.messages import Call, EnvSetup
+from workers.envs import kinds
 from workers.envs.supervised import SupervisedEnv
 
 
+@dataclass
+class Episode:
+    """An env's episode so far. An agent that has taken no part in it has a return of NaN."""
+
+    returns: list[float]
+    length: int = 0
+    success: bool | None = None
+
+    @property
+    def total(self) -> float:
+        """The mean over the agents that took part."""
+        present = [value for value in self.returns if not math.isnan(value)]
+        return sum(present) / len(present) if present else 0.0
+
+    def of(self, chosen: Array) -> "Episode":
+        """As if only the `chosen` agents had taken part."""
+        return replace(self, returns=np.where(chosen, self.returns, math.nan).tolist())
+
+
 class StepResult(NamedTuple):
-    """Each field has one entry for each stream."""
+    """The transitions that a step has completed: one for each of `streams`.
 
-    reward: Sequence[float]
-    terminated: Sequence[bool]
-    truncated: Sequence[bool]
+    Each began at its stream's latest action. `step` is its place in its agent's episode, and `info`
+    may be empty if nothing reads it.
+    """
+
+    streams: Rows
+    reward: Any
+    terminated: Any
+    truncated: Any
+    step: Any
     info: Sequence[dict[str, Any]]
+    # How many envs took a step.
+    steps: int
+    # The envs whose episode is over, and those that failed and were rebuilt. Both need a reset.
+    ended: list[int]
+    failed: list[int]
+
+    @classmethod
+    def of(cls, streams: Rows, rows: list[tuple[Any, ...]], *rest: Any) -> "StepResult":
+        columns: Any = zip(*rows, strict=True) if rows else [()] * 5
+        return cls(streams, *columns, *rest)
 
 
-class EnvBatch(Protocol):
-    """Observations and action masks are written to `into`, with one row for each stream."""
+class EnvBatch(ABC):
+    """`seen` has each stream's latest observation and mask. It is replaced, and never changed."""
 
-    # Each stream's number in the whole job.
-    numbers: list[int]
-    # Whether the envs give action masks. It is known after the first reset.
-    masked: bool
+    def __init__(self, envs: list[SupervisedEnv], setups: list[EnvSetup]) -> None:
+        self._envs, self.description = envs, envs[0].description
+        self.size = self.description.vector_size or len(envs)
+        for env in envs:
+            env.configure(setups)
+        self.seen = kinds.empty_columns(self.description, setups, self.size)
+        # The streams that need an action for the next step.
+        self.acting: Rows = ALL
 
-    def reset(self, streams: Sequence[int], seeds: Sequence[int], into: Columns) -> None: ...
+    def start(self, seeds: list[int]) -> None:
+        """Begins an episode in every env, whatever it was doing."""
+        self._start(seeds)
+        if self._envs[0].mask_source is None:
+            self.seen.pop("mask", None)
 
-    def step(self, actions: Array, into: Columns, restart: Callable[[int], None]) -> StepResult:
-        """`actions` are in the learner's form. An episode's last observation is its true one.
+    def _start(self, seeds: list[int]) -> None:
+        self.reset(list(range(self.size)), seeds)
 
-        If a stream's env fails and is rebuilt, `restart` must reset it and replace its action.
+    @abstractmethod
+    def reset(self, envs: list[int], seeds: list[int]) -> None:
+        """For the envs that the last step has ended or lost."""
+
+    @abstractmethod
+    def step(self, actions: Array) -> StepResult:
+        """`actions` has a row for each stream, in the learner's form.
+
+        Afterwards `seen` has the true last observation of an episode that has ended.
         """
 
-    def call(self, call: Call) -> None: ...
+    @abstractmethod
+    def episode(self, env: int) -> Episode: ...
 
-
-class EnvList:
-    """An `EnvBatch` of separate envs, stepped one after another."""
-
-    def __init__(self, envs: list[SupervisedEnv]) -> None:
-        self._envs, self._actions = envs, ActionLayout(envs[0].description.action_space)
-        self.numbers = [env.slot.number for env in envs]
-        self.masked = False
-
-    def reset(self, streams: Sequence[int], seeds: Sequence[int], into: Columns) -> None:
-        for stream, seed in zip(streams, seeds, strict=True):
-            self._envs[stream].reset(seed, into, stream)
-        self.masked = self._envs[0].mask_source is not None
-
-    def step(self, actions: Array, into: Columns, restart: Callable[[int], None]) -> StepResult:
-        moves, single, outcomes = self._actions.to_env(actions), self._actions.single, []
-        for stream, env in enumerate(self._envs):
-            while (outcome := env.step(single(moves, stream), into, stream)) is None:
-                restart(stream)
-                moves = self._actions.to_env(actions)
-            outcomes.append(outcome)
-        return StepResult._make(zip(*outcomes))  # noqa: B905
+    def is_first(self) -> Array:
+        """For each stream, whether its observation begins its episode."""
+        return np.array([self.episode(env).length == 0 for env in range(self.size)])
 
     def call(self, call: Call) -> None:
         for env in self._envs:

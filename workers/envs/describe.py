@@ -1,4 +1,4 @@
-"""Describes a Gymnasium env as plain data."""
+"""Describes an env as plain data."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from paramserver.core.comm.messages import EnvDescription
 from paramserver.core.errors import InputError
+from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.env_description import MAX_AGENTS, Agent, EnvDescription
 from paramserver.core.spaces.space import SUPPORTED, Space, label
 from workers.envs.factory import attribute
 
@@ -18,10 +19,67 @@ _MOST_CHANNELS = 16
 
 
 def describe(env: Any, time_limit: int | None) -> EnvDescription:
-    spec = getattr(env, "spec", None)
+    limit = time_limit or getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    return _with_goals(env, _spaces(_name(env), env.observation_space, env.action_space), limit)
+
+
+def describe_vector(env: Any, time_limit: int | None, autoreset: str) -> EnvDescription:
+    if not hasattr(env, "single_observation_space") or not hasattr(env, "single_action_space"):
+        raise InputError(
+            f"{_name(env)} needs a single_observation_space and a single_action_space."
+        )
+    one = _spaces(_name(env), env.single_observation_space, env.single_action_space)
+    described = _with_goals(env, one, time_limit)
+    return replace(described, vector_size=int(env.num_envs), autoreset=autoreset)
+
+
+def describe_agents(env: Any, time_limit: int | None) -> EnvDescription:
+    metadata = getattr(env, "metadata", None) or {}
+    name, possible = str(metadata.get("name") or _name(env)), getattr(env, "possible_agents", ())
+    if not 1 <= len(possible) == len(set(map(str, possible))) <= MAX_AGENTS:
+        raise InputError(
+            f"{name} must list in possible_agents, once each, all agents that can appear: at "
+            f"least 1 and at most {MAX_AGENTS:,}."
+        )
+    agents = []
+    for agent in possible:
+        both = env.observation_space(agent), env.action_space(agent)
+        agents.append(replace(_spaces(f"{agent} in {name}", *both), name=str(agent)))
+    first, state = agents[0], _state_space(env)
+    return EnvDescription(
+        name,
+        first.observation_space,
+        first.action_space,
+        time_limit=time_limit,
+        mask_key=first.mask_key,
+        agents=tuple(agents),
+        turn_based=hasattr(env, "last"),
+        state_space=None if state is None else _space(state, True),
+    )
+
+
+def _state_space(env: Any) -> Any:
+    """Where an env has a `state` of its own but no `state_space`, one state shows the shape."""
+    if (space := getattr(env, "state_space", None)) is not None:
+        return space
+    state = getattr(type(getattr(env, "unwrapped", env)), "state", None)
+    if not callable(state) or state.__module__.startswith("pettingzoo.utils"):
+        return None
+    env.reset(seed=0)
+    try:
+        return spaces.Box(-np.inf, np.inf, convert.numbers("the state", env.state()).shape)
+    except (NotImplementedError, InputError):
+        return None
+
+
+def _name(env: Any) -> str:
     inner = getattr(env, "unwrapped", env)
-    name = getattr(spec, "id", None) or getattr(inner, "old_name", type(inner).__name__)
-    observation, action = _space(env.observation_space, True), _space(env.action_space, False)
+    name = getattr(getattr(env, "spec", None), "id", None)
+    return str(name or getattr(inner, "old_name", type(inner).__name__))
+
+
+def _spaces(name: str, observation_space: Any, action_space: Any) -> Agent:
+    observation, action = _space(observation_space, True), _space(action_space, False)
     for path, kind in action.unsupported():
         raise InputError(
             f"{label('the action', path)} of {name} is a {kind} space. Actions must be "
@@ -29,10 +87,14 @@ def describe(env: Any, time_limit: int | None) -> EnvDescription:
         )
     if not sum(leaf.size for _, leaf in action.leaves()):
         raise InputError(f"{name} has an empty action space. Give it at least one number.")
-    goals = {"achieved_goal", "desired_goal"} <= set(observation.keys)
+    return Agent(name, observation, action, _mask_key(observation, action))
+
+
+def _with_goals(env: Any, one: Agent, limit: int | None) -> EnvDescription:
+    goals = {"achieved_goal", "desired_goal"} <= set(one.observation_space.keys)
     goals = goals and attribute(env, "compute_reward") is not None
-    limit = time_limit or getattr(spec, "max_episode_steps", None)
-    return EnvDescription(name, observation, action, goals, limit, _mask_key(observation, action))
+    both = one.observation_space, one.action_space
+    return EnvDescription(one.name, *both, goals, limit, one.mask_key)
 
 
 def _mask_key(observation: Space, action: Space) -> str | None:

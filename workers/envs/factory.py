@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import importlib
 import inspect
 import re
@@ -11,9 +12,10 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
+from paramserver.core.comm.messages import Recipe
 from paramserver.core.errors import InputError
 from paramserver.core.system import extras, imports
-from workers.envs import atari
+from workers.envs import atari, slime_volley
 
 # Ids that a well-known package registers when it is imported: (pattern, module, our extra).
 ADD_ONS = (
@@ -28,12 +30,12 @@ _FRAMES = "rgb_array"
 
 
 class Factory:
-    """Calling it gives a new env with Gymnasium's API."""
+    """Calling it gives a new env with the API of Gymnasium, of its vector envs or of PettingZoo."""
 
     def __init__(self, recipe: bytes) -> None:
         self.recipe, self._draws = recipe, False
         try:
-            self._env, self._kwargs, self.time_limit, specs = cloudpickle.loads(recipe)
+            plan: Recipe = cloudpickle.loads(recipe)
         except (ImportError, AttributeError) as error:
             for name in imports.OWN_PACKAGES:
                 if name in str(error) and (file := imports.hidden_module(name)):
@@ -42,6 +44,7 @@ class Factory:
                 f"an explorer cannot load the env: {error}. Put its code where every rank can "
                 "import it."
             ) from None
+        self._env, self._kwargs, self.time_limit, specs, self._two_sided = plan
         for spec in specs:
             with contextlib.suppress(ImportError, AttributeError):  # It may never be asked for.
                 _register(cloudpickle.loads(spec))
@@ -80,18 +83,21 @@ class Factory:
             extra = next((e for word, e in _EXTRAS.items() if word in str(error).lower()), None)
             fix = f" {extras.install_extra(extra)}" if extra else f" {error}"
             raise InputError(f"{self._env} needs a package that is missing.{fix}") from None
-        if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_async"):
+        if isinstance(env, gymnasium.vector.VectorEnv) or has_agents(env):
+            return env
+        if hasattr(env, "step_async"):
             env.close()
             raise InputError(
-                "the env factory returned a vector env. Return a single env, as in "
-                'env=lambda: gymnasium.make("CartPole-v1"), and set envs_per_explorer.'
+                "the env factory returned a vector env that is not Gymnasium's. Return a "
+                "gymnasium.vector.VectorEnv, or a single env and set envs_per_explorer."
             )
         if not all(hasattr(env, a) for a in ("reset", "step", "observation_space", "action_space")):
             raise InputError(
                 f"the env factory returned a {type(env).__name__}. Return an env that has reset, "
                 "step, observation_space and action_space."
             )
-        return _modernised(env)
+        env = _modernised(env)
+        return slime_volley.two_player(env) if self._two_sided else env
 
     def _make(self, given: dict[str, Any]) -> Any:
         env = self._env
@@ -203,8 +209,26 @@ def wrong_reset(owner: str, argument: str) -> InputError:
     )
 
 
+def has_agents(env: Any) -> bool:
+    """In PettingZoo, the spaces are methods that take an agent."""
+    return callable(getattr(env, "action_space", None)) and hasattr(env, "step")
+
+
+def holds_single_envs(env: Any) -> bool:
+    kinds = gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv
+    return isinstance(getattr(env, "unwrapped", env), kinds)
+
+
 def attribute(env: Any, name: str) -> Any:
-    """An attribute of the env or of any wrapper around it, or None."""
+    """An attribute of the env or of any wrapper around it, or None.
+
+    A method of the single envs inside a vector env is called on all, and returns all results.
+    """
+    while isinstance(env, gymnasium.vector.VectorWrapper) and not hasattr(env, name):
+        env = env.env
+    if holds_single_envs(env) and not hasattr(env, name):
+        has_it = all(env.call("has_wrapper_attr", name))
+        return functools.partial(env.call, name) if has_it else None
     try:
         return (
             env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)

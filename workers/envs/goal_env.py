@@ -5,13 +5,16 @@ from typing import Any
 from paramserver.core import env_slot
 from paramserver.core.comm import env_calls
 from paramserver.core.comm.messages import Call
-from workers.envs.factory import Factory, attribute
+from workers.envs.factory import Factory, attribute, holds_single_envs
 
 
 class GoalEnv:
     def __init__(self, recipe: bytes, number: int) -> None:
         with env_slot.building(env_slot.EnvSlot(number, False)):
             self._env = Factory(recipe)()
+            if holds_single_envs(vector := self._env):
+                vector.close()
+                self._env = vector.unwrapped.env_fns[0]()
         self._env.reset(seed=0)
         self.compute_reward: Any = attribute(self._env, "compute_reward")
         ends = attribute(self._env, "compute_terminated")

@@ -1,7 +1,6 @@
 """A `CheckedEnv` in a process of its own, which can crash or hang without harming the explorer."""
 
 import contextlib
-import copy
 import ctypes
 import faulthandler
 import os
@@ -13,16 +12,15 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from paramserver.core.arrays import Columns
-from paramserver.core.comm.messages import EnvDescription, EnvSetup
+from paramserver.core.comm import env_calls
+from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
-from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.observations import ObservationLayout
-from paramserver.core.spaces.space import pick
+from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.system import imports, launcher_env, signals
-from workers.envs import infos
-from workers.envs.checked import CheckedEnv, EnvFault, Outcome
+from workers.envs import infos, kinds
+from workers.envs.checked import EnvFault
 from workers.envs.factory import Factory
 
 _BOOT = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import main; main()"
@@ -55,21 +53,18 @@ class SubprocessEnv:
             raise
         self.description = from_dict.build(EnvDescription, description)
 
-    def configure(self, setup: EnvSetup) -> None:
-        self._ask("configure", setup)
+    def configure(self, setups: list[EnvSetup]) -> None:
+        self._ask("configure", *setups)
 
-    def reset(self, seed: int, into: Columns, row: int) -> None:
-        self.mask_source, observation = self._ask("reset", seed)
+    def reset(self, seed: int, into: Columns, row: int) -> Any:
+        outcome, observation, self.mask_source = self._ask("reset", seed)
         _copy(observation, into, row)
+        return outcome
 
-    def step(self, action: Any, into: Columns, row: int) -> Outcome:
-        # msgpack keeps neither tuples nor every key of a dict.
-        leaves = [
-            pick("action", action, path) for path, _ in self.description.action_space.leaves()
-        ]
-        (reward, terminated, truncated, info), observation = self._ask("step", *leaves)
+    def step(self, action: Any, into: Columns, row: int) -> Any:
+        outcome, observation = self._ask("step", env_calls.tag(action))
         _copy(observation, into, row)
-        return reward, terminated, truncated, info
+        return outcome
 
     def call(self, method: str, arguments: bytes) -> None:
         self._ask("call", method, arguments)
@@ -126,7 +121,7 @@ class SubprocessEnv:
 
 def _copy(observation: Columns, into: Columns, row: int) -> None:
     for name, column in into.items():
-        column[row] = observation[name][0]
+        column[row : row + len(observation[name])] = observation[name]
 
 
 class _Child:
@@ -135,22 +130,21 @@ class _Child:
             case "start-up", [path, argv]:
                 sys.path[:], sys.argv[:] = path, argv
             case "its constructor", [recipe, number, evaluation, seed]:
-                self._env = CheckedEnv(Factory(recipe), EnvSlot(number, evaluation), seed)
+                self._env = kinds.build(Factory(recipe), EnvSlot(number, evaluation), seed)
                 return self._env.description
-            case "configure", [fields]:
-                setup = from_dict.build(EnvSetup, fields)
-                self._env.configure(setup)
-                actions = ActionLayout(self._env.description.action_space)
-                self._seen = ObservationLayout(*setup.spaces).empty(1) | actions.empty_mask(1)
+            case "configure", each:
+                setups, env = (
+                    [from_dict.build(EnvSetup, one) for one in each],
+                    self._env.description,
+                )
+                self._env.configure(setups)
+                self._seen = kinds.empty_columns(env, setups, env.vector_size or 1)
             case "reset", [seed]:
-                self._env.reset(seed, self._seen, 0)
-                return self._env.mask_source, self._seen
-            case "step", leaves:
-                space = self._env.description.action_space
-                pairs = zip(space.leaves(), map(copy.copy, leaves), strict=True)
-                action = space.assemble({path: value for (path, _), value in pairs})
-                *flags, info = self._env.step(action, self._seen, 0)
-                return (*flags, infos.plain(info)), self._seen
+                outcome = self._env.reset(seed, self._seen, 0)
+                return infos.plain(outcome), self._seen, self._env.mask_source
+            case "step", [action]:
+                outcome = self._env.step(env_calls.untag(action), self._seen, 0)
+                return infos.plain(outcome), self._seen
             case "call", [method, packed]:
                 self._env.call(method, packed)
             case "close", []:

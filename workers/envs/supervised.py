@@ -11,7 +11,8 @@ from paramserver.core.comm.env_calls import CallHistory
 from paramserver.core.comm.messages import Call, EnvSetup, Job, Note
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError, RunError
-from workers.envs.checked import CheckedEnv, EnvFault, Outcome
+from workers.envs import kinds
+from workers.envs.checked import CheckedEnv, EnvFault
 from workers.envs.factory import Factory
 from workers.envs.isolation import SubprocessEnv
 
@@ -34,7 +35,7 @@ class SupervisedEnv:
         self.name = f"{'evaluation ' if slot.evaluation else ''}env {slot.number}"
         self._factory, self._context = factory, context
         self._env: CheckedEnv | SubprocessEnv | None = None
-        self._setup: EnvSetup | None = None
+        self._setups: list[EnvSetup] = []
         self._calls = CallHistory()
         self._steps = self._restarts = 0
         context.built.append(self)
@@ -45,12 +46,12 @@ class SupervisedEnv:
     def mask_source(self) -> str | None:
         return self._alive().mask_source
 
-    def configure(self, setup: EnvSetup) -> None:
-        self._setup = setup
-        self._retry(lambda: self._alive().configure(setup))
+    def configure(self, setups: list[EnvSetup]) -> None:
+        self._setups = setups
+        self._retry(lambda: self._watched("configure", self._alive().configure, setups))
 
-    def reset(self, seed: int, into: Columns, row: int) -> None:
-        def attempt() -> None:
+    def reset(self, seed: int, into: Columns, row: int) -> Any:
+        def attempt() -> Any:
             rebuilt, env = self._env is None, self._alive()
             # A seed that crashed the env once would crash it again.
             fresh = seed ^ (self._restarts - restarts)
@@ -59,12 +60,12 @@ class SupervisedEnv:
                 self._watched("reset", env.reset, fresh, into, row)
                 for call in self._calls:
                     self._watched(call.method, env.call, call.method, call.arguments)
-            self._watched("reset", env.reset, fresh, into, row)
+            return self._watched("reset", env.reset, fresh, into, row)
 
         restarts = self._restarts
-        self._retry(attempt)
+        return self._retry(attempt)
 
-    def step(self, action: Any, into: Columns, row: int) -> Outcome | None:
+    def step(self, action: Any, into: Columns, row: int) -> Any:
         """None means that the env failed and may be restarted. It then needs a reset."""
         assert self._env is not None
         self._steps += 1
@@ -98,8 +99,8 @@ class SupervisedEnv:
     def _alive(self) -> CheckedEnv | SubprocessEnv:
         if self._env is None:
             env = self._env = self._watched("its constructor", self._build)
-            if self._setup is not None:
-                env.configure(self._setup)
+            if self._setups:
+                env.configure(self._setups)
         return self._env
 
     def _build(self) -> CheckedEnv | SubprocessEnv:
@@ -108,7 +109,7 @@ class SupervisedEnv:
         seed = seeds.derive(job.seed, "build", -1 if self.slot.evaluation else self.slot.number)
         if job.isolate:
             return SubprocessEnv(self._factory, self.slot, seed, job.env_timeout)
-        return CheckedEnv(self._factory, self.slot, seed)
+        return kinds.build(self._factory, self.slot, seed)
 
     def _watched(self, call: str, function: Callable[..., T], *arguments: Any) -> T:
         self._context.busy = (self, call)

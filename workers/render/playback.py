@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult, Job
+from paramserver.core.comm.client_protocol import ScoreRequest
+from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import InputError
-from paramserver.core.policy import policy
+from paramserver.core.policy import matchup
 from workers.envs.checked import EnvFault
 from workers.envs.factory import Factory
 from workers.envs.supervised import EnvContext, SupervisedEnv
@@ -25,8 +26,9 @@ _FIX = (
 
 
 class Playback:
-    def __init__(self, job: Job, number: int, screen: screens.Screen, data: bytes) -> None:
-        """`data` is a policy file, and `number` that of the env's slot."""
+    def __init__(self, request: ScoreRequest, number: int, screen: screens.Screen) -> None:
+        """`number` is that of the env's slot."""
+        job = request.job
         assert job.eval_recipe is not None
         screens.prepare_drawing()
         self._screen = screen
@@ -36,18 +38,24 @@ class Playback:
         if not self._own_window:
             factory.ask_for_frames()
         self._env = SupervisedEnv(factory, EnvSlot(number, True), context)
-        self._env.description.require_fit(policy.parts(policy.from_bytes(data))[0].spec)
+        env = self._env.description
+        matchup.require_fit(request.policy, env)
+        self._opponent = matchup.opponent_in(env, request.opponent, request.self_play)
         self._eval_runner = EvalRunner(self._env)
-        self.use = self._eval_runner.use
-        self.use(data)
+        self.use(request.policy)
 
-    def episode(self, seed: int, between_steps: Callable[[], None]) -> EvalEpisodeResult:
+    def use(self, policy_file: bytes) -> None:
+        self._eval_runner.use(policy_file, self._opponent)
+
+    def episode(
+        self, index: int, seed: int, between_steps: Callable[[], None]
+    ) -> EvalEpisodeResult:
         def draw() -> None:
             if not self._own_window:
                 self._screen.show(*self._frame())
             between_steps()
 
-        return self._eval_runner.play(EvalEpisode(0, 0, seed, None), draw)
+        return self._eval_runner.play(EvalEpisode(0, index, seed, None), draw)[0]
 
     def _frame(self) -> tuple[Any, float]:
         frame, fps = self._env.render()

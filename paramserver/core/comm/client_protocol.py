@@ -23,12 +23,17 @@ class TrainRequest(Message):
     relaunched: bool = False
     # The cloudpickle of those settings among `OF_THE_CODE` that have no name to import them by.
     code: bytes | None = None
+    # The policy file of `eval_opponent`.
+    opponent: bytes | None = None
 
 
 class ScoreRequest(Message):
     job: Job
     policy: bytes
     episodes: int
+    opponent: bytes | None = None
+    # Whether the policy's run had that setting.
+    self_play: bool = False
 
 
 class CheckRequest(Message):

@@ -49,7 +49,7 @@ class CallHistory:
 
 def pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     try:
-        data = codec.encode(_tag([list(args), kwargs]))
+        data = codec.encode(tag([list(args), kwargs]))
         unpack(data)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
@@ -60,7 +60,7 @@ def pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[list[Any], dict[str, Any]]:
-    args, kwargs = _untag(codec.decode(data))
+    args, kwargs = untag(codec.decode(data))
     return args, kwargs
 
 
@@ -73,19 +73,20 @@ def unpack_all(column: Iterable[bytes]) -> list[Call]:
     return [from_dict.build(Call, codec.decode(call)) for call in column]
 
 
-def _tag(value: Any) -> Any:
+def tag(value: Any) -> Any:
+    """In a form that keeps tuples, any keys and policies through msgpack."""
     if isinstance(value, policy.Policy):
         return ["policy", policy.to_bytes(value)]
     if isinstance(value, dict):
-        return ["dict", [_tag(item) for item in value.items()]]
+        return ["dict", [tag(item) for item in value.items()]]
     if isinstance(value, list | tuple):
-        return ["list" if isinstance(value, list) else "tuple", [_tag(item) for item in value]]
+        return ["list" if isinstance(value, list) else "tuple", [tag(item) for item in value]]
     if hasattr(value, "__dataclass_fields__"):
         raise TypeError(f"a {type(value).__name__} cannot be stored as msgpack")
     return value
 
 
-def _untag(value: Any) -> Any:
+def untag(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
     if not isinstance(value, list):
@@ -93,4 +94,4 @@ def _untag(value: Any) -> Any:
     kind, content = value
     if kind == "policy":
         return policy.from_bytes(content)
-    return {"dict": dict, "list": list, "tuple": tuple}[kind](map(_untag, content))
+    return {"dict": dict, "list": list, "tuple": tuple}[kind](map(untag, content))

@@ -1,7 +1,7 @@
 """Everything that the learner and the explorers say to each other.
 
-    learner:   Job        Start        Grant  EvalEpisode                    Stop
-    explorer:       Hello        Ready        Chunk        EvalEpisodeResult      Bye
+    learner:   Job        Start        Grant  Opponent  EvalEpisode                    Stop
+    explorer:       Hello        Ready        Chunk                  EvalEpisodeResult      Bye
 
 An extra learner gets Job, LearnerSetup, LearnerAddress, LearnerState, a LearnerBatch for each
 compiled call, and Stop.
@@ -10,8 +10,9 @@ A scoring job has no Start, Ready, Grant or Chunk. Notes, heartbeats and failure
 
 import socket
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, dataclass_transform
+from typing import Any, NamedTuple, dataclass_transform
 
 import numpy as np
 
@@ -20,14 +21,16 @@ from paramserver.core.arrays import Array
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.policy.actor import PolicySpec
-from paramserver.core.spaces.space import Space, difference
+from paramserver.core.spaces.env_description import EnvDescription
+from paramserver.core.spaces.space import Space
 from paramserver.core.system import imports
 
 MAX_BYTES = 2**30
 # An explorer that says nothing for this long after `env_timeout` is taken for lost.
 _SILENCE_MARGIN = 5.0
 _SILENCE_WITHOUT_TIMEOUT = 300.0
-# The columns of a chunk that hold one number for each transition.
+# The columns of a chunk that hold one number for each transition. `env` numbers its stream, which
+# is one agent in one env: the env's number times its agents, plus the agent's place among them.
 ROW = {
     "reward": np.float32,
     "terminated": np.bool_,
@@ -46,8 +49,19 @@ class Message:
         dataclass(frozen=True)(cls)
 
 
+class Recipe(NamedTuple):
+    """How to build an env. `specs` are the pickled ids that the caller has registered."""
+
+    env: Any
+    kwargs: dict[str, Any]
+    time_limit: int | None = None
+    specs: Sequence[bytes] = ()
+    # Whether an opponent will play, so that a game with one of its own must give that side up.
+    two_sided: bool = False
+
+
 class Job(Message):
-    """A recipe is the cloudpickle of (env, env_kwargs, max_episode_steps, specs to register).
+    """A recipe is the cloudpickle of a `Recipe`.
 
     A scoring job has no `recipe`, and a check of the cluster has neither.
     """
@@ -81,42 +95,19 @@ class Job(Message):
         sys.argv[:] = self.argv
 
 
-class EnvDescription(Message):
-    name: str
-    observation_space: Space
-    action_space: Space
-    has_goals: bool = False
-    time_limit: int | None = None
-    # The key under which a Dict observation holds the action mask, if it does.
-    mask_key: str | None = None
-
-    def mismatch(self, observation: Space, action: Space) -> str | None:
-        """How this env fails to offer these spaces. A Dict may have further keys."""
-        keys = tuple(map(str, observation.keys))
-        offered = self.observation_space
-        if offered.kind == observation.kind == "Dict":
-            offered = offered.only(keys)
-        problem = difference("observation", observation, offered)
-        return problem or difference("action", action, self.action_space)
-
-    def require_fit(self, policy: PolicySpec) -> None:
-        if problem := self.mismatch(policy.observation_space, policy.action_space):
-            raise InputError(
-                f"the policy does not fit {self.name}, where {problem}. "
-                "Use the env and the env_kwargs that it was trained with."
-            )
-
-
 class EnvSetup(Message):
-    """How to read an env. `spaces` lay out its observations, and `log_info` is read from its info.
+    """How to read an env for one policy. `spaces` lay out its observations.
 
     With `exact`, global generators are seeded at every step, so envs cannot share them.
+    `log_info` is read from the env's info, and `keep_info` sends all of that with each row.
     """
 
     spaces: tuple[Space, ...]
     mask_key: str | None
     exact: bool = False
     log_info: tuple[str, ...] = ()
+    keep_info: bool = False
+    central_critic: bool = False
 
 
 class Hello(Message):
@@ -145,23 +136,24 @@ class OpenEpisode(Message):
 
 
 class Start(Message):
-    """There is one env for each of `episodes`."""
+    """There is one env for each of `episodes`, and one policy for all agents or one for each."""
 
-    policy_spec: PolicySpec
-    setup: EnvSetup
+    policy_specs: list[PolicySpec]
+    setups: list[EnvSetup]
     episodes: list[OpenEpisode]
     calls: Array
     noise: str
     noise_scale: tuple[float, ...]
     held_actions: float
     evaluates: bool
-    keep_info: bool
+    self_play: bool
 
 
 class Ready(Message):
     """`mask_source` says where the envs give their action masks, if they give any."""
 
     mask_source: str | None = None
+    eval_env: EnvDescription | None = None
 
 
 class Grant(Message):
@@ -174,16 +166,26 @@ class Grant(Message):
     calls: list[Call] = field(default_factory=list)
 
 
-class Chunk(Message):
-    """Transitions as columns, in order of time for each env, and the episodes that they ended.
+class Opponent(Message):
+    """For self-play: the weights as they were after `steps`, for one place in the pool."""
 
-    `version` is that of the weights now held, `oldest` that of the first row. `seconds` is the
-    time spent stepping. `info` maps a name to its sum and its count, and
-    `info_keys` has the keys that the envs' infos have newly shown.
+    place: int
+    steps: int
+    weights: bytes
+
+
+class Chunk(Message):
+    """Transitions as columns, in order of time for each stream, and the episodes that they ended.
+
+    `steps` counts the envs' steps, each of which may give several rows or none. `version` is that
+    of the weights now held, `oldest` that of the first row. `seconds` is the time spent stepping.
+    `info` maps a name to its sum and its count, and `info_keys` has the keys that the envs' infos
+    have newly shown.
     """
 
     rows: dict[str, Array]
     episodes: dict[str, Array]
+    steps: int
     version: int
     oldest: int
     seconds: float
@@ -195,7 +197,10 @@ class Chunk(Message):
 
 
 class EvalEpisode(Message):
-    """One evaluation episode. `policy` comes with an explorer's first episode of an evaluation."""
+    """One evaluation episode, or in a vector env the `count` from `index` on.
+
+    `policy` and `opponent` come with an explorer's first episode of an evaluation.
+    """
 
     evaluation: int
     index: int
@@ -203,6 +208,8 @@ class EvalEpisode(Message):
     policy: bytes | None
     # Random actions, which give a score to compare with. The policy only says what the env shows.
     at_random: bool = False
+    opponent: bytes | None = None
+    count: int = 1
 
 
 class EvalEpisodeResult(Message):
@@ -213,6 +220,7 @@ class EvalEpisodeResult(Message):
     success: bool | None
     capped: bool
     seconds: float
+    agent_returns: dict[str, float] = field(default_factory=dict)
 
 
 class LearnerSetup(Message):

@@ -33,6 +33,7 @@ def _group(title: str) -> Callable[..., Any]:
 
 _job, _stop, _inputs, _nets = map(_group, ("Job", "Stopping", "Observations", "Networks"))
 _learn, _ppo, _eval, _safety = map(_group, ("Learning", "PPO", "Evaluation", "Safety"))
+_agents = _group("Several agents")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,8 @@ class Settings:
     out: str | None = _job(v.path, "the run folder (default: a new one under runs/)")
     explorers: int = _job(v.integer(1, 100_000), "explorer processes (default: the cores, less 1)")
     envs_per_explorer: int = _job(
-        v.integer(1, 4096), "envs in each explorer (default: about 8 in the whole job)"
+        v.integer(1, 65_536),
+        "envs in each explorer (default: about 8 in the whole job, or a vector env's size)",
     )
     learners: int = _job(v.integer(1, 1024), "ranks that share each update", 1)
     device: str = _job(v.device, "where the learner computes: auto, cpu or cuda:N", "auto")
@@ -84,6 +86,14 @@ class Settings:
     )
     burn_in: int = _nets(
         v.integer(0, 4096), "earlier steps that it reads before those (default: 16; 8 for ppo)", 0
+    )
+
+    policies: str | None = _agents(
+        v.word("shared", "separate"),
+        "shared, or separate for one for each agent (default: shared if their spaces agree)",
+    )
+    self_play: bool = _agents(
+        v.boolean, "one side of a game learns against its own earlier policies", False
     )
 
     learning_rate: Pair = _learn(_SCHEDULE, "Adam's step size, or its start and end")
@@ -174,15 +184,23 @@ class Settings:
         _POSITIVE, "end a round's updates once the KL divergence is 1.5 times this"
     )
     log_std_init: float = _ppo(v.number(-20, 5), "the first log spread of Box actions")
+    central_critic: bool = _ppo(
+        v.boolean, "the critic also reads the env's state(), or every agent's observation", False
+    )
 
     eval_every: int | str = _eval(
         v.auto(v.integer(0)),
         "steps between evaluations; auto spends a tenth of the explorers' time; 0 turns all off",
         "auto",
     )
-    eval_episodes: int = _eval(v.integer(1, 100_000), "episodes in one evaluation", 10)
+    eval_episodes: int = _eval(
+        v.integer(1, 100_000), "episodes in one evaluation; 50 with self_play", 10
+    )
     eval_env: Code | None = _eval(v.code, "evaluate on this env instead")
     eval_env_kwargs: Keywords | None = _eval(v.keywords, "arguments that differ for evaluation")
+    eval_opponent: str | None = _eval(
+        v.path, "play the other side with this run or policy file, or random (as with self_play)"
+    )
     save_every: int = _eval(v.integer(0), "keep policies/<steps>.msgpack at multiples of this", 0)
 
     checkpoint_seconds: float = _safety(_POSITIVE, "time between checkpoints", 30.0)

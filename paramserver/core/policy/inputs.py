@@ -25,10 +25,10 @@ class Inputs(NamedTuple):
 
 
 class Preprocessor:
-    """Turns the part `space` of an observation into the built-in encoder's inputs."""
+    """Turns the parts `spaces` of an observation into the built-in encoder's inputs."""
 
-    def __init__(self, layout: ObservationLayout, space: Space) -> None:
-        paths = dict(space.leaves())
+    def __init__(self, layout: ObservationLayout, *spaces: Space) -> None:
+        paths = {path for space in spaces for path, _ in space.leaves()}
         # Each image's column, and the bounds that are scaled to 0 and 255.
         self._images: dict[str, tuple[float, float]] = {}
         dense: list[int] = []

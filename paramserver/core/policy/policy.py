@@ -32,15 +32,18 @@ class Policy:
         """The Gymnasium space of its actions. This needs Gymnasium."""
         return self._actor.spec.action_space.to_gymnasium()
 
-    def act(self, observation: Any, *, action_masks: Any = None) -> Any:
-        """The policy's best action for one observation, or its actions for a batch."""
-        if (spec := self._actor.spec).frame_stack > 1 or spec.recurrent:
+    def act(self, observation: Any, *, action_masks: Any = None, agent: Any = None) -> Any:
+        """The policy's best action for one observation, or its actions for a batch.
+
+        `agent` is needed only where each agent has a policy of its own.
+        """
+        if (spec := of_agent(self, agent)._actor.spec).frame_stack > 1 or spec.recurrent:
             why = "has a memory" if spec.recurrent else "looks at several frames"
             raise InputError(
                 f"this policy {why}, so it needs a state between steps. Use "
                 "action, state = policy.predict(observation, state), with state=None at a reset."
             )
-        return self.predict(observation, action_masks=action_masks)[0]
+        return self.predict(observation, action_masks=action_masks, agent=agent)[0]
 
     def predict(
         self,
@@ -50,6 +53,7 @@ class Policy:
         deterministic: bool = True,
         *,
         action_masks: Any = None,
+        agent: Any = None,
     ) -> tuple[Any, Any]:
         """The action and the next state, as in Stable-Baselines3.
 
@@ -121,21 +125,73 @@ class Policy:
         return mask
 
 
+class SeparatePolicies(Policy):
+    """A policy for each agent. Its spaces are Dicts of theirs."""
+
+    def __init__(self, policies: dict[str, Policy]) -> None:
+        self._policies = policies
+
+    @property
+    def observation_space(self) -> Any:
+        return self._by_agent("observation_space")
+
+    @property
+    def action_space(self) -> Any:
+        return self._by_agent("action_space")
+
+    def _by_agent(self, space: str) -> Any:
+        from gymnasium import spaces
+
+        return spaces.Dict([(name, getattr(p, space)) for name, p in self._policies.items()])
+
+    def predict(self, *arguments: Any, agent: Any = None, **options: Any) -> tuple[Any, Any]:
+        return of_agent(self, agent).predict(*arguments, **options)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        rng = np.random.default_rng(seed)
+        for policy in self._policies.values():
+            policy._rng = rng
+
+    def __repr__(self) -> str:
+        return f"Policy({self._policies})"
+
+
+def separate(policy: Policy) -> dict[str, Policy]:
+    """Each agent's own policy. It is empty where one serves all."""
+    return policy._policies if isinstance(policy, SeparatePolicies) else {}
+
+
+def of_agent(policy: Policy, agent: Any) -> Policy:
+    if not (policies := separate(policy)):
+        return policy
+    if agent is None or str(agent) not in policies:
+        problem = "each agent has its own policy" if agent is None else f"{agent} has no policy"
+        raise InputError(f"{problem}. As the agent, name one of: {', '.join(policies)}.")
+    return policies[str(agent)]
+
+
 def parts(policy: Policy) -> tuple[Actor, Params]:
     return policy._actor, policy._weights
 
 
 def to_bytes(policy: Policy) -> bytes:
-    actor, weights = parts(policy)
-    return files.seal("policy", {"blueprint": actor.spec, "weights": weights})
+    def content(one: Policy) -> dict[str, Any]:
+        return {"blueprint": one._actor.spec, "weights": one._weights}
+
+    agents = {name: content(one) for name, one in separate(policy).items()}
+    return files.seal("policy", {"agents": agents} if agents else content(policy))
 
 
 def from_bytes(data: bytes, source: object = "the policy") -> Policy:
-    content = files.unseal("policy", data, source)
-    with files.reading(source, "policy"):
+    def build(content: dict[str, Any]) -> Policy:
         spec = from_dict.build(PolicySpec, content["blueprint"])
         require_sound(spec, content["weights"])
         return Policy(spec, content["weights"])
+
+    content = files.unseal("policy", data, source)
+    with files.reading(source, "policy"):
+        agents = {str(name): build(one) for name, one in content.get("agents", {}).items()}
+        return SeparatePolicies(agents) if agents else build(content)
 
 
 def load(path: str | os.PathLike[str], best: bool = False) -> Policy:

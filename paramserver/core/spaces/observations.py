@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.arrays import Array, Columns
+from paramserver.core.arrays import ALL, Array, Columns
 from paramserver.core.errors import InputError
 from paramserver.core.spaces import convert
 from paramserver.core.spaces.space import CATEGORICAL, Path, Space, label, pick
@@ -35,6 +35,16 @@ class Leaf:
         if value is None:
             raise InputError(f"{self.name} is None, but its space has shape {self.shape}")
         return convert.numbers(self.name, value)
+
+    def write(self, observation: Any, into: Columns, row: Any, batch: tuple[int, ...] = ()) -> None:
+        """With a `batch`, `row` is a slice of that many."""
+        value = self.pick(observation)
+        if value.shape != (*batch, *self.shape):
+            each = f" for each of {batch[0]}" if batch else ""
+            raise InputError(
+                f"{self.name} has shape {value.shape}, but its space has shape {self.shape}{each}"
+            )
+        _store(self, value, into[self.column], row, batch)
 
     @cached_property
     def name(self) -> str:
@@ -96,26 +106,24 @@ class ObservationLayout:
         return {name: np.zeros((*batch, *shape), dtype) for name, (shape, dtype) in columns}
 
     def write(self, observation: Any, into: Columns, row: int) -> None:
-        """Copies one observation. `check` then finds values that are not finite."""
+        """Copies one observation, which must be finite."""
         is_floats = type(observation) is np.ndarray and observation.dtype.kind == "f"
         if is_floats and observation.shape == self._plain:
             into["vector"][row] = observation
-            return
-        for leaf in self.leaves:
-            value = leaf.pick(observation)
-            if value.shape != leaf.shape:
-                raise _wrong_shape(leaf, value)
-            _store(leaf, value, into[leaf.column], row, ())
+        else:
+            for leaf in self.leaves:
+                leaf.write(observation, into, row)
+        vector = into["vector"][row]
+        if not math.isfinite(vector.dot(vector)):  # Quicker than a look at each number.
+            self.check(vector)
 
     def convert(self, observation: Any) -> tuple[Columns, bool]:
         """One observation or a batch as a batch of columns, and whether it was a batch."""
-        values = [leaf.pick(observation) for leaf in self.leaves]
-        batch = values[0].shape[:1] if values[0].ndim > len(self.leaves[0].shape) else ()
+        first = self.leaves[0].pick(observation)
+        batch = first.shape[:1] if first.ndim > len(self.leaves[0].shape) else ()
         columns = self.empty(*(batch or (1,)))
-        for leaf, value in zip(self.leaves, values, strict=True):
-            if value.shape != (*batch, *leaf.shape):
-                raise _wrong_shape(leaf, value)
-            _store(leaf, value, columns[leaf.column], slice(None), batch)
+        for leaf in self.leaves:
+            leaf.write(observation, columns, ALL, batch)
         self.check(columns["vector"])
         return columns, bool(batch)
 
@@ -144,10 +152,6 @@ def _store(leaf: Leaf, value: Array, column: Array, row: Any, batch: tuple[int, 
     column[row] = leaf.channels_last(value, batch)
     if column.dtype == np.float32:
         convert.require_finite(leaf.name, column[row])
-
-
-def _wrong_shape(leaf: Leaf, value: Array) -> InputError:
-    return InputError(f"{leaf.name} has shape {value.shape}, but its space has shape {leaf.shape}")
 
 
 def checksum(layout: ObservationLayout, columns: Columns, row: int, prefix: str = "") -> int:

@@ -1,0 +1,39 @@
+"""Builds an env, and puts it behind the checks for its kind."""
+
+import gymnasium
+
+from paramserver.core import env_slot
+from paramserver.core.arrays import Columns
+from paramserver.core.comm.messages import EnvSetup
+from paramserver.core.spaces import padding
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.env_description import EnvDescription
+from paramserver.core.spaces.observations import ObservationLayout
+from workers.envs.checked import CheckedEnv, seed_globals, user_call
+from workers.envs.factory import Factory, has_agents
+from workers.envs.multi_agent import ParallelEnv, TurnBasedEnv
+from workers.envs.single import SingleEnv
+from workers.envs.vector import VectorEnv
+
+
+def build(factory: Factory, slot: env_slot.EnvSlot, seed: int) -> CheckedEnv:
+    seed_globals(seed)
+    with env_slot.building(slot):
+        env = user_call("its constructor", factory)
+    kind: type[CheckedEnv] = SingleEnv
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        kind = VectorEnv
+    elif has_agents(env):
+        kind = TurnBasedEnv if hasattr(env, "last") else ParallelEnv
+    return kind(env, slot, factory.time_limit)
+
+
+def empty_columns(env: EnvDescription, setups: list[EnvSetup], envs: int) -> Columns:
+    """For the observations and masks of this many envs, with a row for each stream."""
+    central = [env.central_space()] if setups[0].central_critic else []
+    examples = [
+        ObservationLayout(*setup.spaces, *central).empty(0)
+        | ActionLayout(view.action_space).empty_mask(0)
+        for setup, view in zip(setups, env.by_agent, strict=False)
+    ]
+    return padding.widest(examples, envs * env.streams_per_env)

@@ -1,0 +1,78 @@
+"""Reads a Gymnasium env."""
+
+import sys
+from typing import Any
+
+from paramserver.core.arrays import Columns
+from paramserver.core.comm.messages import EnvSetup
+from paramserver.core.env_slot import EnvSlot
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.observations import ObservationLayout
+from workers.envs import infos
+from workers.envs.checked import CheckedEnv, finite_reward, flag, from_reset, from_step, user_call
+from workers.envs.describe import MASK_KEYS, describe
+from workers.envs.factory import attribute
+from workers.envs.masks import Masks
+
+# The reward, terminated, truncated and info.
+Outcome = tuple[float, bool, bool, dict[str, Any]]
+
+
+class SingleEnv(CheckedEnv):
+    def __init__(self, env: Any, slot: EnvSlot, time_limit: int | None) -> None:
+        super().__init__(env, slot, time_limit)
+        self.description = describe(env, time_limit)
+        self._actions = ActionLayout(self.description.action_space)
+        # One env of the job looks, at its first step.
+        self._seeks_masks = not (slot.number or slot.evaluation or self._actions.continuous)
+        # Seeding an Atari game reloads its ROM, which takes as long as a thousand frames.
+        self._seeds_once = hasattr(self._core, "ale") and not slot.evaluation
+        self._seeded = False
+
+    def configure(self, setups: list[EnvSetup]) -> None:
+        super().configure(setups)
+        self._layout = ObservationLayout(*setups[0].spaces)
+        method = None if self._actions.continuous else attribute(self._env, "action_masks")
+        self._masks = Masks(self._actions, setups[0].mask_key, method)
+
+    def _reset(self, seed: int, into: Columns, row: int) -> None:
+        unseeded = self._seeds_once and self._seeded and not self._exact
+        result = user_call("reset", self._env.reset, seed=None if unseeded else seed)
+        self._seeded = True
+        observation, info = from_reset(result)
+        self.mask_source = self._masks.source(info)
+        self._observe(observation, info, False, into, row)
+
+    def _read(self, result: Any, into: Columns, row: int) -> Outcome:
+        observation, reward, terminated, truncated, info = from_step(result)
+        reward = finite_reward(reward)
+        if type(terminated) is not bool:
+            terminated = flag("terminated", terminated)
+        if type(truncated) is not bool:
+            truncated = flag("truncated", truncated)
+        truncated = truncated or self._steps >= self._time_limit
+        info = info if isinstance(info, dict) else {}
+        if self._seeks_masks:
+            self._notice_unobeyed_masks(info)
+        info = info and infos.readable(info, self._info_keys)
+        self._observe(observation, info, terminated or truncated, into, row)
+        return reward, terminated, truncated, info
+
+    def _observe(self, observation: Any, info: Any, last: bool, into: Columns, row: int) -> None:
+        self._layout.write(observation, into, row)
+        if "mask" in into:
+            into["mask"][row] = not self.mask_source or self._masks.one(observation, info, last)
+
+    def _notice_unobeyed_masks(self, info: dict[str, Any]) -> None:
+        self._seeks_masks = False
+        places = {"a step's info": info, "observation": self.description.observation_space.keys}
+        found = [
+            f"{place}[{k!r}]" for place, keys in places.items() for k in MASK_KEYS if k in keys
+        ]
+        if found and not self.mask_source:
+            print(
+                f"notice: {found[0]} is not obeyed as a mask. Give it from reset too, as one array "
+                f"of {self._actions.choices} entries, or from a method action_masks().",
+                file=sys.stderr,
+                flush=True,
+            )
