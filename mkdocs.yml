@@ -10,6 +10,7 @@ nav:
   - Quick start: index.md
   - Running a job: running.md
   - Your own env: envs.md
+  - Several agents and self-play: agents.md
   - Choosing an algorithm: algorithms.md
   - Your own networks and algorithms: extending.md
   - Evaluation: evaluation.md

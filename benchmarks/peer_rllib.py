@@ -1,4 +1,4 @@
-"""RLlib's steps a second on the equal work, in the peers' own venv. All of it is in one process."""
+"""RLlib on the equal work and on simple_spread, in the peers' own venv."""
 
 import json
 import os
@@ -7,7 +7,9 @@ import time
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
+import numpy as np
 import ray
+import ray.tune
 import torch
 from ray.rllib.algorithms import ppo, sac
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -45,6 +47,41 @@ def rate(algo, env, seconds):
         steps = train()
     ray.shutdown()
     return (steps - before) / passed
+
+
+def spread(target, episodes, seed):
+    """One shared policy with our sizes, until it reaches `target`. Returns its score and steps.
+
+    As ours does, it evaluates its best actions at every 50,000 steps.
+    """
+    from mpe2.simple_spread_v4 import parallel_env
+    from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+
+    ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+    ray.tune.register_env("spread", lambda _: ParallelPettingZooEnv(parallel_env()))
+    config = configure("PPO").environment("spread").debugging(seed=seed)
+    config.multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+    config.training(lr=7e-4, minibatch_size=256, lambda_=0.95, gamma=0.98, vf_clip_param=1e6)
+    trainer = config.env_runners(num_env_runners=2, num_cpus_per_env_runner=0.5).build_algo()
+
+    def score():
+        env, module, total = parallel_env(), trainer.get_module("shared"), 0.0
+        for episode in range(episodes):
+            seen, _ = env.reset(seed=episode)
+            while env.agents:
+                batch = {"obs": torch.tensor(np.array([seen[agent] for agent in env.agents]))}
+                moves = module.forward_inference(batch)["action_dist_inputs"].argmax(1).tolist()
+                seen, rewards, *_ = env.step(dict(zip(env.agents, moves, strict=True)))
+                total += np.mean(list(rewards.values()))
+        return float(total / episodes)
+
+    steps, value = 0, -np.inf
+    while value < target and steps < 10**6:
+        before = steps
+        steps = int(trainer.train()["env_runners"]["num_env_steps_sampled_lifetime"])
+        value = score() if steps // 50_000 > before // 50_000 else value
+    ray.shutdown()
+    return value, steps
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from common import ENVIRONMENT, HERE, timed
 
 SB3, SBX, RLLIB, CONTRIB = "Stable-Baselines3", "SBX", "RLlib", "sb3-contrib"
 _MODULES = {SB3: "stable_baselines3", SBX: "sbx", CONTRIB: "sb3_contrib"}
-_PACKAGES = ["sb3-contrib", "sbx-rl", "ray[rllib]", "gymnasium-robotics", "mujoco<3.12"]
+_PACKAGES = ["sb3-contrib", "sbx-rl", "ray[rllib]", "gymnasium-robotics", "mujoco<3.12", "mpe2"]
 _VENV = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers"))
 # SBX gets what we give ourselves: compiled code that is kept, and a quick import.
 _CACHE = {

@@ -52,7 +52,7 @@ def report(kept):
             shares[env] = [(value - random) / (published - random) for value in returns]
             share = f"{statistics.median(shares[env]):.2f}"
         name = env.removeprefix("shimmy:") + (", held out" if env in HELD_OUT else "")
-        seconds = f"{statistics.median(run['seconds'] for run in runs):.0f}"
+        seconds = f"{min(run['seconds'] for run in runs):.0f}"
         scores = "; ".join(f"{value:,.0f}" for value in returns)
         rows.append([name, f"{published:,}", scores, share, seconds])
     for name, envs in {
@@ -63,7 +63,7 @@ def report(kept):
         if envs.keys() <= shares.keys():
             mean = stats.trim_mean([share for env in envs for share in shares[env]], 0.25)
             rows.append([f"Interquartile mean, {name}", "", "", f"{mean:.2f}", ""])
-    heads = ["Task", "Published", "Returns, by seed", "Median share", "Seconds"]
+    heads = ["Task", "Published", "Returns, by seed", "Median share", "Fewest seconds"]
     publish("performance.md", "suite", heads, rows)
 
 

@@ -1,66 +1,51 @@
-"""Learns tic-tac-toe against a pool of its own earlier policies.
+"""Learns PettingZoo's tic-tac-toe by self-play, and plays it against every perfect opponent."""
 
-Evaluation envs get no opponents, so the score is always that against random moves.
-"""
+import functools
 
-import gymnasium
 import numpy as np
 
 import paramserver
 
 CELLS = np.arange(9).reshape(3, 3)
-LINES = np.array([*CELLS, *CELLS.T, CELLS.diagonal(), CELLS[::-1].diagonal()])
+LINES = [*CELLS, *CELLS.T, CELLS.diagonal(), CELLS[::-1].diagonal()]
 
 
-class TicTacToe(gymnasium.Env):
-    """The player's marks are 1, and the opponent's -1."""
-
-    observation_space = gymnasium.spaces.MultiDiscrete([3] * 9, start=[-1] * 9)
-    action_space = gymnasium.spaces.Discrete(9)
-
-    def __init__(self):
-        self.pool = [None]  # None moves at random.
-
-    def add_opponent(self, policy):
-        self.pool.append(policy)
-
-    def action_masks(self):
-        return self.board == 0
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.board = np.zeros(9, np.int64)
-        self.opponent = self.pool[self.np_random.integers(len(self.pool))]
-        if self.np_random.random() < 0.5:
-            self.answer()
-        return self.board, {}
-
-    def answer(self):
-        free = self.action_masks()
-        if self.opponent is None:
-            move = self.np_random.choice(np.flatnonzero(free))
-        else:
-            move, _ = self.opponent.predict(-self.board, deterministic=False, action_masks=free)
-        self.board[move] = -1
-
-    def winner(self):
-        sums = self.board[LINES].sum(axis=1)
-        return int(3 in sums) - int(-3 in sums)
-
-    def step(self, action):
-        self.board[action] = 1
-        if not self.winner() and not self.board.all():
-            self.answer()
-        winner = self.winner()
-        return self.board, winner, bool(winner or self.board.all()), False, {}
+# A board has 1 for the player who is to move, and -1 for the other.
+def after(board, cell):
+    return tuple(-1 if i == cell else -mark for i, mark in enumerate(board))
 
 
-def add_to_pool(event):
-    if event.kind == "evaluation":
-        event.run.call_envs("add_opponent", event.run.policy())
+def free(board):
+    lost = any(all(board[i] == -1 for i in line) for line in LINES)
+    return None if lost else [cell for cell in range(9) if not board[cell]]
 
 
-result = paramserver.train(
-    TicTacToe, steps=40_000, eval_every=8000, eval_episodes=200, callback=add_to_pool
-)
-print(f"Wins less losses against random moves: {result.summary['eval']['mean_return']:.2f} a game.")
+@functools.cache
+def value(board):
+    """1, 0 or -1, if both play perfectly from here."""
+    if (cells := free(board)) is None:
+        return -1
+    return max((-value(after(board, cell)) for cell in cells), default=0)
+
+
+def losses(policy, board, policy_moves):
+    """How many games the policy loses, of all that a perfect opponent can play."""
+    if not (cells := free(board)):
+        return int(cells is None and policy_moves)
+    if policy_moves:
+        marks = np.reshape(board, (3, 3))
+        planes = np.stack([marks == 1, marks == -1], axis=-1)
+        cells = [policy.act({"observation": planes, "action_mask": marks.ravel() == 0})]
+    else:
+        cells = [cell for cell in cells if -value(after(board, cell)) == value(board)]
+    return sum(losses(policy, after(board, cell), not policy_moves) for cell in cells)
+
+
+def lost_games(policy):
+    return sum(losses(policy, (0,) * 9, begins) for begins in (True, False))
+
+
+if __name__ == "__main__":
+    result = paramserver.train("pettingzoo.classic.tictactoe_v3:env", self_play=True, steps=300_000)
+    print(f"Against random moves: {result.summary['eval']['mean_return']:.2f} a game.")
+    print(f"Games lost to perfect play: {lost_games(result.policy)}.")
