@@ -14,6 +14,7 @@ nav:
   - Choosing an algorithm: algorithms.md
   - Your own networks and algorithms: extending.md
   - Evaluation: evaluation.md
+  - Seeds, search and comparison: experiments.md
   - Watch, plot and export: tools.md
   - Resuming: resuming.md
   - Clusters: clusters.md

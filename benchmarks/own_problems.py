@@ -1,11 +1,7 @@
 """Trains the examples that are in natural units on the defaults, beside their rules."""
 
 import argparse
-import contextlib
 import functools
-import importlib
-import io
-import statistics
 import sys
 import tempfile
 
@@ -18,27 +14,12 @@ PROBLEMS = {"stock:Shop": "dqn", "heating:House": "sac", "battery:Battery": "sac
 SEEDS, EPISODES = (10, 11, 12), 30
 
 
-def play(env, act, seeds):
-    returns = []
-    for seed in seeds:
-        (seen, _), total, over = env.reset(seed=seed), 0.0, False
-        while not over:
-            seen, reward, terminated, truncated, _ = env.step(act(seen))
-            total, over = total + reward, terminated or truncated
-        returns.append(total)
-    return statistics.fmean(returns)
-
-
 def measure(cluster, name, algo, seed):
     """The returns of random actions, the rule and the policy, on the same episodes."""
-    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-        cluster.train(name, algo=algo, seed=seed, out=out)
-        score = cluster.evaluate(out, episodes=EPISODES)
-    module = importlib.import_module(name.partition(":")[0])
-    env = getattr(module, name.partition(":")[2])()
-    env.action_space.seed(0)
-    others = (lambda seen: env.action_space.sample()), module.rule
-    return [*(play(env, act, score.seeds) for act in others), score.mean_return]
+    with tempfile.TemporaryDirectory() as out:
+        cluster.train(name, algo=algo, seed=seed, out=out, quiet=True)
+        players = "random", name.partition(":")[0] + ":rule", out
+        return [cluster.evaluate(one, name, episodes=EPISODES).mean_return for one in players]
 
 
 def rows(kept):

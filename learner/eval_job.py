@@ -10,11 +10,11 @@ from paramserver.core.score import Score
 
 
 def score(ranks: RemoteRanks, request: ScoreRequest) -> Score:
-    env = ranks.env()
-    matchup.require_fit(request.policy, env)
-    setup = EvalSetup.of(env, request.opponent, request.self_play)
+    env, who = ranks.env(), request.matchup
+    matchup.require_fit(who.ours, env)
+    setup = EvalSetup.of(env, who.opponent, request.self_play, who.log_info)
     starts = seeds.episodes(request.job.seed, "score", request.episodes)
-    match = EvalTask(0, request.policy, starts, range(ranks.size), setup)
+    match = EvalTask(0, who.ours, starts, range(ranks.size), setup)
     while True:
         for explorer, played in ranks.receive():
             match.record(explorer, played)

@@ -45,7 +45,7 @@ class Loop:
         run, server, evaluator = self._run, self._server, self._evaluator
         self._reporter.record(to_log=not resumed)
         self._reporter.deliver(self._controls, at_once=True)
-        evaluator.begin_owed(run.policy_file)
+        evaluator.begin_owed()
         while not (server.collected and server.idle and evaluator.task is None):
             self._turn()
         self._reporter.deliver(self._controls, at_once=True)
@@ -136,7 +136,7 @@ class Loop:
             self._reporter.evaluation(result)
             if result.best:
                 self._writer.write_best()
-        evaluator.begin_owed(run.policy_file)
+        evaluator.begin_owed()
         server.closed |= evaluator.at_target is not None
         # In rounds, the policy to evaluate is the one that has learnt from the last round.
         if not (server.closed or server.collected) and (server.idle or not server.in_rounds):

@@ -115,12 +115,12 @@ class RemoteRanks:
                 self.rest()
         return [answers[member] for member in members]
 
-    def learner_hosts(self) -> list[str]:
-        """The hosts of all learners, once each has been heard from."""
-        while not all(member in self.hosts for member in self.extra_learners):
+    def hosts_with(self, members: Sequence[int]) -> list[str]:
+        """The host of rank 0 and those of `members`, once each has been heard from."""
+        while not all(member in self.hosts for member in members):
             list(self.receive())  # Explorers have nothing to say between Hello and Start.
             self.rest()
-        return [socket.gethostname(), *(self.hosts[member] for member in self.extra_learners)]
+        return [socket.gethostname(), *(self.hosts[member] for member in members)]
 
     def env(self) -> EnvDescription:
         """What the explorers' first envs are like, if they agree."""

@@ -10,12 +10,12 @@ from learner.state import RunState
 from learner.storage import checkpoints
 from learner.storage.checkpoints import Checkpoint, CheckpointWriter, Say
 from learner.storage.manifest import Manifest
-from learner.storage.run_folder import RunFolder
 from paramserver.core.arrays import Columns
 from paramserver.core.config import toml_file
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, METRICS
+from paramserver.core.formats.run_folder import RunFolder
 
 
 class RunWriter:

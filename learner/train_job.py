@@ -24,7 +24,6 @@ from learner.state import RunState
 from learner.storage import changes, checkpoints, restore
 from learner.storage.checkpoints import Checkpoint
 from learner.storage.copies import Copies
-from learner.storage.run_folder import RunFolder, new_name
 from learner.updates import devices, jax_setup
 from learner.updates.updater import Updater
 from paramserver.core.comm import env_calls
@@ -34,6 +33,7 @@ from paramserver.core.comm.client_protocol import (
     Claimed,
     Client,
     Notice,
+    Resolved,
     Trained,
     TrainRequest,
 )
@@ -41,6 +41,7 @@ from paramserver.core.config.settings import OF_THE_COMMAND, proper_name
 from paramserver.core.errors import InputError, Stopped
 from paramserver.core.formats import files
 from paramserver.core.formats.files import POLICY
+from paramserver.core.formats.run_folder import RunFolder, new_name
 from paramserver.core.policy import matchup, policy
 
 # Builds the env of a recipe and a slot number, for hindsight.
@@ -49,9 +50,14 @@ BuildEnv = Callable[[Any, int], GoalEnv]
 _PATIENT, _HURRIED = 600.0, 10.0
 
 
-def train(ranks: RemoteRanks, request: TrainRequest, client: Client, build: BuildEnv) -> Trained:
+def train(
+    ranks: RemoteRanks, request: TrainRequest, client: Client, build: BuildEnv
+) -> Trained | Resolved:
     with ExitStack() as cleanup:
-        return _Training(ranks, request, client, cleanup).run(build)
+        training = _Training(ranks, request, client, cleanup)
+        if request.dry_run:
+            return Resolved(training.resolve(None)[0].describe())
+        return training.run(build)
 
 
 class _Training:
@@ -69,7 +75,7 @@ class _Training:
     def run(self, build_goal_env: BuildEnv) -> Trained:
         request, folder = self._request, self._folder
         last = self._look_inside(folder) if folder else None
-        spec, others = self._resolve(last)
+        spec, others = self.resolve(last)
         has_band, ended, copies = spec.settings.updates_per_step is not None, None, None
         if folder and self._resume:
             ended = self._summary_if_ended(folder, last, spec)
@@ -106,7 +112,7 @@ class _Training:
         self._client.tell(Began("\n".join(lines), run.server.steps, spec.settings.steps))
         return Trained(folder.name, _train(loop, writer, last is not None), has_band)
 
-    def _resolve(self, last: Checkpoint | None) -> tuple[RunSpec, restore.Others]:
+    def resolve(self, last: Checkpoint | None) -> tuple[RunSpec, restore.Others]:
         request, env = self._request, self._ranks.env()
         stated = {name for name in request.given if name not in OF_THE_COMMAND}
         if last is not None:
@@ -160,7 +166,9 @@ class _Training:
             sampler.restore(saved)
         eval_setup = EvalSetup()
         if eval_env is not None:
-            eval_setup = EvalSetup.of(eval_env, self._request.opponent, settings.self_play)
+            eval_setup = EvalSetup.of(
+                eval_env, self._request.opponent, settings.self_play, settings.log_info
+            )
         run = RunState(spec, episodes, updater, sampler, saved, eval_setup)
         first_policy = _loaded(run)
         for env in filter(None, (ready.eval_env for ready in readies)):
@@ -218,7 +226,7 @@ class _Training:
         return updater
 
     def _connect_learners(self, spec: RunSpec) -> None:
-        ranks, hosts = self._ranks, self._ranks.learner_hosts()
+        ranks, hosts = self._ranks, self._ranks.hosts_with(self._ranks.extra_learners)
         for rank, learner in enumerate(ranks.extra_learners, 1):
             neighbours = hosts[:rank].count(hosts[rank])
             ranks.send(

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from paramserver.core.events import Episode, Evaluation, Event, Progress
     from paramserver.core.policy.policy import Policy, load
     from paramserver.core.score import Score
+    from paramserver.experiments.comparison import compare
+    from paramserver.experiments.many import train_many
+    from paramserver.experiments.search import tune
+    from paramserver.experiments.study import Study
+    from paramserver.tools.export import export
+    from paramserver.tools.play import play
     from paramserver.tools.plotting import plot
 
 __all__ = [
@@ -29,13 +35,19 @@ __all__ = [
     "RunError",
     "Score",
     "Stopped",
+    "Study",
     "__version__",
+    "compare",
     "env_slot",
     "evaluate",
+    "export",
     "is_main",
     "load",
+    "play",
     "plot",
     "train",
+    "train_many",
+    "tune",
 ]
 
 # Imported on first use, so that `--help` is quick and a policy loads with NumPy and msgpack alone.
@@ -45,6 +57,12 @@ _HOMES = {
     **dict.fromkeys(("Policy", "load"), "core.policy.policy"),
     "Score": "core.score",
     "plot": "tools.plotting",
+    "play": "tools.play",
+    "export": "tools.export",
+    "train_many": "experiments.many",
+    "compare": "experiments.comparison",
+    "tune": "experiments.search",
+    "Study": "experiments.study",
 }
 
 if not TYPE_CHECKING:

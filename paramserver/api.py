@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -17,11 +18,11 @@ from paramserver.core.errors import Error, Stopped
 from paramserver.core.policy.policy import Policy, load
 from paramserver.core.score import Score
 from paramserver.core.system import resources, signals
-from paramserver.keywords import Scoring, StrPath, Training, spelt_out
+from paramserver.keywords import Player, Scoring, StrPath, Training, spelt_out
 from paramserver.launch import doctor, rank, relaunch
 from paramserver.launch.local_cluster import LocalRanks
 
-_MOST_DEFAULT_EXPLORERS = 32
+MOST_DEFAULT_EXPLORERS = 32
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,12 @@ class LocalCluster:
     ) -> Result:
         """As `paramserver.train`, on this cluster."""
         trained: Trained = self._run(lambda: requests.training({"env": env, **settings}, config))
-        self._display.write(closing_report(trained))
+        self._display.report(closing_report(trained))
         return Result(trained.summary, load(trained.out), Path(trained.out))
 
     @spelt_out(Scoring)
     def evaluate(
-        self, policy: Policy | StrPath, env: Code | None = None, **options: Unpack[Scoring]
+        self, policy: Player, env: Code | None = None, **options: Unpack[Scoring]
     ) -> Score:
         """As `paramserver.evaluate`, on this cluster."""
         score: Score = self._run(lambda: requests.scoring(policy, env=env, **options))
@@ -81,7 +82,7 @@ class LocalCluster:
         learners = task.request.job.learners
         if self._explorers is None:
             busy = learners if isinstance(task.request, TrainRequest) else 0
-            spare = min(max(resources.cores() - busy, 1), _MOST_DEFAULT_EXPLORERS)
+            spare = min(max(resources.cores() - busy, 1), MOST_DEFAULT_EXPLORERS)
             self._explorers = task.explorers or task.usual or spare
         if self._ranks is None or self._ranks.size != learners + self._explorers:
             self.close()
@@ -103,11 +104,12 @@ class LocalCluster:
 
     def _run(self, submit: Callable[[], requests.Submission]) -> Any:
         launched = rank.enter()
-        if signal := signals.final():
-            stop = Stopped(f"{signal} stopped an earlier job, so this one does not start.", signal)
-            self._display.write(str(stop), sys.stderr)
-            raise stop
-        task = submit()
+        with reported(self._display):
+            task = submit()
+            self._display.quiet = task.quiet
+            return self._submit(task, launched)
+
+    def _submit(self, task: requests.Submission, launched: rank.Rank | None) -> Any:
         ranks, request = launched or self._local(task), task.request
         for text in (*task.notices, *self._notices(task, ranks.size, launched is not None)):
             self._display.tell(Notice(text))
@@ -119,17 +121,28 @@ class LocalCluster:
                     return ranks.run(request, callbacks)
                 if launched is None:
                     return relaunch.supervise(ranks.run, request, callbacks, task.max_relaunches)
-                with relaunch.tracked(request, task.max_relaunches) as request:
-                    return ranks.run(request, callbacks)
-        except Error as error:
-            self._display.end()
-            if isinstance(error, Stopped):
-                signals.note(error.reason)
-                self._display.write(str(error), sys.stderr)  # Python does not print a SystemExit.
-            raise error.with_traceback(None) from None
+                out, resumes = request.given.get("out", ""), request.given.get("resume", False)
+                with relaunch.tracked(out, resumes, task.max_relaunches) as relaunched:
+                    return ranks.run(replace(request, relaunched=relaunched), callbacks)
         finally:
-            self._display.end()
             callbacks.close()
+
+
+@contextmanager
+def reported(display: Display) -> Iterator[None]:
+    """Around a job. Its error leaves without our frames, and a stop by a signal is said."""
+    try:
+        if signal := signals.final():
+            raise Stopped(f"{signal} stopped an earlier job, so this one does not start.", signal)
+        yield
+    except Error as error:
+        display.end()
+        if isinstance(error, Stopped):
+            signals.note(error.reason)
+            display.write(str(error), sys.stderr)  # Python does not print a SystemExit.
+        raise error.with_traceback(None) from None
+    finally:
+        display.end()
 
 
 @spelt_out(Training)
@@ -146,13 +159,11 @@ def train(
 
 
 @spelt_out(Scoring)
-def evaluate(
-    policy: Policy | StrPath, env: Code | None = None, **options: Unpack[Scoring]
-) -> Score:
-    """Scores a policy, a policy file or a run folder, which also knows its env.
+def evaluate(policy: Player, env: Code | None = None, **options: Unpack[Scoring]) -> Score:
+    """Scores a policy, a policy file, a run folder, which also knows its env, or a rule.
 
-    It plays 100 `episodes` by default. The same `seed` gives the same returns on any number of
-    explorers.
+    A rule is any callable from an observation to an action. It plays 100 `episodes` by default.
+    The same `seed` gives the same returns on any number of explorers.
     """
     with LocalCluster() as cluster:
         return cluster.evaluate(policy, env, **options)

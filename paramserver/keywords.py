@@ -9,8 +9,12 @@ from paramserver.core.config.settings import Code
 from paramserver.core.policy.policy import Policy
 
 StrPath = str | os.PathLike[str]
-# One number, or the two ends of a schedule or a band.
+# One number, or the two ends of a range.
 Ends = float | Sequence[float]
+# One number, values at even distances over the run, or (progress, value) points.
+Schedule = Ends | Sequence[tuple[float, float]] | Mapping[float, float]
+# A policy, its file or its run, a rule from an observation to an action, or "random".
+Player = Policy | StrPath | Callable[[Any], Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -21,13 +25,14 @@ class _Shared(TypedDict, total=False):
     explorers: int | None
     isolate_envs: bool | None
     env_timeout: float | None
+    log_info: Sequence[str] | None
     unset: Sequence[str] | None
 
 
 class Scoring(_Shared, total=False):
     episodes: int
     best: bool
-    opponent: Policy | StrPath | None
+    opponent: Player | None
 
 
 class Training(_Shared, total=False):
@@ -38,9 +43,9 @@ class Training(_Shared, total=False):
     envs_per_explorer: int | None
     learners: int | None
     device: str | None
-    callback: Code | None
+    callback: Code | Sequence[Code] | None
+    quiet: bool | None
     render: bool | None
-    log_info: Sequence[str] | None
     steps: float | None
     stop_at_return: float | None
     stop_at_success: float | None
@@ -55,7 +60,7 @@ class Training(_Shared, total=False):
     burn_in: int | None
     policies: str | None
     self_play: bool | None
-    learning_rate: Ends | None
+    learning_rate: Schedule | None
     batch_size: int | None
     gamma: float | str | None
     normalize_rewards: bool | None
@@ -75,7 +80,7 @@ class Training(_Shared, total=False):
     n_step: int | str | None
     policy_delay: int | None
     action_l2: float | None
-    ent_coef: float | str | None
+    ent_coef: Schedule | str | None
     target_entropy: float | str | None
     entropy_annealing: float | None
     action_noise: str | None
@@ -88,7 +93,7 @@ class Training(_Shared, total=False):
     rollout_steps: int | None
     n_epochs: int | None
     gae_lambda: float | None
-    clip_range: Ends | None
+    clip_range: Schedule | None
     vf_coef: float | None
     target_kl: float | None
     log_std_init: float | None

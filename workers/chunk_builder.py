@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from paramserver.core.arrays import Columns
-from paramserver.core.comm.messages import ROW, Chunk
+from paramserver.core.comm.messages import ROW, Chunk, info_names
 from paramserver.core.formats import codec
 from workers.envs import infos
 from workers.envs.batch import Episode
@@ -13,12 +13,14 @@ from workers.envs.batch import Episode
 # Keys are reported so that a misspelt `log_info` can be pointed out.
 _MOST_KEYS = 100
 # Success is -1 where the env does not say. `returns` has each agent's, and `total` their mean.
+# `info` has the `info_names`, or NaN.
 _EPISODE = {
     "env": np.int32,
     "total": np.float64,
     "length": np.int64,
     "success": np.int8,
     "returns": np.float64,
+    "info": np.float64,
 }
 # In the column `env`, for rows that are not to be learnt from.
 DROPPED = -1
@@ -27,6 +29,7 @@ DROPPED = -1
 class ChunkBuilder:
     def __init__(self, keep_info: bool = False, log_info: tuple[str, ...] = ()) -> None:
         self._keep_info, self._log_info = keep_info, log_info
+        self._info_names = info_names(log_info)
         self._known_keys: set[Any] = set()
         self._clear()
 
@@ -47,9 +50,12 @@ class ChunkBuilder:
                 if stream != DROPPED:
                     self._read(one)
 
-    def add_episode(self, env: int, episode: Episode) -> None:
+    def add_episode(self, env: int, episode: Episode, info: dict[str, float]) -> None:
         success = -1 if episode.success is None else episode.success
-        self._episodes.append((env, episode.total, episode.length, success, episode.returns))
+        values = [info.get(name, np.nan) for name in self._info_names]
+        self._episodes.append(
+            (env, episode.total, episode.length, success, episode.returns, values)
+        )
 
     def _read(self, info: dict[str, Any]) -> None:
         if self._keep_info:

@@ -10,6 +10,7 @@ from paramserver.core.spaces import observations
 from paramserver.core.spaces.observations import ObservationLayout
 from workers.chunk_builder import DROPPED, ChunkBuilder
 from workers.envs.batch import EnvBatch
+from workers.episode_info import EpisodeInfo
 from workers.exploration import Exploration, spread
 from workers.players import Player, Players
 from workers.self_play import SelfPlay
@@ -26,6 +27,7 @@ class Collector:
         # For each stream: its number, or DROPPED while an opponent plays it; and its episode's.
         self._rows = {"env": self._streams, "episode": np.zeros_like(self._streams)}
         self._scored: dict[int, Array] = {}
+        self._info = EpisodeInfo(envs, self._setup.log_info)
 
         self._actors = [Actor(spec) for spec in start.policy_specs]
         self._scales = spread(start.noise_scale, numbers, total_envs).repeat(agents)
@@ -100,17 +102,17 @@ class Collector:
                 rng = np.random.default_rng([self._seed, *place])
                 self._rng.bit_generator.state = rng.bit_generator.state
             before, chosen = envs.seen, self._players.act(forced)
-            streams, reward, terminated, truncated, step, info, steps, ended, failed = envs.step(
-                chosen["action"]
-            )
+            result = envs.step(chosen["action"])
+            streams, reward, terminated, truncated, step, info, steps, ended, failed = result
             rows = {"reward": reward, "terminated": terminated, "truncated": truncated}
             rows |= take(chosen | self._rows, streams) | {"step": step}
             chunk.add(take(before, streams), take(envs.seen, streams), rows, info)
             chunk.steps += steps
+            self._info.add(result)
             for env in ended:
-                episode = envs.episode(env)
-                episode = episode.of(self._scored[env]) if self._scored else episode
-                chunk.add_episode(self._numbers[env], episode)
+                episode, scored = envs.episode(env), self._scored.get(env)
+                episode = episode if scored is None else episode.of(scored)
+                chunk.add_episode(self._numbers[env], episode, self._info.pop(env, scored))
             # The episode of an env that failed gets no further row, which truncates it.
             if over := ended + failed:
                 envs.reset(over, self._number({env: self._episode_number(env) + 1 for env in over}))
@@ -123,6 +125,7 @@ class Collector:
         starts, numbers = [], self._rows["episode"].copy()
         for env, number in episodes.items():
             starts.append(seed := seeds.derive(self._seed, "episode", self._numbers[env], number))
+            self._info.pop(env)
             first, policies = env * self._agents, len(self._actors)
             for place in range(self._agents):
                 numbers[first + place] = number

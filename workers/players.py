@@ -7,6 +7,7 @@ import numpy as np
 from paramserver.core.arrays import ALL, Array, Columns, Rows, copy, take
 from paramserver.core.policy.actor import Actor, ActorState
 from paramserver.core.spaces import padding
+from paramserver.core.spaces.actions import ActionLayout
 from workers.envs.batch import EnvBatch
 
 # From some streams' states and observations, and which of those begin an episode, to their
@@ -42,6 +43,18 @@ class Player:
             for name, column in state.items():
                 self.state[name][rows] = column
         return chosen
+
+
+class RandomPlayer(Player):
+    """It reads only masks."""
+
+    def __init__(self, actions: ActionLayout, rng: np.random.Generator) -> None:
+        self._actions, self._rng = actions, rng
+        self.state, self.reads = {}, actions.empty_mask(0)
+        self.writes = {"action": np.zeros((0, actions.size), actions.dtype)}
+
+    def act(self, rows: Rows, seen: Columns, is_first: Array, forced: Array | None) -> Columns:
+        return {"action": self._actions.uniform(self._rng, len(is_first), seen.get("mask"))}
 
 
 class Players:

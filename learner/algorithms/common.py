@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.sharding import PartitionSpec
 
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Pair, Settings
+from paramserver.core.config.settings import Settings
 
 
 def split(rows: Any) -> Any:
@@ -31,8 +33,15 @@ def take(rows: Any, picked: Array, count: int) -> Any:
     return jax.tree.map(of, rows)
 
 
-def scheduled(ends: Pair, progress: Array) -> Array:
-    return ends[0] + (ends[1] - ends[0]) * progress
+def scheduled(schedule: Any, progress: Array) -> Any:
+    """The value of a number, of values at even distances, or of (progress, value) points."""
+    if not (shape := np.shape(schedule)):
+        return schedule
+    if shape == (2,):
+        return schedule[0] + (schedule[1] - schedule[0]) * progress
+    points = jnp.asarray(schedule)
+    places, values = points.T if shape[1:] else (jnp.linspace(0, 1, len(points)), points)
+    return jnp.interp(progress, places, values)
 
 
 class TrainState(NamedTuple):

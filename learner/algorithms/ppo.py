@@ -101,7 +101,9 @@ class PPO(Algorithm):
     def value(self, critic: Params, obs: Inputs) -> Array:
         return self.critic.apply(critic, obs)[:, 0]
 
-    def loss(self, params: Params, rows: dict[str, Any], clip: Array) -> tuple[Array, Metrics]:
+    def loss(self, params: Params, rows: dict[str, Any], progress: Array) -> tuple[Array, Metrics]:
+        settings = self.settings
+        clip, ent_coef = (scheduled(x, progress) for x in (settings.clip_range, settings.ent_coef))
         log_prob, entropy = self.likelihood(params["actor"], rows)
         log_ratio = log_prob - rows["log_prob"]
         advantage = rows["advantage"] - rows["advantage"].mean()
@@ -109,26 +111,24 @@ class PPO(Algorithm):
         actor_loss = -clipped_objective(log_ratio, advantage / (spread + 1e-8), clip)
         error = self.value(params["critic"], rows["critic_obs"]) - rows["target"]
         critic_loss = (error**2).mean()
-        settings = self.settings
-        loss = actor_loss + settings.vf_coef * critic_loss - float(settings.ent_coef) * entropy
+        loss = actor_loss + settings.vf_coef * critic_loss - ent_coef * entropy
         kl = (jnp.expm1(log_ratio) - log_ratio).mean()
         metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
         return loss, {**metrics, "kl": kl}
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
-        settings, count = self.settings, len(batch.reward)
+        settings, count, progress = self.settings, len(batch.reward), batch.progress
         sequences = count // settings.sequence_length
         returns, scale = _return_scale(state["returns"], batch)
         rows = self.prepare(state["networks"].params, batch, scale)
         if settings.normalize_rewards:
             # Before the first reward, advantages are the critic's noise, which would end exploring.
             rows["spread"] = jnp.where(returns["square"] > 0, rows["spread"], jnp.inf)
-        clip = scheduled(settings.clip_range, batch.progress)
 
         def step(carry: tuple[Any, Array], picked: Array) -> tuple[tuple[Any, Array], Metrics]:
             before, going = carry
             some = split(take(rows, picked, sequences))
-            after, _, metrics = self.optimizer.step(before, batch.progress, self.loss, some, clip)
+            after, _, metrics = self.optimizer.step(before, progress, self.loss, some, progress)
             if settings.target_kl is not None:
                 going &= metrics["kl"] <= 1.5 * settings.target_kl
                 after = jax.tree.map(lambda a, b: jnp.where(going, a, b), after, before)

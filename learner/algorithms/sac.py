@@ -99,11 +99,11 @@ class SAC(ActorCritic):
         first = jnp.full(shape, math.log(float(stated or _FIRST_TEMPERATURE)), jnp.float32)
         return {**super().init(key), "temperature": self.optimizer.init(first)}
 
-    def temperature(self, state: State, reward_scale: Array | float = 1.0) -> Array:
+    def temperature(self, state: State, reward_scale: Any = 1.0, progress: Any = 0.0) -> Any:
         """In the learner's units. A fixed `ent_coef` is in the env's."""
         if isinstance(fixed := self.settings.ent_coef, str):
             return jnp.exp(state["temperature"].params)
-        return fixed / jnp.mean(reward_scale)
+        return scheduled(fixed, progress) / jnp.mean(reward_scale)
 
     def policy_at(self, params: Params, obs: Inputs, mask: Array | None) -> Any:
         return self.distribution(self.actor.apply(params, obs), params, mask)
@@ -134,7 +134,7 @@ class SAC(ActorCritic):
         )
         next_values = self.next_values(state, batch, drawn.action)
         values = self.values(params, batch.critic_obs, batch.action)
-        temperature = self.temperature(state, batch.reward_scale)
+        temperature = self.temperature(state, batch.reward_scale, batch.progress)
         bonus = (temperature * drawn.entropy).sum(axis=1)
         loss, error = self.regression(values, next_values, bonus, batch)
         metrics = {
@@ -156,7 +156,8 @@ class SAC(ActorCritic):
 
     def actor_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         """The loss, and the mean entropy of each kind."""
-        critics, temperature = state["critic"].params, self.temperature(state, batch.reward_scale)
+        critics = state["critic"].params
+        temperature = self.temperature(state, batch.reward_scale, batch.progress)
         policy = self.policy_at(params, batch.obs, batch.mask)
 
         def soft_value(key: Array) -> tuple[Array, Draw]:

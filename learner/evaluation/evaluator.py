@@ -1,7 +1,7 @@
 """Evaluation during training: when it happens, what it found, and which policy is the best."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from learner.evaluation.task import EvalSetup, EvalTask
 from learner.server.credit import CreditRule
 from paramserver.core import seeds
 from paramserver.core.config.settings import Settings
+from paramserver.core.policy.matchup import RANDOM, Contestant
 from paramserver.core.score import Score, digest
 
 # An explorer this much slower than the fastest would only hold an evaluation up.
@@ -81,10 +82,10 @@ class Evaluator:
         settings = self._settings
         purpose = "closing" if closing else "check"
         starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
-        self._hand_out(policy, starts)
+        self._hand_out(Contestant(policy), starts)
         self._frozen = steps, updates
 
-    def begin_owed(self, policy: Callable[[], bytes]) -> None:
+    def begin_owed(self) -> None:
         """Begins what must come before any other evaluation: random actions, then the old best."""
         if self.task is not None or self._settings.eval_every == 0:
             return
@@ -92,27 +93,27 @@ class Evaluator:
             count = self._settings.eval_episodes
             count = min(count, _RANDOM_EPISODES) if self.setup.opponent is None else count
             starts = seeds.episodes(self._settings.seed, "closing", count)
-            self._hand_out(policy(), starts, at_random=True)
+            self._hand_out(RANDOM, starts)
             self._frozen = self._schedule.last, 0
         elif self.unscored is not None and self.best_policy:
             self.begin(self.best_policy, self.unscored, 0)
 
-    def _hand_out(self, policy: bytes, starts: list[int], at_random: bool = False) -> None:
+    def _hand_out(self, ours: Contestant, starts: list[int]) -> None:
         rates = [account.rate for account in self._rule.accounts]
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._tasks += 1
-        self.task = EvalTask(self._tasks, policy, starts, players, self.setup, at_random)
+        self.task = EvalTask(self._tasks, ours, starts, players, self.setup)
 
     def result(self) -> EvalResult | None:
         task, settings = self.task, self._settings
         if task is None or not task.done:
             return None
         self.task, score = None, task.score()
-        if task.at_random:
+        if (policy := task.matchup.ours.policy) is None:
             self.random_returns = score.returns
             return None
         if self.unscored is not None:
-            result = EvalResult(score, task.policy, *self._frozen, best=True, rescored=True)
+            result = EvalResult(score, policy, *self._frozen, best=True, rescored=True)
             self.best, self.unscored = result.digest, None
             return result
         steps = sum(score.lengths)
@@ -123,12 +124,12 @@ class Evaluator:
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
         best = _rank_key(digest(score)) >= _rank_key(self.best)
-        result = EvalResult(score, task.policy, *self._frozen, best)
+        result = EvalResult(score, policy, *self._frozen, best)
         if on_target and self.at_target is None:
             steps, updates = self._frozen
-            self.at_target = {"policy": task.policy, "env_steps": steps, "updates": updates}
+            self.at_target = {"policy": policy, "env_steps": steps, "updates": updates}
         if best:
-            self.best, self.best_policy = result.digest, task.policy
+            self.best, self.best_policy = result.digest, policy
         return result
 
     def save(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Which explorer plays which evaluation episode."""
 
+import math
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 
 from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult
 from paramserver.core.policy import matchup
+from paramserver.core.policy.matchup import Contestant, Matchup
 from paramserver.core.score import Score
 from paramserver.core.spaces.env_description import EnvDescription
 
@@ -16,11 +18,18 @@ class EvalSetup:
     """`width` is how many episodes the env plays at once. `opponent` plays its other side."""
 
     width: int = 1
-    opponent: bytes | None = None
+    opponent: Contestant | None = None
+    log_info: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, env: EnvDescription, opponent: bytes | None, self_play: bool) -> "EvalSetup":
-        return cls(env.vector_size or 1, matchup.opponent_in(env, opponent, self_play))
+    def of(
+        cls,
+        env: EnvDescription,
+        opponent: Contestant | None,
+        self_play: bool,
+        log_info: tuple[str, ...],
+    ) -> "EvalSetup":
+        return cls(env.vector_size or 1, matchup.opponent_in(env, opponent, self_play), log_info)
 
 
 class EvalTask:
@@ -29,13 +38,12 @@ class EvalTask:
     def __init__(
         self,
         number: int,
-        policy: bytes,
+        ours: Contestant,
         episode_seeds: list[int],
         explorers: Iterable[int],
         setup: EvalSetup,
-        at_random: bool = False,
     ) -> None:
-        self.policy, self.at_random = policy, at_random
+        self.matchup = Matchup(ours, setup.opponent, setup.log_info)
         self._number, self._setup, width = number, setup, setup.width
         # A vector env gives its envs consecutive seeds.
         self._seeds = [episode_seeds[i - i % width] + i % width for i in range(len(episode_seeds))]
@@ -48,13 +56,9 @@ class EvalTask:
         episodes = []
         while self._free and self._handed_out < len(self._seeds):
             explorer, index = self._free.popleft(), self._handed_out
-            count, known = (
-                min(self._setup.width, len(self._seeds) - index),
-                explorer in self._has_policy,
-            )
-            policy, opponent = (None, None) if known else (self.policy, self._setup.opponent)
-            which = self._number, index, self._seeds[index]
-            episode = EvalEpisode(*which, policy, self.at_random, opponent, count)
+            count = min(self._setup.width, len(self._seeds) - index)
+            news = None if explorer in self._has_policy else self.matchup
+            episode = EvalEpisode(self._number, index, self._seeds[index], news, count)
             episodes.append((explorer, episode))
             self._has_policy.add(explorer)
             self._handed_out += count
@@ -77,6 +81,7 @@ class EvalTask:
         by_agent = defaultdict(list)
         for name, value in (item for e in episodes for item in e.agent_returns.items()):
             by_agent[name].append(value)
+        keys = dict.fromkeys(name for episode in episodes for name in episode.info)
         return Score(
             returns=[episode.total for episode in episodes],
             lengths=[episode.length for episode in episodes],
@@ -84,4 +89,5 @@ class EvalTask:
             success_rate=sum(successes) / len(episodes) if successes else None,
             capped=sum(episode.capped for episode in episodes),
             agent_returns={name: statistics.fmean(values) for name, values in by_agent.items()},
+            info={name: [e.info.get(name, math.nan) for e in episodes] for name in keys},
         )

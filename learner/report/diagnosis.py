@@ -76,7 +76,7 @@ def _far_values(spec: RunSpec, history: History, last: Period) -> str | None:
     if abs(value - real) <= _FAR * size:
         return None
     fix = "a lower --learning-rate or --gamma"
-    if isinstance(settings.ent_coef, float) and settings.updates_per_step:
+    if isinstance(settings.ent_coef, float | tuple) and settings.updates_per_step:
         fix = "--ent-coef auto, since the values include the entropy"
     return f"the critic's values are {value:.3g}, but the real ones about {real:.3g}. Try {fix}."
 

@@ -2,6 +2,7 @@
 
 from learner.evaluation.task import EvalSetup
 from learner.setup.run_spec import RunSpec
+from paramserver.core.policy.matchup import RANDOM
 from paramserver.core.spaces.env_description import CENTRAL
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL, label
@@ -52,9 +53,9 @@ def _agents(spec: RunSpec, eval_setup: EvalSetup) -> dict[str, str]:
         rows["Critic"] = f"it also reads {read}"
     if settings.self_play:
         rows["Self-play"] = "against itself and its earlier policies"
-    if eval_setup.opponent is not None:
+    if (opponent := eval_setup.opponent) is not None:
         rows["Evaluation"] = (
-            f"against {settings.eval_opponent if eval_setup.opponent else 'random moves'}"
+            f"against {'random moves' if opponent == RANDOM else settings.eval_opponent}"
         )
     return rows
 

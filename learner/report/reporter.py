@@ -8,7 +8,8 @@ from learner.report.log import Log
 from learner.report.records import Records
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Client, Controls, Notice
-from paramserver.core.comm.messages import Chunk
+from paramserver.core.comm.messages import Chunk, info_names
+from paramserver.core.score import info_means
 
 _RECORD_SECONDS = 1.0
 _DELIVERY_SECONDS = 0.02
@@ -28,13 +29,16 @@ class Reporter:
     def chunk(self, chunk: Chunk) -> None:
         if self._listening and (ended := chunk.episodes):
             steps = self.records.server.steps
-            names = ("env", "total", "length", "success", "returns")
+            spec, names = (
+                self.records.spec,
+                ("env", "total", "length", "success", "returns", "info"),
+            )
+            keys = info_names(spec.settings.log_info)
             columns = zip(*(ended[name].tolist() for name in names), strict=True)
-            for env, total, length, success, returns in columns:
-                each = zip(self.records.spec.env.names, returns, strict=False)
-                agents = {name: value for name, value in each if not math.isnan(value)}
-                success = None if success < 0 else bool(success)
-                self._events.append(events.Episode(steps, env, total, length, success, agents))
+            for env, total, length, success, returns, info in columns:
+                figures = env, total, length, None if success < 0 else bool(success)
+                named = _present(spec.env.names, returns), _present(keys, info)
+                self._events.append(events.Episode(steps, *figures, *named))
 
     def evaluation(self, result: EvalResult) -> None:
         score = result.score
@@ -43,7 +47,8 @@ class Reporter:
             return
         self._log.write(self.records.evaluation(result))
         figures = score.mean_return, score.success_rate, score.returns, result.best
-        self._events.append(events.Evaluation(result.env_steps, *figures, score.agent_returns))
+        named = score.agent_returns, info_means([score])
+        self._events.append(events.Evaluation(result.env_steps, *figures, *named))
         if score.success_rate is None and self.records.spec.settings.stop_at_success is not None:
             self.say("stop_at_success waits for is_success or success in info, and none came yet.")
 
@@ -83,3 +88,7 @@ class Reporter:
         if text not in self._said:
             self._said.add(text)
             self._client.tell(Notice(text))
+
+
+def _present(names: list[str], values: list[float]) -> dict[str, float]:
+    return {name: x for name, x in zip(names, values, strict=False) if not math.isnan(x)}

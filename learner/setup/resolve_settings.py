@@ -261,7 +261,7 @@ def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
         )
     if run.recurrent is not None:
         _check_sequences(run)
-    if not max(run.learning_rate):
+    if not settings.highest(run.learning_rate):
         raise InputError("learning_rate must be above 0, or nothing is learnt.")
 
 

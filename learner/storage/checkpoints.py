@@ -9,12 +9,12 @@ from pathlib import Path
 from learner.replay import ring
 from learner.replay.buffer import ReplayBuffer
 from learner.storage.manifest import Manifest, Segment
-from learner.storage.run_folder import RunFolder
 from paramserver.core.arrays import Columns
 from paramserver.core.config import stored_run
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
 from paramserver.core.formats.files import CHECKPOINTS
+from paramserver.core.formats.run_folder import RunFolder
 
 # Gives the user a notice.
 Say = Callable[[str], None]

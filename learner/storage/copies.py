@@ -4,11 +4,11 @@ import itertools
 from pathlib import Path
 
 from learner.storage.checkpoints import Checkpoint, Say
-from learner.storage.run_folder import RunFolder
 from paramserver.core.config import settings, stored_run, toml_file
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.files import BEST, CONFIG, POLICY
+from paramserver.core.formats.run_folder import RunFolder
 
 
 class Copies:

@@ -127,10 +127,12 @@ def for_run(spec: RunSpec, placement: Placement) -> tuple[CompiledAlgorithm, dic
     """
     read = {name: getattr(spec.settings, name) for name in sorted(_READ)}
     read["precision"] = jax_setup.precision(spec.settings, placement.device)
-    fixed = {name: value for name, value in read.items() if name not in _TRACED}
     traced = {name: np.float32(read[name]) for name in _TRACED if read[name] is not None}
     if spec.encoder or is_users(spec.settings.algo):  # The user's code may read anything.
         return CompiledAlgorithm(spec, Settings(**read), placement), traced
+    if read["ent_coef"] and not isinstance(read["ent_coef"], str):
+        traced["ent_coef"] = np.float32(read["ent_coef"])
+    fixed = {name: value for name, value in read.items() if name not in (*_TRACED, *traced)}
     key = spec.algorithm, codec.encode([fixed, spec.spaces, spec.actions.space]), placement.key
     kept = _kept.pop(key, None)
     _kept[key] = kept or CompiledAlgorithm(spec, Settings(**fixed), placement)

@@ -19,7 +19,7 @@ from learner.updates.separate import SeparateAlgorithms
 from learner.updates.worker_thread import WorkerThread
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.settings import Settings, highest
 from paramserver.core.errors import InputError, RunError
 from paramserver.core.formats.files import MAX_FILE_BYTES
 from paramserver.core.system import resources
@@ -191,5 +191,7 @@ def _divergence(settings: Settings, sample: Sample, update: int) -> str:
     elif seen > 1e6:
         cause = f"Observations reach {seen:.3g}: scale them down."
     else:
-        cause = f"The likely cause is learning_rate ({max(settings.learning_rate):g}): lower it."
+        cause = (
+            f"The likely cause is learning_rate ({highest(settings.learning_rate):g}): lower it."
+        )
     return f"training diverged at update {update}: its numbers are no longer finite. {cause}"

@@ -2,31 +2,32 @@
 
 import contextlib
 import io
-import json
 import os
 import pkgutil
 import signal
 import sys
 import traceback
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import paramserver
 from paramserver.cli import flags
 from paramserver.core.errors import Error, Stopped
 from paramserver.core.system import launcher_env, signals
 
 # The function of each command. Any text that it returns is printed.
 _COMMANDS = {
-    "train": "paramserver.api:train",
-    "eval": "paramserver.cli:score",
+    "train": "paramserver.cli.commands:train",
+    "tune": "paramserver.experiments.search:tune",
+    "eval": "paramserver.cli.commands:score",
+    "compare": "paramserver.cli.commands:compare",
     "play": "paramserver.tools.play:play",
-    "plot": "paramserver.cli:plot",
+    "plot": "paramserver.cli.commands:plot",
     "export": "paramserver.tools.export:export",
     "slurm": "paramserver.cli.slurm_command:command",
     "should-relaunch": "paramserver.launch.relaunch:command",
     "doctor": "paramserver.api:check",
     "convert-demos": "paramserver.tools.convert_demos:convert_demos",
 }
+_WITH_RANKS = ("train", "tune", "eval", "compare", "doctor")
 
 
 def _run(argv: list[str]) -> None:
@@ -44,23 +45,6 @@ def _run(argv: list[str]) -> None:
         print(text)
 
 
-def score(**options: Any) -> str:
-    from paramserver import api
-    from paramserver.client import display
-    from paramserver.core.score import digest
-
-    as_json = options.pop("json")
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        score = api.evaluate(**options)
-    episodes = {"returns": score.returns, "lengths": score.lengths, "seeds": score.seeds}
-    return json.dumps(digest(score) | episodes) if as_json else display.score_line(digest(score))
-
-
-def plot(runs: list[str], **options: Any) -> str:
-    paramserver.plot(*runs, **options)
-    return f"Wrote {options['out']}."
-
-
 def main() -> NoReturn:
     status = 0
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -69,7 +53,7 @@ def main() -> NoReturn:
     if sys.path and sys.path[0] == os.getcwd():
         sys.path.append(sys.path.pop(0))
     # Commands that have no ranks to stop in order leave the signals as they are.
-    has_ranks = launcher_env.launch() or sys.argv[1:2] in (["train"], ["eval"], ["doctor"])
+    has_ranks = launcher_env.launch() or sys.argv[1:2] in ([name] for name in _WITH_RANKS)
     with signals.catching() if has_ranks else contextlib.nullcontext():
         try:
             _run(sys.argv[1:])

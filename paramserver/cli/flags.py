@@ -1,5 +1,6 @@
 """The commands and their flags. This imports little, so that `--help` is quick."""
 
+import functools
 import re
 from argparse import REMAINDER, SUPPRESS, ArgumentParser
 from collections.abc import Iterable
@@ -9,7 +10,9 @@ from paramserver.core import VERSION
 from paramserver.core.config import parsers, settings
 from paramserver.core.errors import InputError
 
-_OPPONENT = "for the other side of a game: a run, a policy file or random"
+_OPPONENT = "for the other side of a game: a run, a policy file, a rule or random"
+_PARALLEL = "trainings at a time, which share the ranks evenly (default: as many as fit)"
+_MANY: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
 
 
 class _Parser(ArgumentParser):
@@ -50,7 +53,9 @@ def _parser() -> ArgumentParser:
     parser = _Parser(prog="paramserver", description=about)
     parser.add_argument("--version", action="version", version=f"paramserver {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_train, _eval, _play, _plot, _export, _slurm, _relaunch, _doctor, _convert_demos):
+    for add in (_train, _tune, _eval, _compare, _play, _plot, _export):
+        add(commands)
+    for add in (_slurm, _relaunch, _doctor, _convert_demos):
         add(commands)
     return parser
 
@@ -65,7 +70,31 @@ def _train(commands: Any) -> None:
         "--no-NAME turns a switch off.",
     )
     train.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    train.add_argument("--seeds", metavar="N", help="train each, into OUT/seed-N", **_MANY)
+    train.add_argument("--parallel", metavar="N", help=_PARALLEL)
     _add_settings(train, settings.FIELDS, grouped=True)
+
+
+def _tune(commands: Any) -> None:
+    tune = commands.add_parser(
+        "tune",
+        help="search for good settings",
+        usage="paramserver tune --env ENV --out DIR [options] [settings]",
+        description="The first trial has the settings as given, and the others vary the space. It "
+        "ends with OUT/best.toml, for train --config. The same command continues a search.",
+    )
+    _add_search(tune, "how many settings to try (default: 30)")
+    tune.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    _add_settings(tune, settings.FIELDS, grouped=True)
+
+
+def _add_search(parser: ArgumentParser, trials: str) -> None:
+    add = functools.partial(parser.add_argument, metavar="N", default=SUPPRESS)
+    add("--trials", help=trials)
+    add("--space", metavar="FILE", help="a TOML file of ranges (default: the algorithm's)")
+    add("--parallel", help=_PARALLEL)
+    add("--finalists", help="how many of the best trials are trained again (default: 3)")
+    add("--final-seeds", help="on how many new seeds each (default: 3)")
 
 
 def _with_policy(commands: Any, name: str, about: str, usage: str = "[options]") -> Any:
@@ -76,10 +105,26 @@ def _with_policy(commands: Any, name: str, about: str, usage: str = "[options]")
 
 
 def _eval(commands: Any) -> None:
-    score = _with_policy(commands, "eval", "score a policy")
+    _add_scoring(_with_policy(commands, "eval", "score a policy, a folder of seeds or a rule"))
+
+
+def _compare(commands: Any) -> None:
+    about = "All play the same fresh episodes. A rule is a function, named as module:function."
+    compare = commands.add_parser("compare", help="compare runs and rules", description=about)
+    compare.add_argument(
+        "runs", nargs="+", metavar="RUN", help="a run, a folder of seeds or a rule"
+    )
+    compare.add_argument(
+        "--baseline", metavar="RUN", help="the same, or random (default: the first)"
+    )
+    compare.add_argument("--best", action="store_true", help="take each run's best policy")
+    _add_scoring(compare)
+
+
+def _add_scoring(score: ArgumentParser) -> None:
     score.add_argument("--episodes", default=100, metavar="N", help="how many (default: 100)")
     score.add_argument("--seed", default=0, metavar="N", help="picks the episodes (default: 0)")
-    score.add_argument("--json", action="store_true", help="print one JSON object")
+    score.add_argument("--json", action="store_true", help="print the result as JSON")
     score.add_argument("--opponent", metavar="RUN", help=_OPPONENT)
     _add_settings(score, (*settings.OF_THE_ENV, "explorers", "unset"), grouped=False)
 
@@ -100,6 +145,12 @@ def _plot(commands: Any) -> None:
     plot.add_argument("--x", default="steps", help="steps (the default) or seconds")
     plot.add_argument("--y", default="return", help="return (the default), success or a log field")
     plot.add_argument("--evaluations", action="store_true", help="and not the training episodes")
+    plot.add_argument(
+        "--baseline", metavar="X", help="a line at a number, or a rule's or run's score"
+    )
+    plot.add_argument(
+        "--env", metavar="X", help="where the baseline plays (default: the runs' env)"
+    )
     plot.add_argument("--out", default="plot.png", metavar="FILE", help="a .png or .svg file")
 
 
@@ -127,10 +178,10 @@ def _slurm(commands: Any) -> None:
     slurm.add_argument("--nodes", metavar="N")
     slurm.add_argument("--tasks", metavar="N", help="ranks in all")
     slurm.add_argument("--time", metavar="T", help="the limit of each try, as sbatch takes it")
-    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
-    slurm.add_argument("--sbatch", metavar="NAME=X", help="other long options of sbatch", **many)
-    slurm.add_argument("--setup", metavar="LINE", help="shell lines to run first", **many)
-    slurm.add_argument("--seeds", metavar="N", help="a job array, into OUT/seed-N", **many)
+    slurm.add_argument("--sbatch", metavar="NAME=X", help="other long options of sbatch", **_MANY)
+    slurm.add_argument("--setup", metavar="LINE", help="shell lines to run first", **_MANY)
+    slurm.add_argument("--seeds", metavar="N", help="a job array, into OUT/seed-N", **_MANY)
+    _add_search(slurm, "run tune with this many trials, in place of train")
     slurm.add_argument("--script", nargs=REMAINDER, help="your script and its arguments, last")
     slurm.add_argument("--config", metavar="FILE", help="a TOML file of settings")
     _add_settings(slurm, settings.FIELDS, grouped=True)
@@ -166,7 +217,7 @@ def parse(argv: list[str]) -> dict[str, Any]:
     parsed, extra = _parser().parse_known_args(argv or ["--help"])
     options = vars(parsed)
     for word in extra:
-        if word.startswith("--") and parsed.command in ("train", "slurm"):
+        if word.startswith("--") and parsed.command in ("train", "tune", "slurm"):
             raise settings.unknown(word.partition("=")[0], options.keys() - {"command"})
     if extra:
         raise InputError(f"{extra[0]} is not an option. See paramserver {parsed.command} --help.")

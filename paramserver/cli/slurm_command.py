@@ -4,12 +4,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from paramserver.core.config import settings, toml_file
+from paramserver.client import requests
+from paramserver.core.config import parsers, settings, toml_file
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
+from paramserver.experiments import search_space
+from paramserver.experiments.many import MAX_TRAININGS
 from paramserver.launch import packages, slurm
 
 _RUN_SIGNS = (files.CONFIG, files.CHECKPOINTS)
+_OF_A_SEARCH = ("trials", "space", "parallel", "finalists", "final_seeds")
 
 
 def command(
@@ -30,12 +34,12 @@ def command(
         name, equals, value = word.removeprefix("--").partition("=")
         options[name] = value if equals else None
     flags = {name: value for name, value in flags.items() if value is not None}
-    numbers = [settings.parse({"seed": seed})["seed"] for seed in seeds]
-    if len(set(numbers)) < len(numbers) or (numbers and "seed" in flags):
-        raise InputError("give each seed once, in --seeds.")
+    numbers = settings.seeds(seeds, flags.get("seed"))
     if script is None:
-        given = _checked(flags)
-        text = slurm.job(_sized(options, given), setup, _training(flags), given["out"], numbers)
+        search = _search({name: flags.pop(name) for name in _OF_A_SEARCH if name in flags}, numbers)
+        given, words = _checked(flags), _arguments("tune" if search else "train", flags | search)
+        sized = _sized(options, given, int(search.get("parallel", 1)))
+        text = slurm.job(sized, setup, words, given["out"], numbers)
     else:
         text = slurm.job(options, setup, _script(script, flags), None, numbers)
     return slurm.submit(text) if submit else text.rstrip()
@@ -47,6 +51,19 @@ def _script(words: list[str], flags: dict[str, Any]) -> list[str]:
     if not words or not os.path.isfile(words[0]):
         raise InputError(f"--script needs a Python file, and {' '.join(words[:1])!r} is none.")
     return [os.path.abspath(words[0]), *words[1:]]
+
+
+def _search(given: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
+    if given and (seeds or "trials" not in given):
+        raise InputError(
+            f"--{min(given).replace('_', '-')} is for a search, which needs --trials and takes no "
+            "--seeds. Here, --seeds makes a job array."
+        )
+    for name in given.keys() - {"space"}:
+        given[name] = requests.checked(name, parsers.integer(1, MAX_TRAININGS), given[name])
+    if "space" in given:
+        search_space.read(given["space"])
+    return given
 
 
 def _checked(flags: dict[str, Any]) -> dict[str, Any]:
@@ -67,7 +84,9 @@ def _checked(flags: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _sized(options: dict[str, str | None], given: dict[str, Any]) -> dict[str, str | None]:
+def _sized(
+    options: dict[str, str | None], given: dict[str, Any], groups: int
+) -> dict[str, str | None]:
     """Left alone, SLURM starts one task on each node."""
     learners, tasks = given.get("learners", 1), options.get("ntasks") or ""
     if tasks.isdigit() and int(tasks) <= learners > 1:
@@ -75,11 +94,11 @@ def _sized(options: dict[str, str | None], given: dict[str, Any]) -> dict[str, s
     counted = any(name.startswith("ntasks") for name in options)
     if counted or ("nodes" in options and "explorers" not in given):
         return options
-    return {**options, "ntasks": str(learners + given.get("explorers", 1))}
+    return {**options, "ntasks": str(groups * (learners + given.get("explorers", 1)))}
 
 
-def _training(flags: dict[str, Any]) -> list[str]:
-    arguments = ["-m", "paramserver", "train", "--resume"]
+def _arguments(command: str, flags: dict[str, Any]) -> list[str]:
+    arguments = ["-m", "paramserver", command, "--resume"]
     for name, value in flags.items():
         if name not in ("out", "resume"):
             words = value if isinstance(value, list) else [value]

@@ -1,8 +1,8 @@
-"""The caller's side of a job: it shows what happens, and runs the user's callback."""
+"""The caller's side of a job: it shows what happens, and runs the user's callbacks."""
 
 import socket
+from typing import Protocol
 
-from paramserver.client.display import Display
 from paramserver.client.requests import Submission
 from paramserver.client.viewer import Viewer
 from paramserver.core import events
@@ -11,9 +11,15 @@ from paramserver.core.errors import RunError, user_traceback
 from paramserver.core.system import signals
 
 
+class Shows(Protocol):
+    def tell(self, news: News) -> None: ...
+
+    def show(self, event: events.Event) -> None: ...
+
+
 class CallbackRunner:
-    def __init__(self, display: Display, submission: Submission) -> None:
-        self._display, self._callback = display, submission.callback
+    def __init__(self, display: Shows, submission: Submission) -> None:
+        self._display, self._callbacks = display, submission.callbacks
         self._viewer, request = None, submission.request
         if submission.render and isinstance(request, TrainRequest):
             self._viewer = Viewer(request.job, request.opponent)
@@ -26,13 +32,14 @@ class CallbackRunner:
             self._display.show(event)
             if self._viewer is not None and isinstance(event, events.Progress):
                 self._viewer.show(controls("policy_file"))
-            if self._callback is None:
+            if not self._callbacks:
                 continue
             try:
                 with events.attached(event, controls), signals.interruptible():
-                    self._callback(event)
+                    for callback in self._callbacks:
+                        callback(event)
             except signals.SecondSignal:
-                self._callback = None
+                self._callbacks = ()
             except BaseException as error:
                 where = f"rank 0 on {socket.gethostname()}"
                 raise RunError(f"{where}: the callback raised:\n{user_traceback(error)}") from None

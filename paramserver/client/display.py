@@ -3,13 +3,14 @@
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TextIO
 
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
 
-_LINE_SECONDS = 10.0
+LINE_SECONDS = 10.0
 _MOST_AGENTS = 8
 # The bar takes what the figures leave, so that all of them fit in 80 columns.
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]{postfix}"
@@ -28,6 +29,7 @@ _ADVICE = {
 
 class Display:
     def __init__(self) -> None:
+        self.quiet = False
         self._bar: Any = None
         self._lock = threading.RLock()
         self._steps: int | None = None
@@ -49,17 +51,24 @@ class Display:
     def tell(self, news: News) -> None:
         if isinstance(news, Notice):
             self.write(f"notice: {news.text}", sys.stderr)
-        if not isinstance(news, Began):
-            return
-        self.end()
-        self.write(news.text)
-        self._steps, self._line, self._latest = news.steps, None, ""
-        if sys.stdout.isatty() or "ipykernel" in sys.modules:
+        if isinstance(news, Began) and not self.quiet:
+            self.end()
+            self.write(news.text)
+            self._steps, self._line, self._latest = news.steps, None, ""
+            self.open_bar(news.steps, news.env_steps)
+
+    def report(self, text: str) -> None:
+        if not self.quiet:
+            self.write(text)
+
+    def open_bar(self, total: int | None, initial: int = 0, form: str = _BAR) -> bool:
+        """Returns whether this output can have one."""
+        if not self.quiet and (sys.stdout.isatty() or "ipykernel" in sys.modules):
             from tqdm import tqdm
 
             self._bar = tqdm(
-                total=news.steps,
-                initial=news.env_steps,
+                total=total,
+                initial=initial,
                 file=sys.stdout,
                 unit=" steps",
                 unit_scale=True,
@@ -67,8 +76,15 @@ class Display:
                 and os.get_terminal_size(sys.stdout.fileno()).columns > 0,
                 ncols=110,
                 nrows=24,
-                bar_format=_BAR if news.steps else None,
+                bar_format=form if total else None,
             )
+        return self._bar is not None
+
+    def move_bar(self, position: float, text: str) -> None:
+        with self._lock:
+            if self._bar is not None:
+                self._bar.n = position
+                self._bar.set_postfix_str(text)
 
     def show(self, event: events.Event) -> None:
         if isinstance(event, events.Evaluation):
@@ -76,7 +92,7 @@ class Display:
             self._latest = f", eval {event.mean_return:.5g}"
             if self._bar is None:
                 best = " (best so far)" if event.best else ""
-                self.write(f"evaluation at step {event.env_steps:,}: {result}{best}")
+                self.report(f"evaluation at step {event.env_steps:,}: {result}{best}")
         elif isinstance(event, events.Progress):
             self._progress(event)
 
@@ -86,16 +102,16 @@ class Display:
         if recent is not None:
             state = outcome(recent, event.metrics["success_rate"])
         if self._bar is not None:
-            with self._lock:
-                self._bar.n = min(event.env_steps, self._steps or event.env_steps)
-                self._bar.set_postfix_str(state + self._latest)
+            self.move_bar(
+                min(event.env_steps, self._steps or event.env_steps), state + self._latest
+            )
         elif self._line is None:
             self._line = event.seconds, event.env_steps
-        elif (passed := event.seconds - self._line[0]) >= _LINE_SECONDS:
+        elif (passed := event.seconds - self._line[0]) >= LINE_SECONDS:
             rate = (event.env_steps - self._line[1]) / passed
             total = f" of {self._steps:,}" if self._steps else ""
             counts = f"step {event.env_steps:,}{total}, {rate:,.0f}/s, {event.updates:,} updates"
-            self.write(f"{event.seconds:.0f} s: {counts}, {state}")
+            self.report(f"{event.seconds:.0f} s: {counts}, {state}")
             self._line = event.seconds, event.env_steps
 
     def end(self) -> None:
@@ -118,13 +134,34 @@ def score_line(result: dict[str, Any]) -> str:
         line += " (95% interval of the return: {:.5g} to {:.5g})".format(*interval)
     if result["capped"]:
         line += f"; {result['capped']} did not end and were capped (see max_episode_steps)"
-    return line + by_agent(result.get("agent_returns", {}))
+    info = (f"; {name} {value:.5g}" for name, value in result.get("info", {}).items())
+    return line + by_agent(result.get("agent_returns", {})) + "".join(info)
 
 
 def by_agent(returns: dict[str, float]) -> str:
     shown = [f"{name} {value:.5g}" for name, value in returns.items()]
     more = ", ..." if len(shown) > _MOST_AGENTS else ""
     return f"; by agent: {', '.join(shown[:_MOST_AGENTS])}{more}" if shown else ""
+
+
+def table(rows: list[list[str]]) -> str:
+    """The first row has the heads. A column with nothing below its head is left out."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+
+
+def as_typed(value: Any) -> str:
+    """A setting's value, briefly."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_typed, value))}]"
+    if isinstance(value, bool) or value is None:
+        return str(value).lower()
+    return f"{value:.4g}" if isinstance(value, float) else str(value)[:60]
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return "" if interval is None else "{:.5g} to {:.5g}".format(*interval)
 
 
 def closing_report(trained: Trained) -> str:

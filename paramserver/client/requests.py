@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -16,7 +17,8 @@ from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.config.settings import UNSAVED, Settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats.files import CONFIG
-from paramserver.core.policy import matchup, policy
+from paramserver.core.policy import policy
+from paramserver.core.policy.matchup import RANDOM, Contestant, Matchup
 from paramserver.core.system import imports, pickling
 
 # A job's message holds two recipes.
@@ -30,17 +32,18 @@ class Submission:
     request: Request
     explorers: int | None
     usual: int | None = None
-    callback: Callable[[Any], object] | None = None
+    callbacks: tuple[Callable[[Any], object], ...] = ()
     render: bool = False
     max_relaunches: int = 0
     notices: tuple[str, ...] = ()
+    quiet: bool = False
 
 
 def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     given = settings.parse(keywords)
     unset, filed, stored = given.get("unset", ()), {}, {}
     if file is not None:
-        filed = toml_file.read(Path(_checked("config", parsers.path, file)))
+        filed = toml_file.read(Path(checked("config", parsers.path, file)))
         unset = unset or filed.get("unset", ())
     if (command := {**filed, **given}).get("resume"):
         if "out" not in command:
@@ -65,14 +68,14 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     opponent = _opponent("eval_opponent", run.eval_opponent)
     if (run.eval_env, run.eval_env_kwargs, opponent) != (None, None, None) or run.self_play:
         eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps, opponent is not None)
-    callback = _callback(run.callback)
+    callbacks = _callbacks(run.callback)
     preset_name, preset = presets.find(run.env if run.presets else None)
     request = TrainRequest(
         job=_job(run, recipe, eval_recipe),
         given=toml_file.describe(given),
         stored=toml_file.describe(stored),
         preset=preset,
-        listening=callback is not None or run.render,
+        listening=bool(callbacks) or run.render,
         preset_name=preset_name,
         code=_code(given),
         opponent=opponent,
@@ -84,8 +87,9 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
             settings.parse({k: request.given.get(k) for k in settings.KEYWORDS})
         )
     ]
-    explorers = given.get("explorers"), stored.get("explorers")
-    return Submission(request, *explorers, callback, run.render, run.max_relaunches, (*notices,))
+    asked, usual = given.get("explorers"), stored.get("explorers")
+    options = run.render, run.max_relaunches, tuple(notices), run.quiet
+    return Submission(request, asked, usual, callbacks, *options)
 
 
 def scoring(
@@ -94,27 +98,23 @@ def scoring(
     given, self_play = settings.parse(keywords), False
     for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed", "unset"}:
         raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
+    ours, folder = contestant("the policy", source, best), _run_folder(source)
     stored: dict[str, Any] = {}
     notices: tuple[str, ...] = ()
-    if not isinstance(source, policy.Policy):
-        path = Path(_checked("the policy", parsers.path, source))
-        source = policy.load(path, best)
-        if path.is_dir() and (trained := stored_run.read(path)):
-            if edited := stored_run.compare_config(path, trained)[0]:
-                names = ", ".join(edited)
-                notices = (f"the edits of {names} in {path / CONFIG} have no effect. Use flags.",)
-            run = Settings(**trained)
-            stored = {name: getattr(run, name) for name in settings.OF_THE_ENV}
-            stored["env"], stored["env_kwargs"] = _evaluation_env(run)
-            named = toml_file.describe(given).get("env", stored["env"])
-            if UNSAVED not in (named, stored["env"]) and named != stored["env"]:
-                stored = {}  # Another env has no use for this one's arguments.
-            elif named == UNSAVED != stored["env"]:
-                stored["env_kwargs"] = None  # A lambda brings its own.
-            self_play = run.self_play
-            opponent = run.eval_opponent if opponent is None and stored else opponent
-    elif best:
-        raise InputError("best=True needs a run folder, not a policy that is already loaded.")
+    if folder is not None and (trained := stored_run.read(folder)):
+        if edited := stored_run.compare_config(folder, trained)[0]:
+            names = ", ".join(edited)
+            notices = (f"the edits of {names} in {folder / CONFIG} have no effect. Use flags.",)
+        run = Settings(**trained)
+        stored = {name: getattr(run, name) for name in settings.OF_THE_ENV}
+        stored["env"], stored["env_kwargs"] = _evaluation_env(run)
+        named = toml_file.describe(given).get("env", stored["env"])
+        if UNSAVED not in (named, stored["env"]) and named != stored["env"]:
+            stored = {}  # Another env has no use for this one's arguments.
+        elif named == UNSAVED != stored["env"]:
+            stored["env_kwargs"] = None  # A lambda brings its own.
+        self_play = run.self_play
+        opponent = run.eval_opponent if opponent is None and stored else opponent
     notices += (*_not_set(stored, given.get("unset", ())),)
     both = settings.merged(settings.without(stored, given.get("unset", ())), given)
     if both.get("env") is None:
@@ -124,10 +124,9 @@ def scoring(
     job = _job(
         run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps, opponent is not None)
     )
-    count = _checked("episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes)
-    request = ScoreRequest(
-        job, policy.to_bytes(source), count, _opponent("opponent", opponent), self_play
-    )
+    count = checked("episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes)
+    matchup = Matchup(ours, _opponent("opponent", opponent), run.log_info)
+    request = ScoreRequest(job, matchup, count, self_play)
     return Submission(request, given.get("explorers"), notices=notices)
 
 
@@ -135,22 +134,55 @@ def checking() -> Submission:
     return Submission(CheckRequest(_job(Settings(), None, None)), None)
 
 
-def _checked(name: str, parse: parsers.Parser, value: Any) -> Any:
+def checked(name: str, parse: parsers.Parser, value: Any) -> Any:
     try:
         return parse(value)
     except ValueError as error:
         raise InputError(f"{name} must be {error}, not {value!r}.") from None
 
 
-def _opponent(name: str, source: Any) -> bytes | None:
-    if source is None or source == "random":
-        return None if source is None else matchup.RANDOM
-    if not isinstance(source, policy.Policy):
-        try:
-            source = policy.load(_checked(name, parsers.path, source))
-        except InputError as error:
-            raise InputError(f"{name} must be a run, a policy or random, but {error}") from None
-    return policy.to_bytes(source)
+def contestant(name: str, source: Any, best: bool = False) -> Contestant:
+    """From a policy, its file or its run, a rule or its module:name, or the word random."""
+    if isinstance(source, policy.Policy):
+        if best:
+            raise InputError("best=True needs a run folder, not a policy that is already loaded.")
+        return Contestant(policy.to_bytes(source))
+    if not is_rule(source):
+        path = Path(checked(name, parsers.path, source))
+        if stored_run.holds_several(path):
+            raise InputError(f"{path} holds several runs. Name one of them, or use compare.")
+        return Contestant(policy.to_bytes(policy.load(path, best)))
+    if source == "random":
+        return RANDOM
+    try:
+        return Contestant(rule=pickling.dumps(_function(source)))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"the rule cannot be sent to the explorers: {error}. Put it in a module, and name it "
+            "as module:function."
+        ) from None
+
+
+def is_rule(source: Any) -> bool:
+    """Random actions count as one."""
+    if not isinstance(source, str):
+        return callable(source)
+    is_name = source == "random" or re.fullmatch(r"[\w.]+:\w+", source)
+    return bool(is_name) and not os.path.exists(source)
+
+
+def _run_folder(source: Any) -> Path | None:
+    is_path = isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source))
+    return Path(source).expanduser() if is_path else None
+
+
+def _opponent(name: str, source: Any) -> Contestant | None:
+    try:
+        return None if source is None else contestant(name, source)
+    except InputError as error:
+        raise InputError(f"{name} must be a run, a policy, a rule or random, but {error}") from None
 
 
 def _require_code(given: Mapping[str, Any]) -> None:
@@ -252,14 +284,19 @@ def _registered(env: Any) -> list[bytes]:
     return packed
 
 
-def _callback(callback: Any) -> Callable[[Any], object] | None:
-    if isinstance(callback, str):
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
-        callback = imports.function(callback)
-    if inspect.isfunction(callback) or inspect.ismethod(callback):
+def _function(named: Any) -> Any:
+    if isinstance(named, str) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return imports.function(named) if isinstance(named, str) else named
+
+
+def _callbacks(given: Any) -> tuple[Callable[[Any], object], ...]:
+    found = tuple(
+        map(_function, given if isinstance(given, tuple) else [given][: given is not None])
+    )
+    for callback in (f for f in found if inspect.isfunction(f) or inspect.ismethod(f)):
         try:
             inspect.signature(callback).bind(None)
         except TypeError:
             raise InputError("callback must take one argument: def callback(event): ...") from None
-    return callback  # type: ignore[no-any-return]
+    return found

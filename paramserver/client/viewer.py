@@ -17,6 +17,7 @@ from paramserver.core.comm.client_protocol import ScoreRequest
 from paramserver.core.comm.messages import Job
 from paramserver.core.errors import Error
 from paramserver.core.formats import codec, from_dict
+from paramserver.core.policy.matchup import RANDOM, Contestant, Matchup
 from paramserver.core.system import imports, launcher_env
 from paramserver.launch import packages
 
@@ -26,7 +27,7 @@ _CLOSE_SECONDS = 2
 
 
 class Viewer:
-    def __init__(self, job: Job, opponent: bytes | None) -> None:
+    def __init__(self, job: Job, opponent: Contestant | None) -> None:
         """It refuses at once if no window could open."""
         packages.load("workers")
         from workers.render import screens
@@ -34,7 +35,7 @@ class Viewer:
         screens.require_window("Leave render out, and use paramserver play --video afterwards.")
         self._folder = tempfile.TemporaryDirectory(prefix="paramserver-")
         Path(self._folder.name, "job").write_bytes(
-            codec.encode(ScoreRequest(job, b"", 0, opponent))
+            codec.encode(ScoreRequest(job, Matchup(RANDOM, opponent), 0))
         )
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -85,11 +86,10 @@ def _watch(folder: Path, parent: int) -> None:
             raise screens.Closed
         if (written := policy.stat().st_mtime_ns) != loaded:
             loaded = written
-            show.use(policy.read_bytes())
+            show.use(Contestant(policy.read_bytes()))
 
-    show = Playback(
-        replace(request, policy=policy.read_bytes()), _SLOT, screens.Window("paramserver train")
-    )
+    first = replace(request.matchup, ours=Contestant(policy.read_bytes()))
+    show = Playback(replace(request, matchup=first), _SLOT, screens.Window("paramserver train"))
     with contextlib.closing(show):
         for index in itertools.count():
             show.episode(index, seeds.derive(job.seed, "show", index), refresh)

@@ -69,6 +69,7 @@ class Episode(Event):
     length: int
     success: bool | None
     agent_returns: dict[str, float] = field(default_factory=dict)
+    info: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Evaluation(Event):
     returns: list[float]
     best: bool
     agent_returns: dict[str, float] = field(default_factory=dict)
+    info: dict[str, float] = field(default_factory=dict)
 
 
 @contextmanager

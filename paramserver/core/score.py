@@ -1,6 +1,8 @@
 """The result of an evaluation."""
 
+import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +13,8 @@ class Score:
 
     `success_rate` is None if the env reports no success. `capped` counts the episodes that were
     cut short by us and not by the env. With several agents, a return is the mean of theirs, and
-    `agent_returns` has each agent's mean over its episodes.
+    `agent_returns` has each agent's mean over its episodes. For each key of `log_info`, `info` has
+    every episode's `KEY/sum` and `KEY/last`, or NaN where the key never came.
     """
 
     returns: list[float]
@@ -20,6 +23,7 @@ class Score:
     success_rate: float | None
     capped: int
     agent_returns: dict[str, float] = field(default_factory=dict)
+    info: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def mean_return(self) -> float:
@@ -28,19 +32,36 @@ class Score:
     @property
     def confidence_interval(self) -> tuple[float, float] | None:
         """Student's 95% interval for the mean return. One episode gives none."""
-        count = len(self.returns)
-        if count < 2:
-            return None
-        from scipy.special import stdtrit
-
-        radius = float(stdtrit(count - 1, 0.975)) * statistics.stdev(self.returns) / count**0.5
-        return self.mean_return - radius, self.mean_return + radius
+        return interval(self.returns)
 
     def __repr__(self) -> str:
         return (
             f"Score(mean_return={self.mean_return:.6g}, success_rate={self.success_rate}, "
             f"episodes={len(self.returns)})"
         )
+
+
+def interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval for their mean. One value gives none."""
+    if len(values) < 2:
+        return None
+    mean, error = statistics.fmean(values), statistics.stdev(values) / len(values) ** 0.5
+    return around(mean, error, len(values) - 1)
+
+
+def around(mean: float, error: float, freedom: float) -> tuple[float, float]:
+    from scipy.special import stdtrit
+
+    radius = float(stdtrit(freedom, 0.975)) * error
+    return mean - radius, mean + radius
+
+
+def info_means(scores: Sequence[Score]) -> dict[str, float]:
+    """Over the episodes that have each key."""
+    found: dict[str, list[float]] = {}
+    for name, values in (item for score in scores for item in score.info.items()):
+        found.setdefault(name, []).extend(value for value in values if not math.isnan(value))
+    return {name: statistics.fmean(values) for name, values in found.items()}
 
 
 def digest(score: Score) -> dict[str, Any]:
@@ -51,4 +72,5 @@ def digest(score: Score) -> dict[str, Any]:
         "episodes": len(score.returns),
         "capped": score.capped,
         **({"agent_returns": score.agent_returns} if score.agent_returns else {}),
+        **({"info": info_means([score])} if score.info else {}),
     }

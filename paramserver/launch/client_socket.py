@@ -54,7 +54,7 @@ class Failed(Message):
 
 
 Outcome = Response | Failed
-_CODEC = MessageCodec(*Message.__subclasses__(), Progress, Episode, Evaluation, Score)
+CODEC = MessageCodec(*Message.__subclasses__(), Progress, Episode, Evaluation, Score)
 
 
 class ClientSocket:
@@ -66,7 +66,7 @@ class ClientSocket:
 
     def send(self, message: object) -> None:
         try:
-            self._connection.send_bytes(_CODEC.pack(0, message))
+            self._connection.send_bytes(CODEC.pack(0, message))
         except ConnectionError:
             raise EOFError from None
 
@@ -74,7 +74,7 @@ class ClientSocket:
         """None if nothing came in time."""
         try:
             if seconds is None or self._connection.poll(seconds):
-                return _CODEC.unpack(self._connection.recv_bytes())[1]
+                return CODEC.unpack(self._connection.recv_bytes())[1]
         except OSError:
             raise EOFError from None
         return None

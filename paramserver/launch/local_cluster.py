@@ -1,7 +1,6 @@
 """Starts `mpiexec` on this machine, and talks to its rank 0."""
 
 import contextlib
-import math
 import os
 import shutil
 import socket
@@ -9,20 +8,19 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import metadata
-from typing import IO, Any, TextIO
+from typing import IO, TextIO
 
 import psutil
 
-from paramserver.core import events
 from paramserver.core.comm import client_protocol as protocol
 from paramserver.core.errors import InputError, RunError, Stopped
 from paramserver.core.system import extras, imports, launcher_env, signals
 from paramserver.launch import client_socket as wire
+from paramserver.launch import remote_job
 from paramserver.launch.relaunch import RankLost
 
 Write = Callable[[str, TextIO], None]
@@ -155,56 +153,20 @@ class LocalRanks:
             shutil.rmtree(folder)
 
     def _exchange(self, request: protocol.Request, client: protocol.Client) -> wire.Outcome:
-        assert self._processes is not None and self._processes.socket is not None
-        to_rank = self._processes.socket
-        environ = launcher_env.changes(self._processes.environment, _callers_environment())
-        to_rank.send(replace(request, job=replace(request.job, environ=environ)))
-        listening = isinstance(request, protocol.TrainRequest) and request.listening
-        batch: list[events.Event] = []
-        deadline, stuck = math.inf, False
-        while True:
-            if (signal := signals.latest()) is not None:
-                if signals.received() > 1 or time.monotonic() > deadline:
-                    why = "by a second signal" if signals.received() > 1 else "for not stopping"
-                    raise Stopped(f"Killed {why}. The run keeps its last checkpoint.", signal)
-                if deadline == math.inf:
-                    deadline = time.monotonic() + wire.STOP_SECONDS
-                    to_rank.send(wire.Interrupt(signal))
-            match message := to_rank.receive(0.05):
-                case protocol.Claimed():
-                    self._claimed = message.out
-                case protocol.Notice() | protocol.Began():
-                    self._processes.track()
-                    client.tell(message)
-                case events.Event():
-                    batch.append(message)
-                case wire.Deliver():
-                    _deliver(batch, client, to_rank, listening)
-                    batch = []
-                case wire.Stuck():
-                    stuck = True
-                case _ if isinstance(message, wire.Outcome):
-                    if stuck:
-                        self.close(0)
-                    return message
-                case None if self._processes.launcher.poll() is not None:
-                    raise EOFError
+        processes = self._processes
+        assert processes is not None and processes.socket is not None
 
+        def watch(message: object) -> None:
+            if isinstance(message, protocol.Claimed):
+                self._claimed = message.out
+            elif isinstance(message, protocol.Notice | protocol.Began):
+                processes.track()
+            elif message is None and processes.launcher.poll() is not None:
+                raise EOFError
 
-def _deliver(
-    batch: list[events.Event], client: protocol.Client, to_rank: wire.ClientSocket, listening: bool
-) -> None:
-    def controls(method: str, *arguments: Any) -> bytes | None:
-        to_rank.send(wire.ControlCall(method, list(arguments)))
-        if method != "policy_file":
-            return None
-        if not isinstance(answer := to_rank.receive(), wire.PolicyFile):
-            raise RunError(getattr(answer, "text", "the run has ended"))
-        return answer.data
-
-    try:
-        client.deliver(batch, controls)
-        if listening:
-            to_rank.send(wire.Seen())
-    except RunError as error:
-        to_rank.send(wire.Seen(str(error)))
+        environ = launcher_env.changes(processes.environment, _callers_environment())
+        request = replace(request, job=replace(request.job, environ=environ))
+        outcome, stuck = remote_job.submit(processes.socket, request, client, watch)
+        if stuck:
+            self.close(0)
+        return outcome

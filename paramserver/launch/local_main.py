@@ -10,51 +10,9 @@ import threading
 import time
 from typing import NoReturn
 
-from paramserver.core.comm.client_protocol import Controls, News, TrainRequest
-from paramserver.core.errors import Error, RunError
-from paramserver.core.events import Event
 from paramserver.core.system import signals
 from paramserver.launch import client_socket as wire
-from paramserver.launch import rank
-
-_POLL_SECONDS = 0.02
-_CALLER_GONE = "caller_gone"
-
-
-class _RemoteClient:
-    def __init__(self, to_client: wire.ClientSocket, listening: bool) -> None:
-        self._socket, self._listening = to_client, listening
-        self._stop: str | None = None
-        self._polled = 0.0
-
-    def tell(self, news: News) -> None:
-        with contextlib.suppress(EOFError):
-            self._socket.send(news)
-
-    def deliver(self, events: list[Event], controls: Controls) -> None:
-        try:
-            for message in (*events, wire.Deliver()):
-                self._socket.send(message)
-            while self._listening and not isinstance(answer := self._socket.receive(), wire.Seen):
-                if isinstance(answer, wire.Interrupt):
-                    self._stop = answer.signal
-                elif (data := controls(answer.method, *answer.arguments)) is not None:
-                    self._socket.send(wire.PolicyFile(data))
-        except EOFError:
-            self._stop = _CALLER_GONE
-        else:
-            if self._listening and answer.error is not None:
-                raise RunError(answer.error)
-
-    def stop_reason(self) -> str | None:
-        if not self._stop and time.monotonic() >= self._polled + _POLL_SECONDS:
-            self._polled = time.monotonic()
-            try:
-                if isinstance(message := self._socket.receive(0), wire.Interrupt):
-                    self._stop = message.signal
-            except EOFError:
-                self._stop = _CALLER_GONE
-        return self._stop or signals.latest()
+from paramserver.launch import rank, remote_job
 
 
 def main() -> NoReturn:
@@ -68,7 +26,7 @@ def main() -> NoReturn:
             connection.connect(sys.argv[-1])
             to_client = wire.ClientSocket(connection)
             threading.Thread(target=_end_with, args=(to_client,), daemon=True).start()
-            _take_jobs(here, to_client)
+            remote_job.take_jobs(here, to_client)
         rank.exit_now(0)
 
 
@@ -77,19 +35,3 @@ def _end_with(to_client: wire.ClientSocket) -> None:
     to_client.wait_until_closed()
     time.sleep(wire.STOP_SECONDS)
     os._exit(1)
-
-
-def _take_jobs(here: rank.Rank, to_client: wire.ClientSocket) -> None:
-    while True:
-        request = to_client.receive()
-        if isinstance(request, wire.Interrupt | wire.ControlCall | wire.Seen):
-            continue  # It came too late for its job.
-        signals.forget()
-        client = _RemoteClient(to_client, isinstance(request, TrainRequest) and request.listening)
-        try:
-            result: object = here.run(request, client)
-        except Error as error:
-            result = wire.Failed(error.exit_status, str(error), getattr(error, "reason", None))
-        if here.stuck:
-            to_client.send(wire.Stuck())
-        to_client.send(result)

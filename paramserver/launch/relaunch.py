@@ -42,7 +42,7 @@ class RankLost(RunError):
 
 @dataclass
 class Losses:
-    """One command's relaunches of the run in `out`, and its checkpoint's steps at the last."""
+    """One command's relaunches of the runs in `out`, and their checkpoints' steps at the last."""
 
     out: str | None = None
     limit: int = Settings.max_relaunches
@@ -54,8 +54,9 @@ class Losses:
 
     def allow_another(self) -> str:
         """Returns the notice of a relaunch, or raises RunError if there must be none."""
-        found = stored_run.newest_checkpoint(Path(self.out)) if self.out else None
-        steps = found[1] if found else 0
+        runs = stored_run.below(Path(self.out)) if self.out else []
+        found = [newest[1] for run in runs if (newest := stored_run.newest_checkpoint(run))]
+        steps = sum(found)
         why = None
         if self.count >= self.limit:
             why = f"max_relaunches ({self.limit}) is used up"
@@ -104,16 +105,18 @@ def _write(path: Path, losses: Losses) -> None:
 
 
 @contextmanager
-def tracked(request: TrainRequest, limit: int) -> Iterator[TrainRequest]:
-    """Around a training under a launcher. It notes for the shell loop how far the job has come."""
+def tracked(out: str, resumes: bool, limit: int) -> Iterator[bool]:
+    """Around training under a launcher. It notes for the shell loop how far the job has come.
+
+    It yields whether this job replaces one that lost a rank.
+    """
     if (path := _file()) is None:
-        yield request
+        yield False
         return
-    before, out = _read(path), os.path.abspath(request.given.get("out", ""))
+    before, out = _read(path), os.path.abspath(out)
     # On its way to the training that was lost, a script passes those that have ended.
     ours = before.out == out or (before.out is None and before.phase == "starting")
     now = replace(before if ours else Losses(), out=out, limit=limit)
-    resumes = request.given.get("resume")
     _write(path, replace(now, phase="running" if resumes else "ended"))
 
     def end() -> None:
@@ -125,7 +128,7 @@ def tracked(request: TrainRequest, limit: int) -> Iterator[TrainRequest]:
 
     try:
         with signals.calling(end):
-            yield replace(request, relaunched=now.count > 0)
+            yield now.count > 0
     finally:
         end()
 

@@ -31,9 +31,7 @@ class Curve:
 
 
 def folders(given: Path) -> list[Path]:
-    """The run itself, or the runs up to two levels below, as job arrays leave them."""
-    logs = [log for depth in range(3) for log in given.glob("*/" * depth + files.METRICS)]
-    if found := sorted(log.parent for log in logs):
+    if found := [run for run in stored_run.below(given) if (run / files.METRICS).exists()]:
         return found
     raise InputError(f"{given} is no run folder, and holds none. Give the out of a training.")
 

@@ -5,25 +5,35 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from paramserver.client import requests
 from paramserver.core.arrays import Params
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.policy.actor import Actor
-from paramserver.core.policy.policy import load, of_agent, parts, separate
+from paramserver.core.policy.policy import Policy, from_bytes, of_agent, parts, separate
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL
 from paramserver.core.system import extras
+from paramserver.keywords import StrPath
 
 if TYPE_CHECKING:
     from paramserver.tools.onnx_graph import OnnxGraph
 
 
-def export(policy: str, onnx: str, best: bool, action_masks: bool, agent: str | None = None) -> str:
-    """Writes the file `onnx`, and says what its inputs and its outputs are."""
+def export(
+    policy: Policy | StrPath,
+    onnx: StrPath,
+    best: bool = False,
+    action_masks: bool = False,
+    agent: str | None = None,
+) -> str:
+    """Writes a policy, a policy file or a run as the file `onnx`. Returns a text on its ports."""
     path = Path(onnx).expanduser()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"the file to write must end in .onnx, and {onnx} does not. Rename it.")
-    whole = load(policy, best) if agent is None else of_agent(load(policy, best), agent)
+    if (file := requests.contestant("the policy", policy, best).policy) is None:
+        raise InputError("only a trained policy can be exported. Give a run or a policy file.")
+    whole = from_bytes(file) if agent is None else of_agent(from_bytes(file), agent)
     each = {f"{name}/": parts(one) for name, one in separate(whole).items()} or {"": parts(whole)}
     layouts = [actor.actions for actor, _ in each.values()]
     if action_masks and all(actions.continuous for actions in layouts):

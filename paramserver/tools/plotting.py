@@ -1,17 +1,20 @@
 """Draws learning curves."""
 
+import contextlib
 import difflib
 import io
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from paramserver.core.config.settings import UNSAVED
+from paramserver.core.config import parsers
+from paramserver.core.config.settings import UNSAVED, Code
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.system import extras
-from paramserver.keywords import StrPath
+from paramserver.experiments import comparison
+from paramserver.keywords import Player, StrPath
 from paramserver.tools import curves
 
 if TYPE_CHECKING:
@@ -27,11 +30,14 @@ def plot(
     y: str = "return",
     evaluations: bool = False,
     out: StrPath | None = None,
+    baseline: Player | float | None = None,
+    env: Code | None = None,
 ) -> "Figure":
     """Draws runs, finished or not. Seeds of one setting become their mean and their range.
 
     `x` is steps or seconds. `y` is return, success, or any number in the log: that of the training
     episodes, or of the `evaluations`. `out` names a .png or .svg file to write.
+    A `baseline` is drawn as a line: a number, or the score of a rule or a run in the runs' `env`.
     """
     if x not in curves.X_FIELDS:
         raise InputError(f"x must be steps or seconds, not {x!r}.")
@@ -40,6 +46,7 @@ def plot(
         raise InputError(f"the file to write must end in .png or .svg, and {out} does not.")
     groups = curves.grouped(_read(runs, x, y, "eval" if evaluations else "train"))
     pyplot = extras.require("matplotlib.pyplot", "plot", "plot")
+    level = None if baseline is None else _level(baseline, y, groups[0][0].folder, env)
     from matplotlib.ticker import EngFormatter, PercentFormatter
 
     with pyplot.rc_context(_STYLE):
@@ -50,7 +57,11 @@ def plot(
             xs, mean, low, high = curves.band(group)
             lines += axes.plot(xs, mean, marker="o" if len(xs) < 15 else None, markersize=4)
             axes.fill_between(xs, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
-        axes.legend(lines, curves.labels(groups), fontsize="small")
+        labels = curves.labels(groups)
+        if level is not None:
+            lines.append(axes.axhline(level[1], color="black", linestyle="--", linewidth=1))
+            labels.append(level[0])
+        axes.legend(lines, labels, fontsize="small")
         envs = {str(group[0].settings.get("env")) for group in groups} - {UNSAVED}
         episodes = f" in {'evaluation' if evaluations else 'training'}"
         axes.set(title=envs.pop() if len(envs) == 1 else "", xlabel=x, ylabel=y + episodes)
@@ -63,6 +74,18 @@ def plot(
             figure.savefig(image := io.BytesIO(), format=path.suffix[1:].lower())
             files.save(path, image.getvalue())
     return figure
+
+
+def _level(baseline: Any, y: str, run: Path, env: Code | None) -> tuple[str, float]:
+    """The baseline's name and its height."""
+    with contextlib.suppress(ValueError):
+        return "baseline", parsers.number()(baseline)
+    if y not in ("return", "success"):
+        raise InputError(f"a baseline for {y} must be a number. Give one, or plot the return.")
+    (row,) = comparison.scored([baseline], None, env, {}, env_of=run)
+    if (value := row["mean_return" if y == "return" else "success_rate"]) is None:
+        raise InputError("the baseline's episodes reported no success. Plot the return.")
+    return row["name"], value
 
 
 def _read(runs: tuple[StrPath, ...], x: str, y: str, kind: str) -> list[curves.Curve]:

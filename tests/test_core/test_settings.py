@@ -154,7 +154,7 @@ def test_the_size_of_the_replay_counts_its_masks(solo):
         ("noise_type", "Use action_noise"),
         ("reward_scale", "scales rewards"),
         ("normalize", "normalize_observations"),
-        ("verbose", "progress always shows"),
+        ("verbose", "unless quiet is set"),
         ("tensorboard_log", "Use out"),
         ("exploration_fraction", "noise_scale"),
         ("use_sde", "ornstein-uhlenbeck"),

@@ -1,6 +1,5 @@
 """The examples, the notebook, and other libraries that take our policy or our types."""
 
-import importlib
 import inspect
 import re
 import sys
@@ -37,18 +36,11 @@ def test_the_examples_run(name, expected):
 def test_the_defaults_come_near_the_rule_of_a_problem_in_natural_units(solo, monkeypatch, name):
     monkeypatch.syspath_prepend(ROOT / "examples")
     out = solo.train(name, algo="ppo", steps=60_000, deterministic=True, eval_every=0).out
-    ours, module = solo.evaluate(out, episodes=5), importlib.import_module(name.split(":")[0])
-    env, totals = getattr(module, name.split(":")[1])(), []
-    env.action_space.seed(0)
-    for act in (lambda _: env.action_space.sample(), module.rule):
-        totals.append(0)
-        for seed in ours.seeds:
-            (seen, _), over = env.reset(seed=seed), False
-            while not over:
-                seen, reward, _, over, _ = env.step(act(seen))
-                totals[-1] += reward
-    random, rule = totals
-    assert random < rule and (sum(ours.returns) - random) / (rule - random) > 0.9
+    rule = name.split(":")[0] + ":rule"
+    ours, rule, random = (
+        solo.evaluate(x, name, episodes=5).mean_return for x in (out, rule, "random")
+    )
+    assert random < rule and (ours - random) / (rule - random) > 0.9
 
 
 def test_attention_finds_the_most_urgent_entity():
@@ -58,10 +50,6 @@ def test_attention_finds_the_most_urgent_entity():
 
 def test_munchausen_dqn_balances_the_pole():
     assert float(re.search(r"return is (\d+)", example("munchausen.py"))[1]) > 400
-
-
-def test_the_search_prunes_some_trials_and_finishes_others():
-    assert re.search(r"Pruned [1-5] of 6 trials", example("optuna_search.py"))
 
 
 def test_weights_and_biases_gets_the_run_offline():

@@ -4,20 +4,25 @@ A block is left out if a comment that starts with "not run" stands above it. A b
 line names a file is saved as that file.
 """
 
+import json
 import os
 import re
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 
-from helpers.commands import BIN, ROOT, run
+from helpers.commands import BIN, COMMAND, ROOT, run
 from helpers.run_files import summary
 
 pytestmark = pytest.mark.ranks
 
 BLOCK = re.compile(r"(<!-- not run.*?-->\s*)?^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
 PAGES = re.findall(r"\S+\.md", (ROOT / "mkdocs.yml").read_text())
+# These have tests of their own.
+ALONE = ("index.md", "extending.md", "experiments.md")
 
 
 def blocks(page):
@@ -50,9 +55,7 @@ def test_the_quick_start_solves_its_task(desk):
     assert summary(desk / "runs/a")["eval"]["mean_return"] > -400
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page not in ("index.md", "extending.md")]
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page not in ALONE])
 def test_every_example_of_the_page_succeeds(desk, page, monkeypatch):
     monkeypatch.chdir(desk)
     follow(page)  # Each command's exit status is asserted.
@@ -63,6 +66,17 @@ def test_the_manuals_encoder_and_algorithm_work_from_the_users_folder():
     assert summary("runs/q")["algo"] == "QLearning"
     assert "delta = 5.0" in Path("runs/q/config.toml").read_text()
     assert summary("runs/q")["best_eval"]["mean_return"] > 100
+
+
+@pytest.mark.timeout(400)
+def test_the_walk_through_ends_with_a_policy_that_beats_the_rule():
+    follow("experiments.md")
+    words = [*COMMAND, "compare", "runs/tuned", "--baseline", "tank:rule", "--json"]
+    tuned, _ = json.loads(run(words).out)
+    assert (tuned["seeds"], tuned["verdict"]) == (3, "better") and "pumped/sum" in tuned["info"]
+    seen = {"observation": np.array([[50, 4], [50, 16]], np.float32)}
+    low, high = onnxruntime.InferenceSession("tank.onnx").run(None, seen)[0]
+    assert low < 10 < high
 
 
 def test_the_contents_name_every_page_and_the_api_page_every_public_name():

@@ -1,5 +1,7 @@
 """Real SLURM, two hosts over TCP, and Open MPI."""
 
+import json
+import re
 import shlex
 import sys
 import tomllib
@@ -76,6 +78,25 @@ def test_a_users_own_script_requeues_just_the_same_and_leaves_its_array_alone(sl
     signal_and_requeue(slurm, f"{job}_1", "8")
     logs = completed(slurm, job)
     assert logs.count("'--a_b', '$x y', '--seed', '8']") == 1 == logs.count("Resuming")
+
+
+def test_a_search_goes_through_a_requeue_and_past_a_trial_that_diverges(slurm):
+    settings = {**SHORT, "env": "toys:Dawdler", "out": "search", "steps": 3000, "trials": 5}
+    Path("space.toml").write_text("learning_rate = { low = 1e-4, high = 1e-2 }")
+    # The first trial has this rate.
+    settings |= {"learning_rate": 1e30, "space": "space.toml", "finalists": 1, "final_seeds": 2}
+    job = slurm(*COMMAND, "slurm", "--submit", "--parallel", 2, *flags(settings)).split()[-1]
+    until(lambda: len(records("search/trial-2")) > 1, 150)
+    before = json.loads(Path("search/study.json").read_text())["trials"]
+    signal_and_requeue(slurm, job, "search/trial-2")
+    log = completed(slurm, job)
+    after = json.loads(Path("search/study.json").read_text())["trials"]
+    assert [trial["settings"] for trial in after[:3]] == [trial["settings"] for trial in before]
+    assert "training diverged" in after[0]["error"] and Path("search/best.toml").exists()
+    assert len(after) == 5 and {trial["status"] for trial in after[1:]} <= {"finished", "pruned"}
+    for number in range(5):
+        assert len(re.findall(rf"Training .* into search/trial-{number}\n", log)) == 1
+    assert "Resuming" in log
 
 
 def test_a_job_whose_rank_is_killed_starts_again_and_finishes(slurm):

@@ -1,5 +1,7 @@
 """Each loss against values worked out by hand, with SciPy, or in plain loops."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ from learner.algorithms.base import Batch, Shapes
 from learner.networks import kernels
 from learner.server import parameter_noise
 from learner.updates import normalizer
-from paramserver.core.config import settings
+from paramserver.core.config import settings, toml_file
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor, PolicySpec
 from paramserver.core.policy.distributions import Categorical, MixedGaussian
@@ -253,7 +255,7 @@ def test_ppo_loss():
         "target": A([0.0, 0]),
     }
     params = {"actor": actor, "critic": linear([[2]], [0])}
-    loss, _ = algorithm("ppo", ent_coef=0.1).loss(params, rows, A(0.2))
+    loss, _ = algorithm("ppo", ent_coef=(0.2, 0.0)).loss(params, rows, A(0.5))
     # The advantages normalise to 1 and -1.
     close(loss, -(1.2 - 1.1) / 2 + 0.5 * (4 + 16) / 2 - 0.1 * stats.norm.entropy(scale=2))
 
@@ -334,3 +336,28 @@ def test_bfloat16_products_and_their_gradients_are_those_of_rounded_numbers():
         assert got.dtype == np.float32
         close(got, expected, 1e-4)
     close(matmul(x, w[:, :3]), x @ w[:, :3], 1e-4)  # A narrow layer is not rounded.
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("3", [3, 3, 3, 3]),
+        ("4 0", [4, 3, 2, 0]),
+        ("4 4 0", [4, 4, 4, 0]),
+        ("0:0 0.5:2 1:1", [0, 1, 2, 1]),
+        ("[[0.25, 8], [0.75, 0]]", [8, 8, 4, 0]),
+        ({0: 1, 0.5: 3}, [1, 2, 3, 3]),
+    ],
+)
+def test_a_schedule_has_its_values_also_as_an_array_and_from_a_file(typed, values):
+    for name in ("learning_rate", "ent_coef"):
+        parsed = settings.parse({name: typed})
+        Path("a.toml").write_text(toml_file.dumps(toml_file.describe(parsed)))
+        assert toml_file.read(Path("a.toml")) == parsed
+        for form in (parsed[name], A(parsed[name])):
+            close([common.scheduled(form, A(progress)) for progress in (0, 0.25, 0.5, 1)], values)
+
+
+def test_sac_follows_a_schedule_of_ent_coef_in_the_envs_units():
+    agent = algorithm("sac", ent_coef=(4.0, 0.0))
+    close(agent.temperature({}, 2.0, 0.25), 1.5)

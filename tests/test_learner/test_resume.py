@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import paramserver
-from learner.storage import run_folder
+from paramserver.core.formats import run_folder
 
 import toys
 from helpers.commands import ROOT, Job, mpiexec, run, train_command, until

@@ -13,6 +13,7 @@ from learner.server.credit import AsyncCredit, RoundCredit
 from learner.server.parameter_server import ParameterServer
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core.comm.messages import Call, Chunk, EvalEpisodeResult
+from paramserver.core.policy.matchup import RANDOM
 
 
 class Explorer:
@@ -140,14 +141,14 @@ def test_each_episode_is_played_once_in_any_order():
         rng = random.Random(seed)
         episodes, playing, policies = rng.randint(1, 12), [], []
         task = EvalTask(
-            7, b"policy", list(range(100, 100 + episodes)), range(rng.randint(1, 6)), EvalSetup()
+            7, RANDOM, list(range(100, 100 + episodes)), range(rng.randint(1, 6)), EvalSetup()
         )
         task.record(
             0, EvalEpisodeResult(6, 0, -1.0, 1, None, False, 0)
         )  # Of an earlier evaluation.
         while not task.done:
             for explorer, order in task.hand_out():
-                assert (order.policy is None) == (explorer in policies)
+                assert (order.matchup is None) == (explorer in policies)
                 policies.append(explorer)
                 playing.append((explorer, order))
             explorer, order = playing.pop(rng.randrange(len(playing)))

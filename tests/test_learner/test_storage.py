@@ -12,9 +12,9 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import paramserver
-from learner.storage.run_folder import RunFolder
 from paramserver.core.config import stored_run
 from paramserver.core.formats import files
+from paramserver.core.formats.run_folder import RunFolder
 
 import toys
 from helpers.commands import TESTS, Job, mpiexec, run, script, train_command, until

@@ -222,7 +222,11 @@ unlike = functools.partial(Copying, **UNLIKE)
         ("CartPole-v1", {"self_play": True}, "two sides, but CartPole-v1 has one agent"),
         (Shifts, {"self_play": True}, "two sides, but shifts has the agents a, b, c"),
         (Shifts, {"eval_opponent": "random"}, "an opponent needs a game of two sides"),
-        (Nim, {"eval_opponent": "nowhere"}, "eval_opponent must be a run, a policy or random"),
+        (
+            Nim,
+            {"eval_opponent": "nowhere"},
+            "eval_opponent must be a run, a policy, a rule or random",
+        ),
         (Nim, {"self_play": True, "policies": "separate"}, "one policy for both sides"),
         (Copying, {"eval_env": Shifts}, "evaluation env.*differs.*for a observation"),
         (changed(Shifts, possible_agents=[]), {}, "must list in possible_agents"),

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from paramserver.core import seeds
@@ -72,6 +73,12 @@ class CheckedEnv(ABC):
     def configure(self, setups: list[EnvSetup]) -> None:
         """There is one for all agents, or one for each."""
         self._exact, self._info_keys = setups[0].exact, (*infos.SUCCESS_KEYS, *setups[0].log_info)
+        streams = (self.description.vector_size or 1) * self.description.streams_per_env
+        rules = (setups[stream % len(setups)].rule for stream in range(streams))
+        # Each stream has a copy of its own, so a rule may remember its episode.
+        self._rules = {
+            i: user_call("the rule", cloudpickle.loads, r) for i, r in enumerate(rules) if r
+        }
 
     def reset(self, seed: int, into: Columns, row: int) -> Any:
         self._seed, self._steps = seed, 0
@@ -90,6 +97,8 @@ class CheckedEnv(ABC):
         self._steps += 1
         if self._exact:
             seed_globals(seeds.derive(self._seed, "step", self._steps))
+        if self._rules:
+            action = self._by_rules(action)
         try:  # As `user_call`, which costs as much as a quick env's checks.
             result = self._env.step(action)
         except (Exception, SystemExit) as error:
@@ -98,6 +107,16 @@ class CheckedEnv(ABC):
             return self._read(result, into, row)
         except ValueError as error:
             raise EnvFault(f"returned bad data from step: {error}.") from None
+
+    def _ask_rule(self, stream: int, observation: Any) -> Any:
+        """It gets the observation as the env gave it, and the env gets its action as it is."""
+        if (action := user_call("the rule", self._rules[stream], observation)) is None:
+            raise InputError("the rule returned None. Let it return an action for the env.")
+        return action
+
+    @abstractmethod
+    def _by_rules(self, action: Any) -> Any:
+        """With the rules' actions in place of those of their streams."""
 
     @abstractmethod
     def _reset(self, seed: int, into: Columns, row: int) -> Any: ...

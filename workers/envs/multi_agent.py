@@ -34,6 +34,7 @@ class MultiAgentEnv(CheckedEnv):
         super().__init__(env, slot, time_limit)
         self.description = user_call("its constructor", describe_agents, env, time_limit)
         self._agents = list(env.possible_agents)
+        self._observations: dict[int, Any] = {}
         self._places = {agent: place for place, agent in enumerate(self._agents)}
 
     def configure(self, setups: list[EnvSetup]) -> None:
@@ -56,6 +57,7 @@ class MultiAgentEnv(CheckedEnv):
         if (place := self._places.get(agent)) is None:
             raise ValueError(f"the agent {agent!r} is not among its possible_agents")
         observation, reward, terminated, truncated, info = result
+        self._observations[place] = observation
         try:
             reward, terminated = finite_reward(reward), flag("terminated", terminated)
             truncated = flag("truncated", truncated) or self._steps >= self._time_limit
@@ -72,6 +74,10 @@ class MultiAgentEnv(CheckedEnv):
             raise ValueError(f"for {agent}, {error}") from None
         return place, reward, terminated, truncated, info
 
+    def _move(self, agent: Any, given: Any) -> Any:
+        place = self._places[agent]
+        return self._ask_rule(place, self._observations[place]) if place in self._rules else given
+
     def _read_state(self, observations: dict[Any, Any]) -> None:
         assert self._central is not None
         if self.description.state_space is not None:
@@ -84,6 +90,9 @@ class ParallelEnv(MultiAgentEnv):
     def step(self, action: dict[int, Any], into: Columns, row: int) -> Any:
         self._acted = {self._agents[place]: move for place, move in action.items()}
         return super().step(dict(self._acted), into, row)
+
+    def _by_rules(self, action: dict[Any, Any]) -> Any:
+        return {agent: self._move(agent, move) for agent, move in action.items()}
 
     def _reset(self, seed: int, into: Columns, row: int) -> list[Report]:
         observations, info_of = from_reset(user_call("reset", self._env.reset, seed=seed))
@@ -120,6 +129,9 @@ class TurnBasedEnv(MultiAgentEnv):
     def step(self, action: dict[int, Any], into: Columns, row: int) -> Any:
         (move,) = action.values()
         return super().step(move, into, row)
+
+    def _by_rules(self, action: Any) -> Any:
+        return self._move(self._env.agent_selection, action)
 
     def _reset(self, seed: int, into: Columns, row: int) -> list[Report]:
         user_call("reset", self._env.reset, seed=seed)

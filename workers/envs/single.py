@@ -59,9 +59,13 @@ class SingleEnv(CheckedEnv):
         return reward, terminated, truncated, info
 
     def _observe(self, observation: Any, info: Any, last: bool, into: Columns, row: int) -> None:
+        self._observation = observation
         self._layout.write(observation, into, row)
         if "mask" in into:
             into["mask"][row] = not self.mask_source or self._masks.one(observation, info, last)
+
+    def _by_rules(self, action: Any) -> Any:
+        return self._ask_rule(0, self._observation)
 
     def _notice_unobeyed_masks(self, info: dict[str, Any]) -> None:
         self._seeks_masks = False

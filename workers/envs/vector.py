@@ -1,9 +1,11 @@
 """Reads a Gymnasium vector env, in any of its autoreset modes. EnvPool's and ALE's are such."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from paramserver.core.arrays import ALL, Array, Columns, copy
 from paramserver.core.comm.messages import EnvSetup
@@ -130,6 +132,7 @@ class VectorEnv(CheckedEnv):
         return values.reshape(self._size)
 
     def _observe(self, observation: Any, info: Any, last: Array, into: Columns) -> None:
+        self._observation = observation
         for leaf in self._layout.leaves:
             leaf.write(observation, into, ALL, (self._size,))
         self._layout.check(into["vector"])
@@ -153,6 +156,22 @@ class VectorEnv(CheckedEnv):
         self._observe(*from_reset(result), ~chosen, fresh)
         for name, column in into.items():
             column[chosen] = fresh[name][chosen]
+
+    @cached_property
+    def _batch_space(self) -> Any:
+        """EnvPool's own `observation_space` is that of one env."""
+        return batch_space(self._env.single_observation_space, self._size)
+
+    def _by_rules(self, action: Any) -> Any:
+        space = self._env.single_action_space
+        seen = list(iterate(self._batch_space, self._observation))
+        each = [
+            infos.entry(action, i) if resetting else self._ask_rule(i, seen[i])
+            for i, resetting in enumerate(self._resetting)
+        ]
+        return user_call(
+            "the rule", concatenate, space, each, create_empty_array(space, self._size)
+        )
 
     def render(self) -> tuple[Any, float | None]:
         frames, fps = super().render()

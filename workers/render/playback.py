@@ -38,14 +38,14 @@ class Playback:
         if not self._own_window:
             factory.ask_for_frames()
         self._env = SupervisedEnv(factory, EnvSlot(number, True), context)
-        env = self._env.description
-        matchup.require_fit(request.policy, env)
-        self._opponent = matchup.opponent_in(env, request.opponent, request.self_play)
+        env, who = self._env.description, request.matchup
+        matchup.require_fit(who.ours, env)
+        self._opponent = matchup.opponent_in(env, who.opponent, request.self_play)
         self._eval_runner = EvalRunner(self._env)
-        self.use(request.policy)
+        self.use(who.ours)
 
-    def use(self, policy_file: bytes) -> None:
-        self._eval_runner.use(policy_file, self._opponent)
+    def use(self, ours: matchup.Contestant) -> None:
+        self._eval_runner.use(matchup.Matchup(ours, self._opponent))
 
     def episode(
         self, index: int, seed: int, between_steps: Callable[[], None]

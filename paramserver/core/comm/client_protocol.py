@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from paramserver.core.comm.messages import Job, Message
+from paramserver.core.policy.matchup import Contestant, Matchup
 from paramserver.core.score import Score
 
 
@@ -23,15 +24,16 @@ class TrainRequest(Message):
     relaunched: bool = False
     # The cloudpickle of those settings among `OF_THE_CODE` that have no name to import them by.
     code: bytes | None = None
-    # The policy file of `eval_opponent`.
-    opponent: bytes | None = None
+    # That of `eval_opponent`.
+    opponent: Contestant | None = None
+    # Asks for the `Resolved` settings alone, and writes nothing.
+    dry_run: bool = False
 
 
 class ScoreRequest(Message):
     job: Job
-    policy: bytes
+    matchup: Matchup
     episodes: int
-    opponent: bytes | None = None
     # Whether the policy's run had that setting.
     self_play: bool = False
 
@@ -56,6 +58,12 @@ class Trained(Message):
     untouched: bool = False
 
 
+class Resolved(Message):
+    """Every setting that a training would have, as `toml_file.describe` writes them."""
+
+    settings: dict[str, Any]
+
+
 class Notice(Message):
     text: str
 
@@ -75,7 +83,7 @@ class Began(Message):
 
 
 News = Notice | Claimed | Began
-Response = Trained | Score | Checked
+Response = Trained | Resolved | Score | Checked
 # Calls a method of the learner's `RunControls` by its name.
 Controls = Callable[..., Any]
 
@@ -87,4 +95,4 @@ class Client(Protocol):
         """Returns once the callback, if there is one, has seen the events."""
 
     def stop_reason(self) -> str | None:
-        """The name of a signal that has come, or `caller_gone`."""
+        """The name of a signal that has come, `caller_gone` or `pruned`."""

@@ -117,13 +117,19 @@ class JobSession:
         self.watch(seconds)
 
 
-def serve(channel: Channel, choose_role: Callable[[JobSession], Role]) -> None:
+def serve(
+    channel: Channel,
+    choose_role: Callable[[JobSession], Role],
+    join: Callable[[m.Group], None] | None = None,
+) -> None:
     """Does rank 0's jobs, each in the role that `choose_role` gives, until rank 0 shuts down."""
     while True:
         arrived = [message for _, message in channel.receive()]
         for i, message in enumerate(arrived):
             if isinstance(message, m.Shutdown):
                 return
+            if isinstance(message, m.Group) and join is not None:
+                join(message)
             if isinstance(message, m.Job):
                 with launcher_env.for_job(message.environ):
                     JobSession(channel, message, arrived[i + 1 :]).run(choose_role)

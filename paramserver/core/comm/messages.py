@@ -21,9 +21,10 @@ from paramserver.core.arrays import Array
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.policy.actor import PolicySpec
+from paramserver.core.policy.matchup import Matchup
 from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.space import Space
-from paramserver.core.system import imports
+from paramserver.core.system import imports, resources
 
 MAX_BYTES = 2**30
 # An explorer that says nothing for this long after `env_timeout` is taken for lost.
@@ -39,6 +40,11 @@ ROW = {
     "episode": np.int32,
     "step": np.int64,
 }
+
+
+def info_names(log_info: Sequence[str]) -> list[str]:
+    """What an episode reports of these keys of its infos."""
+    return [f"{key}/{how}" for key in log_info for how in ("sum", "last")]
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -79,6 +85,8 @@ class Job(Message):
     argv: list[str]
     # How the caller's environment differs from that with which the ranks started.
     environ: dict[str, str | None] | None = None
+    # How many trainings share the learner's host, this one included.
+    trainings_on_host: int = 1
 
     @property
     def silence_limit(self) -> float:
@@ -93,6 +101,7 @@ class Job(Message):
             )
         imports.enter(self.folder, self.import_path, rank)
         sys.argv[:] = self.argv
+        resources.share_among(self.trainings_on_host)
 
 
 class EnvSetup(Message):
@@ -108,6 +117,8 @@ class EnvSetup(Message):
     log_info: tuple[str, ...] = ()
     keep_info: bool = False
     central_critic: bool = False
+    # The cloudpickle of a rule, whose actions the env takes in place of those that it is given.
+    rule: bytes | None = None
 
 
 class Hello(Message):
@@ -199,16 +210,13 @@ class Chunk(Message):
 class EvalEpisode(Message):
     """One evaluation episode, or in a vector env the `count` from `index` on.
 
-    `policy` and `opponent` come with an explorer's first episode of an evaluation.
+    `matchup` comes with an explorer's first episode of an evaluation.
     """
 
     evaluation: int
     index: int
     seed: int
-    policy: bytes | None
-    # Random actions, which give a score to compare with. The policy only says what the env shows.
-    at_random: bool = False
-    opponent: bytes | None = None
+    matchup: Matchup | None
     count: int = 1
 
 
@@ -221,6 +229,7 @@ class EvalEpisodeResult(Message):
     capped: bool
     seconds: float
     agent_returns: dict[str, float] = field(default_factory=dict)
+    info: dict[str, float] = field(default_factory=dict)
 
 
 class LearnerSetup(Message):
@@ -285,6 +294,23 @@ class Absent(Message):
     """This rank's script ended without ever calling `train` or `evaluate`."""
 
 
+class Group(Message):
+    """Makes these `ranks` a world of their own, for as long as the first takes jobs from rank 0.
+
+    `number` counts how often groups have been formed, and `silence_limit` is as a job's.
+    """
+
+    ranks: list[int]
+    number: int
+    silence_limit: float
+
+
+class Relay(Message):
+    """A message between rank 0, as a client, and the first rank of a group."""
+
+    data: bytes
+
+
 class Shutdown(Message):
     """There will be no more jobs."""
 
@@ -305,5 +331,5 @@ class MessageCodec:
         raise codec.DecodeError("it is not a known message")
 
 
-BETWEEN_JOBS = (Job, Absent, Shutdown)
+BETWEEN_JOBS = (Job, Absent, Group, Shutdown)
 WIRE = MessageCodec(*Message.__subclasses__())

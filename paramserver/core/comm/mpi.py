@@ -3,7 +3,9 @@
 import ctypes
 import os
 import sys
+import threading
 import time
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from paramserver.core.comm import messages
@@ -11,6 +13,8 @@ from paramserver.core.errors import InputError, RunError
 from paramserver.core.system import launcher_env
 
 _TAG = 20563
+# MPI is started for one thread at a time.
+_lock = threading.Lock()
 
 
 def started() -> bool:
@@ -79,12 +83,15 @@ def _start() -> Any:
 
 
 class MpiLink:
-    def __init__(self) -> None:
-        self._mpi = _start()
-        self._rank = self._mpi.COMM_WORLD
-        self._status = self._mpi.Status()
-        self.rank: int = self._rank.Get_rank()
-        self.size: int = self._rank.Get_size()
+    def __init__(self, ranks: Sequence[int] | None = None, number: int = 0) -> None:
+        """It joins the world's `ranks`, numbered from 0. Links of another `number` stay apart."""
+        with _lock:
+            self._mpi = _start()
+            self._rank = self._mpi.COMM_WORLD
+            self._members = list(range(self._rank.Get_size()) if ranks is None else ranks)
+            self.rank, self.size = self._members.index(self._rank.Get_rank()), len(self._members)
+        self._status, self._tag = self._mpi.Status(), _TAG + number
+        self._places = {rank: place for place, rank in enumerate(self._members)}
         # MPI does not copy, so each buffer is kept until its request completes.
         self._sends: list[tuple[Any, bytes]] = []
         self._receives: list[tuple[Any, int, bytearray]] = []
@@ -94,13 +101,18 @@ class MpiLink:
         return bool(self._sends or self._receives)
 
     def send(self, rank: int, data: bytes) -> None:
-        self._sends.append((self._rank.Isend(data, rank, _TAG), data))
+        with _lock:
+            self._sends.append((self._rank.Isend(data, self._members[rank], self._tag), data))
 
     def receive(self) -> list[tuple[int, bytes | bytearray]]:
+        with _lock:
+            return self._receive()
+
+    def _receive(self) -> list[tuple[int, bytes | bytearray]]:
         self._sends = [send for send in self._sends if not send[0].Test()]
         # A probe may only move a message to where the next one finds it.
         while (found := self._probe() or self._probe()) is not None:
-            rank, size = self._status.Get_source(), self._status.Get_count()
+            rank, size = self._places[self._status.Get_source()], self._status.Get_count()
             if size > messages.MAX_BYTES:
                 raise RunError(f"rank {rank} sent {size:,} bytes, over the limit for a message.")
             buffer = bytearray(size)
@@ -118,13 +130,17 @@ class MpiLink:
         return arrived
 
     def _probe(self) -> Any:
-        return self._rank.Improbe(self._mpi.ANY_SOURCE, _TAG, self._status)
+        return self._rank.Improbe(self._mpi.ANY_SOURCE, self._tag, self._status)
 
-    def close(self) -> None:
+    def flush(self) -> None:
+        """Gives the transfers that are under way a moment to end."""
         deadline = time.monotonic() + 2
         while self.busy and time.monotonic() < deadline:
             self.receive()
             time.sleep(1e-3)
+
+    def close(self) -> None:
+        self.flush()
         self._mpi.Finalize()
 
     def abort(self, status: int) -> NoReturn:

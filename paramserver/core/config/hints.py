@@ -23,7 +23,7 @@ _ADVICE = {
     "normalize norm_obs normalize_obs normalize_kwargs": "Use normalize_observations.",
     "norm_reward reward_scale": "Leave it out: normalize_rewards scales rewards by itself.",
     "normalize_advantage norm_adv": "Leave it out: advantages are always normalised.",
-    "verbose progress_bar log_interval stats_window_size": "Leave it out: progress always shows.",
+    "verbose progress_bar log_interval stats_window_size": "Progress shows unless quiet is set.",
     "tensorboard_log log_path log_folder save_path exp_name tb_log_name": "Use out. The run "
     "folder always has a TensorBoard log.",
     "track wandb_project_name wandb_entity": "Use a callback, as in examples/wandb_logging.py.",

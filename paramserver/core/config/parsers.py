@@ -14,6 +14,7 @@ from typing import Any
 
 Parser = Callable[[Any], Any]
 _LARGEST = 10**15
+_MOST_POINTS = 100
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Parser:
@@ -88,17 +89,52 @@ def auto(parser: Parser) -> Parser:
     return parse
 
 
-def entropy_weight(value: Any) -> float | str:
-    """A number, auto, or Stable-Baselines3's auto_X, which learns it starting from X."""
+def schedule(value: Any) -> tuple[Any, ...]:
+    """Values at even distances over the run, or (progress, value) points. One value is constant."""
+    if isinstance(value, str) and re.fullmatch(r"\s*0,\d+\s*", value):
+        raise ValueError("written with a decimal point, or as [start, end] with the brackets")
+    if isinstance(value, str) and re.match(r"\s*[\[(]\s*[\[(]", value):
+        value = _literal(value)
+    items = list(value.items()) if isinstance(value, Mapping) else _items(value)
+    points = [item.split(":") if isinstance(item, str) else _items(item) for item in items]
+    widths = {len(point) for point in points}
+    try:
+        if widths not in ({1}, {2}) or len(points) > _MOST_POINTS:
+            raise ValueError
+        values = [number(0)(point[-1]) for point in points]
+        places = [number(0, 1)(point[0]) for point in points if widths == {2}]
+        if places != sorted(places):
+            raise ValueError
+    except ValueError:
+        raise ValueError(
+            f"a number, at least 0, or a schedule of up to {_MOST_POINTS}: [start, end], more "
+            "values at even distances, or points in order from 0 to 1, as in 0:3e-4 0.8:3e-4 1:0"
+        ) from None
+    if places and len(values) > 1:
+        return tuple(zip(places, values, strict=True))
+    return tuple(values) if len(values) > 1 else (values[0], values[0])
+
+
+def entropy_weight(value: Any) -> Any:
+    """A number, a schedule, auto, or Stable-Baselines3's auto_X, which learns it from X on."""
     if isinstance(value, str) and value.strip().lower().startswith("auto_"):
         return f"auto_{number(0, above=True)(value.strip()[5:]):g}"
-    result: float | str = auto(number(0))(value)
-    return result
+    result = auto(schedule)(value)
+    is_constant = isinstance(result[0], float) and len(set(result)) == 1
+    return result[0] if is_constant else result
+
+
+def callbacks(value: Any) -> Any:
+    """One, or a tuple of several."""
+    items = value.split() if isinstance(value, str) else value
+    each = tuple(map(code, items if isinstance(items, list | tuple) else [value]))
+    return each[0] if len(each) == 1 else each
 
 
 def takes_words(parser: Parser) -> bool:
     """Whether its flag takes several words."""
-    return parser.__qualname__.partition(".")[0] in ("several", "pair", "keywords")
+    several_words = ("several", "pair", "keywords", "schedule", "entropy_weight", "callbacks")
+    return parser.__qualname__.partition(".")[0] in several_words
 
 
 def _items(value: Any) -> list[Any]:

@@ -11,6 +11,8 @@ from paramserver.core.errors import InputError
 
 Code = str | Callable[..., Any]
 Pair = tuple[float, float]
+# Values at even distances over the run, or (progress, value) points.
+Schedule = tuple[Any, ...]
 Names = tuple[str, ...]
 Keywords = dict[str, Any]
 
@@ -20,7 +22,6 @@ UNSAVED = "<not saved>"
 _NAMES = v.several(v.text, "position velocity", 1000)
 _NOISES = ("none", "normal", "ornstein-uhlenbeck", "parameter", "epsilon")
 _POSITIVE = v.number(0, above=True)
-_SCHEDULE = v.pair(v.number(0), "[start, end]")
 
 
 def _group(title: str) -> Callable[..., Any]:
@@ -59,9 +60,10 @@ class Settings:
     )
     learners: int = _job(v.integer(1, 1024), "ranks that share each update", 1)
     device: str = _job(v.device, "where the learner computes: auto, cpu or cuda:N", "auto")
-    callback: Code | None = _job(v.code, "module:function, called with each event")
+    callback: Any = _job(v.callbacks, "module:function, or several, called with each event")
+    quiet: bool = _job(v.boolean, "print only notices and errors", False)
     render: bool = _job(v.boolean, "watch the newest policy in a window", False)
-    log_info: Names = _job(_NAMES, "keys of the env's info whose mean is logged", ())
+    log_info: Names = _job(_NAMES, "keys of the env's info to log and to score", ())
 
     steps: int | None = _stop(
         v.integer(1), "env steps of all explorers together (default: the preset's, or 1e5)"
@@ -96,7 +98,9 @@ class Settings:
         v.boolean, "one side of a game learns against its own earlier policies", False
     )
 
-    learning_rate: Pair = _learn(_SCHEDULE, "Adam's step size, or its start and end")
+    learning_rate: Schedule = _learn(
+        v.schedule, "Adam's step size, or a schedule such as start end"
+    )
     batch_size: int = _learn(v.integer(1, 2**20), "transitions in one update")
     gamma: float | str = _learn(
         v.auto(v.number(0, 1)),
@@ -146,9 +150,9 @@ class Settings:
         v.integer(1, 100), "critic updates for each update of the actor and the targets", 1
     )
     action_l2: float = _learn(v.number(0), "the actor's penalty on its mean squared action", 0.0)
-    ent_coef: float | str = _learn(
+    ent_coef: float | str | Schedule = _learn(
         v.entropy_weight,
-        "the weight of entropy; sac and tqc learn it from 0.1 with auto, or from X with auto_X",
+        "entropy's weight, or a schedule; sac and tqc learn it with auto, or from X with auto_X",
     )
     target_entropy: float | str = _learn(
         v.auto(v.number()), "the entropy that auto aims for; auto starts at -0.5 for each number"
@@ -178,7 +182,7 @@ class Settings:
     )
     n_epochs: int = _ppo(v.integer(1, 1000), "passes over each round's steps")
     gae_lambda: float = _ppo(v.number(0, 1), "the decay of the advantage estimate")
-    clip_range: Pair = _ppo(_SCHEDULE, "the clip of the probability ratio, or its start and end")
+    clip_range: Schedule = _ppo(v.schedule, "the clip of the probability ratio, or a schedule")
     vf_coef: float = _ppo(v.number(0), "the weight of the value loss")
     target_kl: float | None = _ppo(
         _POSITIVE, "end a round's updates once the KL divergence is 1.5 times this"
@@ -233,13 +237,17 @@ OF_THE_MEMORY = {"recurrent", "recurrent_size", "sequence_length", "burn_in"}
 # The user's code that runs on the learner.
 OF_THE_CODE = ("algo", "network")
 # What scoring and playing take over from a run's config.toml, or from their caller.
-OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout")
+OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout", "log_info")
 # These belong to one command, so a run does not store them.
-OF_THE_COMMAND = ("out", "resume", "render", "unset")
+OF_THE_COMMAND = ("out", "resume", "render", "quiet", "unset")
 # `held_actions` falls to 0 over this share of the run.
 HELD_UNTIL = 0.5
 # These hold keyword arguments. A later source changes single keys, and keeps the others.
 KEYWORDS = ("env_kwargs", "eval_env_kwargs", "algo_kwargs")
+
+
+def highest(schedule: Schedule) -> float:
+    return float(max(point[1] if isinstance(point, tuple) else point for point in schedule))
 
 
 def parse(raw: Mapping[str, Any], where: str = "") -> dict[str, Any]:
@@ -254,6 +262,14 @@ def parse(raw: Mapping[str, Any], where: str = "") -> dict[str, Any]:
         if value is not None:
             given[name] = _parse_one(name, value, where)
     return given
+
+
+def seeds(words: Iterable[str], seed: Any) -> list[int]:
+    """Those of `--seeds`, which may have commas between them. `seed` is the value of `--seed`."""
+    numbers = [parse({"seed": x})["seed"] for word in words for x in word.replace(",", " ").split()]
+    if len(set(numbers)) < len(numbers) or (numbers and seed is not None):
+        raise InputError("give each seed once, in --seeds.")
+    return numbers
 
 
 def merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,16 +19,20 @@ MAX_BYTES = 2**20
 _MOST_VALUES, _DEEPEST, _LONGEST_TEXT = 10_000, 20, 2**24
 
 
-def read(path: Path) -> dict[str, Any]:
+def load(path: Path, example: str = 'env = "Pendulum-v1"') -> dict[str, Any]:
     try:
-        raw = tomllib.loads(files.read_bytes(path, MAX_BYTES).decode("utf-8-sig"))
+        return tomllib.loads(files.read_bytes(path, MAX_BYTES).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Write one setting a line, with text in plain "
-            'quotes: env = "Pendulum-v1"'
+            f"quotes: {example}"
         ) from None
+
+
+def read(path: Path) -> dict[str, Any]:
+    raw = load(path)
     # A file that was written by hand has no version, and means today's defaults.
     version = raw.pop("format_version", migrations.VERSIONS["config"])
     migrations.check_version("config", version, path)
@@ -76,7 +80,10 @@ def _describe(value: Any) -> Any:
             return whole
         marked = {key: item if _keywords({key: item}) else UNSAVED for key, item in value.items()}
         return _keywords(marked) or UNSAVED
-    if isinstance(value, tuple) and isinstance(value[0], float) and value[0] == value[1]:
+    if isinstance(value, tuple) and any(map(callable, value)):
+        names = tuple(map(_describe, value))
+        return UNSAVED if UNSAVED in names else names
+    if isinstance(value, tuple) and isinstance(value[0], float) and len(set(value)) == 1:
         return value[0]
     return value
 

@@ -8,7 +8,15 @@ import numpy as np
 from paramserver.core.errors import InputError
 
 # Raise a number at most once between releases, with a migration and a sample in tests/stored.
-VERSIONS = {"policy": 2, "checkpoint": 2, "segment": 1, "config": 2, "metrics": 1, "summary": 2}
+VERSIONS = {
+    "policy": 2,
+    "checkpoint": 2,
+    "segment": 1,
+    "config": 2,
+    "metrics": 1,
+    "summary": 2,
+    "study": 1,
+}
 # The settings that runs of version 1 lack, with the values that do what that release did.
 _ADDED_SETTINGS = {"max_relaunches": 0, "normalize_rewards": False, "presets": True}
 _ADDED_FOR_ALGORITHM = {

@@ -1,12 +1,31 @@
-"""Who plays in an env: a policy, and in a two-sided game maybe an opponent."""
+"""Who plays in an evaluation: a policy or a rule, and in a two-sided game maybe an opponent."""
+
+from dataclasses import dataclass
 
 from paramserver.core.errors import InputError
 from paramserver.core.policy import policy
 from paramserver.core.policy.policy import Policy
 from paramserver.core.spaces.env_description import EnvDescription
 
-# In place of an opponent's policy file: one that moves at random.
-RANDOM = b""
+
+@dataclass(frozen=True)
+class Contestant:
+    """A policy file, or the cloudpickle of the user's rule. With neither, it acts at random."""
+
+    policy: bytes | None = None
+    rule: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Matchup:
+    """`log_info` names the keys of the env's info that are added up."""
+
+    ours: Contestant
+    opponent: Contestant | None = None
+    log_info: tuple[str, ...] = ()
+
+
+RANDOM = Contestant()
 
 
 def misfit(candidate: Policy, env: EnvDescription) -> str | None:
@@ -21,8 +40,8 @@ def misfit(candidate: Policy, env: EnvDescription) -> str | None:
     return None
 
 
-def require_fit(policy_file: bytes, env: EnvDescription, role: str = "policy") -> None:
-    if problem := misfit(policy.from_bytes(policy_file), env):
+def require_fit(who: Contestant, env: EnvDescription, role: str = "policy") -> None:
+    if who.policy is not None and (problem := misfit(policy.from_bytes(who.policy), env)):
         raise InputError(
             f"the {role} does not fit {env.name}, where {problem}. "
             "Use the env and the env_kwargs that it was trained with."
@@ -38,11 +57,12 @@ def require_two_sides(env: EnvDescription, needed_by: str) -> None:
         )
 
 
-def opponent_in(env: EnvDescription, named: bytes | None, self_play: bool) -> bytes | None:
+def opponent_in(
+    env: EnvDescription, named: Contestant | None, self_play: bool
+) -> Contestant | None:
     """The user's opponent. After self-play it is otherwise random moves, if the env has a side."""
     if named is None:
         return RANDOM if self_play and env.sides else None
     require_two_sides(env, "an opponent")
-    if named != RANDOM:
-        require_fit(named, env, "opponent")
+    require_fit(named, env, "opponent")
     return named

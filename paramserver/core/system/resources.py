@@ -8,6 +8,13 @@ from pathlib import Path
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _PROCESSOR = Path("/proc/cpuinfo")
+_trainings = 1
+
+
+def share_among(trainings: int) -> None:
+    """From now on, this process counts only its own training's share of the host."""
+    global _trainings
+    _trainings = trainings
 
 
 def cores() -> int:
@@ -16,7 +23,7 @@ def cores() -> int:
     for words in _cgroup("cpu.max") + _cgroup("cpu.cfs_quota_us", "cpu.cfs_period_us"):
         if words[0].isdigit():
             limits.append(math.ceil(int(words[0]) / int(words[1])))
-    return min((limit for limit in limits if limit), default=1)
+    return max(min((limit for limit in limits if limit), default=1) // _trainings, 1)
 
 
 def memory() -> int:
@@ -27,7 +34,7 @@ def memory() -> int:
     limits.append(_variable("SLURM_MEM_PER_CPU") * _variable("SLURM_CPUS_ON_NODE") << 20)
     groups = _cgroup("memory.max") + _cgroup("memory.limit_in_bytes")
     limits += [int(words[0]) for words in groups if words[0].isdigit()]
-    return min(limit for limit in limits if limit > 0)
+    return min(limit for limit in limits if limit > 0) // _trainings
 
 
 def address_space_left() -> float:

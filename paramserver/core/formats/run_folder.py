@@ -20,7 +20,7 @@ from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, METRICS, P
 # A run writes these only after its first checkpoint.
 _RUN_FILES = (CONFIG, METRICS, SUMMARY, POLICY, BEST, "policies")
 _OWNER = ".owner"
-_LEFTOVER = re.compile(r"\.([\w-]+\.msgpack|config[.\w]*\.toml|summary\.json)\.\d+\.tmp")
+_LEFTOVER = re.compile(r"\.([\w-]+\.msgpack|config[.\w]*\.toml|\w+\.json|best\.toml)\.\d+\.tmp")
 # Every release must agree on this number.
 LEASE_SECONDS = 30.0
 # A killed owner on this host can take a moment to disappear.

@@ -1,0 +1,52 @@
+"""The commands that differ from their Python functions."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import paramserver
+from paramserver.core.config import settings, stored_run
+from paramserver.core.errors import InputError, RunError
+
+
+def train(seeds: list[str], parallel: Any, **options: Any) -> None:
+    if not seeds:
+        if parallel is not None:
+            raise InputError("--parallel needs several trainings. Add --seeds 0 1 2, or omit it.")
+        paramserver.train(**options)
+        return
+    each = [{"seed": seed} for seed in settings.seeds(seeds, options["seed"])]
+    results = paramserver.train_many(each, parallel=parallel, **options)
+    if failed := [result.out.name for result in results if result.summary["status"] == "failed"]:
+        raise RunError(f"{', '.join(failed)} failed, as said above. The same command tries again.")
+
+
+def score(policy: str, **options: Any) -> str:
+    """Of a folder of seeds, it gives a row of `compare`."""
+    from paramserver.client import display
+    from paramserver.core.score import digest
+
+    if stored_run.holds_several(Path(policy).expanduser()):
+        as_json, text = options["json"], compare([policy], None, **options)
+        return json.dumps(json.loads(text)[0]) if as_json else text
+    as_json = options.pop("json")
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        score = paramserver.evaluate(policy, **options)
+    episodes = {"returns": score.returns, "lengths": score.lengths, "seeds": score.seeds}
+    return json.dumps(digest(score) | episodes) if as_json else display.score_line(digest(score))
+
+
+def compare(runs: list[str], baseline: str | None, **options: Any) -> str:
+    from paramserver.experiments import comparison
+
+    as_json = options.pop("json")
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        rows = comparison.compare(*runs, baseline=baseline, quiet=True, **options)
+    return json.dumps(rows) if as_json else comparison.report(rows)
+
+
+def plot(runs: list[str], **options: Any) -> str:
+    paramserver.plot(*runs, **options)
+    return f"Wrote {options['out']}."

@@ -1,0 +1,182 @@
+"""Scores runs, folders of seeds and rules on the same fresh episodes."""
+
+import functools
+import os
+import statistics
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from paramserver.api import LocalCluster, Result
+from paramserver.client import requests
+from paramserver.client.display import Display, as_typed, span, table
+from paramserver.core import score
+from paramserver.core.comm.client_protocol import ScoreRequest
+from paramserver.core.config import settings, stored_run, toml_file
+from paramserver.core.config.settings import Code
+from paramserver.core.errors import InputError
+from paramserver.core.policy.matchup import Contestant
+from paramserver.core.score import Score
+from paramserver.experiments.difference import difference, verdict
+from paramserver.keywords import Player, Scoring
+from paramserver.launch import rank
+
+Row = dict[str, Any]
+_OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "eval_env", "eval_env_kwargs")
+
+
+@dataclass
+class _Entry:
+    """What one row is about: a policy for each seed, or one rule."""
+
+    name: str
+    sources: list[Any]
+    # Of the first run, without its seed. None for anything but runs.
+    settings: dict[str, Any] | None = None
+    scores: list[Score] = field(default_factory=list)
+
+    @property
+    def returns(self) -> Any:
+        return np.array([one.returns for one in self.scores])
+
+
+def compare(
+    *runs: Player,
+    baseline: Player | None = None,
+    env: Code | None = None,
+    quiet: bool = False,
+    **options: Unpack[Scoring],
+) -> list[Row]:
+    """Prints a table, and returns a dict for each run, folder of seeds or rule, and the baseline.
+
+    All play the same episodes, in `env` or else the first run's. Without a `baseline`, the
+    differences are from the first. The other options are those of `evaluate`.
+    """
+    rows = scored(runs, baseline, env, dict(options))
+    if not quiet:
+        Display().write(report(rows))
+    return rows
+
+
+def scored(
+    runs: Sequence[Any], baseline: Any, env: Any, options: dict[str, Any], env_of: Any = None
+) -> list[Row]:
+    """`env_of` is a run whose env counts, in place of the first's."""
+    rank.enter()
+    if not runs:
+        raise InputError('compare takes runs or rules, as in compare("runs/a", baseline=my_rule).')
+    entries = [_entry(source) for source in (*runs, *[baseline][: baseline is not None])]
+    trained = [entry for entry in entries if entry.settings is not None]
+    if env is None and (names := _differing([entry.settings for entry in trained], _OF_THE_ENV)):
+        _notice(f"the runs differ in {', '.join(names)}. All play in the env of {trained[0].name}.")
+    best = options.pop("best", False)
+    task = requests.scoring(env_of or (trained or entries)[0].sources[0], env=env, **options)
+    request = task.request
+    assert isinstance(request, ScoreRequest)
+    # All are loaded before any plays, so that a mistake costs no time.
+    players = [[_player(e, source, best) for source in e.sources] for e in entries]
+    with LocalCluster() as cluster:
+        for entry, each in zip(entries, players, strict=True):
+            for ours in each:
+                own = replace(request, matchup=replace(request.matchup, ours=ours))
+                try:
+                    entry.scores.append(cluster._run(functools.partial(replace, task, request=own)))
+                except InputError as error:
+                    raise InputError(f"{entry.name}: {error}") from None
+                task = replace(task, notices=())
+    reference = entries[0 if baseline is None else -1]
+    differing = _differing([entry.settings for entry in trained])
+    return [_row(entry, reference, differing) for entry in entries]
+
+
+def _notice(text: str) -> None:
+    Display().write(f"notice: {text}", sys.stderr)
+
+
+def _entry(source: Any) -> _Entry:
+    source = source.out if isinstance(source, Result) else source
+    if not isinstance(source, str | os.PathLike):
+        name = getattr(source, "__name__", type(source).__name__.lower())
+        return _Entry("rule" if name == "<lambda>" else name, [source])
+    folder, name = Path(source).expanduser(), os.fspath(source)
+    if not folder.is_dir() or not (runs := stored_run.below(folder)):
+        return _Entry(name, [source])
+    runs = [folder] if folder in runs else runs
+    each = [toml_file.describe(stored_run.read(run)) for run in runs]
+    if len({one.pop("seed", 0) for one in each}) < len(runs):
+        raise InputError(
+            f"{name} holds several runs of one seed, so it is not one setting's seeds. Name the "
+            f"folders in it, such as {runs[0].parent if runs[0].parent != folder else runs[0]}."
+        )
+    if names := _differing(each):
+        _notice(
+            f"the runs in {name} count as one setting's seeds, but differ in {', '.join(names)}."
+        )
+    return _Entry(name, list(runs), each[0])
+
+
+def _player(entry: _Entry, source: Any, best: bool) -> Contestant:
+    return requests.contestant("a run", source, best and entry.settings is not None)
+
+
+def _differing(each: list[Any], names: Any = settings.FIELDS) -> list[str]:
+    """Of two algorithms, only the settings that both read."""
+    algorithms = {one.get("algo") for one in each}
+    apply = (
+        n
+        for n in names
+        if len(algorithms) == 1 or n not in settings.PER_ALGORITHM or all(n in one for one in each)
+    )
+    return [name for name in apply if len({repr(one.get(name)) for one in each}) > 1]
+
+
+def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:
+    means = [one.mean_return for one in entry.scores]
+    rates = [one.success_rate for one in entry.scores if one.success_rate is not None]
+    gap, interval = (
+        (None, None) if entry is reference else difference(entry.returns, reference.returns)
+    )
+    return {
+        "name": entry.name,
+        "seeds": 0 if requests.is_rule(entry.sources[0]) else len(means),
+        "episodes": len(entry.scores[0].returns),
+        "mean_return": statistics.fmean(means),
+        "confidence_interval": score.interval(means if means[1:] else entry.scores[0].returns),
+        "seed_returns": means,
+        "success_rate": statistics.fmean(rates) if rates else None,
+        "info": score.info_means(entry.scores),
+        "difference": gap,
+        "difference_interval": interval,
+        "verdict": "baseline" if entry is reference else verdict(interval),
+        "settings": {name: entry.settings.get(name) for name in differing}
+        if entry.settings
+        else {},
+    }
+
+
+def report(rows: list[Row]) -> str:
+    keys = list(dict.fromkeys(name for row in rows for name in row["info"]))
+    heads = ["Name", "Seeds", "Return", "95% interval", "Success", *keys]
+    cells = [[*heads, "Difference", "95% interval", "Verdict"]]
+    for row in rows:
+        success = "" if row["success_rate"] is None else f"{row['success_rate']:.0%}"
+        info = (f"{row['info'][name]:.5g}" if name in row["info"] else "" for name in keys)
+        own = str(row["seeds"] or ""), f"{row['mean_return']:.5g}", span(row["confidence_interval"])
+        gap = "" if row["difference"] is None else f"{row['difference']:+.5g}"
+        against = gap, span(row["difference_interval"]), row["verdict"] if rows[1:] else ""
+        cells.append([row["name"], *own, success, *info, *against])
+    lines = [table(cells), f"All played the same {rows[0]['episodes']} episodes."]
+    if single := [row["name"] for row in rows if row["seeds"] == 1]:
+        lines.append(
+            f"With one seed, the interval of {', '.join(single)} is over episodes. Another seed "
+            "may lie far outside it: train several with --seeds."
+        )
+    if names := next((list(row["settings"]) for row in rows if row["settings"]), None):
+        runs = [row for row in rows if row["settings"]]
+        values = [[name, *(as_typed(row["settings"][name]) for row in runs)] for name in names]
+        lines += ["", table([["Setting", *(row["name"] for row in runs)], *values])]
+    return "\n".join(lines)

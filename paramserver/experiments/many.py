@@ -1,0 +1,186 @@
+"""Several trainings in one job."""
+
+import itertools
+import os
+import statistics
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Unpack
+
+from paramserver.api import Result, reported
+from paramserver.client import requests
+from paramserver.client.display import Display, outcome, span, table
+from paramserver.client.requests import Submission
+from paramserver.core import score
+from paramserver.core.comm.client_protocol import Trained, TrainRequest
+from paramserver.core.config import parsers, settings, stored_run, toml_file
+from paramserver.core.errors import Error, InputError
+from paramserver.core.formats import run_folder
+from paramserver.core.policy.policy import load
+from paramserver.core.system import signals
+from paramserver.experiments.overview import Overview
+from paramserver.experiments.pool import pool
+from paramserver.experiments.scheduler import Scheduler, Training
+from paramserver.keywords import StrPath
+from paramserver.keywords import Training as Keywords
+from paramserver.launch import rank, relaunch
+
+MAX_TRAININGS = 10_000
+
+
+def train_many(
+    trainings: Sequence[Mapping[str, Any]],
+    *,
+    parallel: int | None = None,
+    config: StrPath | None = None,
+    **shared: Unpack[Keywords],
+) -> list[Result]:
+    """Runs each set of settings, `parallel` at a time, and returns their results in order.
+
+    Each goes over the `shared` settings. A shared `out` gets a folder for each. A training that
+    fails has the status `failed` and its `error` in its summary, and maybe no policy. If all fail,
+    the first error is raised. Called again with the same `out`, it goes on where it was stopped.
+    """
+    world, display = rank.enter(), Display()
+    with reported(display):
+        common = with_config(shared, config)
+        each, parent = _settings_of(trainings, common), common.pop("out", None)
+        if not (is_named := parent is not None or all("out" in given for given in each)):
+            for given in each:  # Before a folder is made for them.
+                submission({**given, "resume": False})
+            parent = new_folder(each[0], "runs")
+        todo = _trainings(each, parent)
+        display.quiet = all(training.submission.quiet for training in todo)
+        out = os.path.commonpath([os.path.abspath(_out(training)) for training in todo])
+        first = todo[0].submission
+        with scheduling(world, first, parallel, len(todo), out if is_named else "", display) as job:
+            job.overview.expect(len(todo))
+            for training in job.run(todo):
+                report_ending(training, display)
+        errors = [t.outcome for t in todo if isinstance(t.outcome, Error)]
+        if len(errors) == len(todo):
+            raise errors[0]
+        results = list(map(_result, todo))
+        display.end()
+        display.report(_closing_report(todo, results, each, parent))
+        return results
+
+
+@contextmanager
+def scheduling(
+    world: rank.Rank | None, first: Submission, parallel: Any, most: int, out: str, display: Display
+) -> Iterator[Scheduler]:
+    """For up to `most` trainings like `first`. `out` holds them, if the user has named it."""
+    if parallel is not None:
+        parallel = requests.checked("parallel", parsers.integer(1, MAX_TRAININGS), parallel)
+    with ExitStack() as stack:
+        stack.enter_context(signals.catching())
+        if world is not None:
+            stack.enter_context(relaunch.tracked(out, bool(out), first.max_relaunches))
+        groups = stack.enter_context(pool(world, first, parallel, most, display))
+        yield stack.enter_context(closing(Scheduler(groups, Overview(display))))
+
+
+def with_config(given: Mapping[str, Any], config: Any) -> dict[str, Any]:
+    """The parsed settings, over those of the file."""
+    if config is None:
+        return settings.parse(given)
+    filed = toml_file.read(Path(requests.checked("config", parsers.path, config)))
+    return settings.merged(filed, settings.parse(given))
+
+
+def submission(given: Mapping[str, Any]) -> Submission:
+    if given.get("render"):
+        raise InputError("render shows one training. Leave it out, and use paramserver play.")
+    return requests.training({"resume": True, **given})
+
+
+def new_folder(given: Mapping[str, Any], kind: str) -> str:
+    env = toml_file.describe({"env": given.get("env")}).get("env")
+    return run_folder.new_name("env" if env == settings.UNSAVED else str(env), kind)
+
+
+def require_no_run(folder: str) -> None:
+    if Path(folder) in stored_run.below(Path(folder)):
+        raise InputError(
+            f"{folder} holds one run, and this job needs a folder for several. Choose another out."
+        )
+
+
+def report_ending(training: Training, display: Display) -> None:
+    if isinstance(ending := training.outcome, Trained):
+        summary, scored = ending.summary, ending.summary["eval"]
+        result = f", {outcome(scored['mean_return'], scored['success_rate'])}" if scored else ""
+        status = summary["status"].replace("_", " ")
+        display.report(f"{training.name}: {status} at step {summary['env_steps']:,}{result}")
+    else:
+        display.write(f"notice: {training.name} failed: {ending}", sys.stderr)
+
+
+def _settings_of(trainings: Any, common: dict[str, Any]) -> list[dict[str, Any]]:
+    is_list = isinstance(trainings, Iterable) and not isinstance(trainings, Mapping | str)
+    listed = list(itertools.islice(trainings, MAX_TRAININGS + 1)) if is_list else []
+    if not 1 <= len(listed) <= MAX_TRAININGS or not all(isinstance(x, Mapping) for x in listed):
+        raise InputError(
+            f"train_many takes a list of 1 to {MAX_TRAININGS:,} dicts of settings, as in "
+            '[{"env": MyEnv, "seed": 0}, {"env": MyEnv, "seed": 1}].'
+        )
+    shared = {name: value for name, value in common.items() if name != "out"}
+    own = (with_config({k: x[k] for k in x if k != "config"}, x.get("config")) for x in listed)
+    return [settings.merged(shared, given) for given in own]
+
+
+def _trainings(each: list[dict[str, Any]], parent: str | None) -> list[Training]:
+    if parent is not None:
+        require_no_run(parent)
+    seeds = [given.get("seed", 0) for given in each]
+    by_seed = len(set(seeds)) == len(seeds)
+    todo, folders = [], set()
+    for index, (given, seed) in enumerate(zip(each, seeds, strict=True)):
+        name = given.get("out", f"seed-{seed}" if by_seed else f"run-{index}")
+        out = given.get("out") or os.path.join(str(parent), name)
+        if (folder := os.path.realpath(out)) in folders:
+            raise InputError(f"two trainings have the out {out}. Give each its own.")
+        folders.add(folder)
+        todo.append(Training(name, submission({**given, "out": out})))
+    return todo
+
+
+def _out(training: Training) -> str:
+    assert isinstance(training.submission.request, TrainRequest)
+    return str(training.submission.request.given["out"])
+
+
+def _result(training: Training) -> Result:
+    out = Path(_out(training))
+    if isinstance(training.outcome, Trained):
+        return Result(training.outcome.summary, load(out), out)
+    summary: dict[str, Any] = {"env_steps": 0, "eval": None}
+    policy: Any = None
+    if not isinstance(training.outcome, InputError):  # The folder may be another run's.
+        with suppress(InputError):
+            summary, policy = run_folder.RunFolder(str(out)).summary() or summary, load(out)
+    return Result(summary | {"status": "failed", "error": str(training.outcome)}, policy, out)
+
+
+def _closing_report(
+    todo: list[Training], results: list[Result], each: list[dict[str, Any]], parent: str | None
+) -> str:
+    rows, returns = [["Run", "Status", "Steps", "Return", "Curve"]], []
+    for training, summary in zip(todo, (result.summary for result in results), strict=True):
+        returns += [summary["eval"]["mean_return"]] if summary["eval"] else []
+        trend = (summary.get("learning") or {}).get("trend") or ""
+        figures = f"{summary['env_steps']:,}", f"{returns[-1]:.5g}" if summary["eval"] else ""
+        rows.append(
+            [training.name, *(x.replace("_", " ") for x in (summary["status"], *figures, trend))]
+        )
+    lines = [table(rows)]
+    alike = all(set(settings.differing(given, each[0])) <= {"seed", "out"} for given in each)
+    if alike and (interval := score.interval(returns)):
+        mean = statistics.fmean(returns)
+        lines.append(
+            f"Over {len(returns)} seeds: return {mean:.5g} (95% interval: {span(interval)})"
+        )
+    return "\n".join(lines + ([f"Folder: {parent}"] if parent else []))

@@ -1,0 +1,77 @@
+"""One display for all the trainings of a job."""
+
+import sys
+import time
+
+from paramserver.client.display import LINE_SECONDS, Display
+from paramserver.core import events
+from paramserver.core.comm.client_protocol import Began, News, Notice
+
+_BAR = "{percentage:3.0f}%|{bar:12}| [{elapsed}<{remaining}]{postfix}"
+_MOST_SHOWN = 8
+
+
+class Overview:
+    def __init__(self, display: Display) -> None:
+        self.display, self._running = display, dict[str, Line]()
+        self._began = self._printed = time.monotonic()
+        self._total = self._ended = 0
+        self._described = self._has_bar = False
+        self._said: set[str] = set()
+
+    def expect(self, trainings: int) -> None:
+        self.display.end()
+        self._total, self._ended = trainings, 0
+        self._has_bar = self.display.open_bar(trainings, form=_BAR)
+
+    def add(self, name: str) -> "Line":
+        line = self._running[name] = Line(self, name)
+        return line
+
+    def remove(self, name: str) -> None:
+        del self._running[name]
+        self._ended += 1
+        self.refresh()
+
+    def tell(self, name: str, news: News) -> None:
+        """What all trainings would say alike is said once."""
+        if isinstance(news, Notice) and news.text not in self._said:
+            self._said.add(news.text)
+            self.display.write(f"notice: {f'{name}: ' if name else ''}{news.text}", sys.stderr)
+        elif isinstance(news, Began):
+            self.display.report(news.text.partition("\n")[0] if self._described else news.text)
+            self._described = True
+
+    def refresh(self) -> None:
+        lines, now = list(self._running.values()), time.monotonic()
+        text = f"{self._ended} of {self._total} done"
+        if self._has_bar:
+            returns = ", ".join(f"{line.name} {line.recent}" for line in lines if line.recent)
+            position = self._ended + sum(line.share for line in lines)
+            self.display.move_bar(position, f"{text}; {returns}" if returns else text)
+        elif lines and now >= self._printed + LINE_SECONDS:
+            each = [f"{x.name} step {x.steps:,}, return {x.recent or 'none yet'}" for x in lines]
+            more = [f"and {len(each) - _MOST_SHOWN} more"] if len(each) > _MOST_SHOWN else []
+            parts = [text, *each[:_MOST_SHOWN], *more]
+            self.display.report(f"{now - self._began:.0f} s: {'; '.join(parts)}")
+            self._printed = now
+
+
+class Line:
+    """One running training's part of it."""
+
+    def __init__(self, overview: Overview, name: str) -> None:
+        self._overview, self.name = overview, name
+        self.steps, self.share, self.recent = 0, 0.0, ""
+        self._budget: int | None = None
+
+    def tell(self, news: News) -> None:
+        self._budget = news.steps if isinstance(news, Began) else self._budget
+        self._overview.tell(self.name, news)
+
+    def show(self, event: events.Event) -> None:
+        if isinstance(event, events.Progress):
+            self.steps, recent = event.env_steps, event.metrics["episode_return"]
+            self.share = min(self.steps / self._budget, 1) if self._budget else 0
+            self.recent = "" if recent is None else f"{recent:.4g}"
+            self._overview.refresh()

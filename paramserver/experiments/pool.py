@@ -1,0 +1,103 @@
+"""The groups of ranks for several trainings: local clusters, or parts of a launcher's world."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+from paramserver.api import MOST_DEFAULT_EXPLORERS
+from paramserver.client import requests
+from paramserver.client.callbacks import CallbackRunner
+from paramserver.client.display import Display
+from paramserver.client.requests import Submission
+from paramserver.core.comm.client_protocol import Client, Notice, Response, TrainRequest
+from paramserver.core.errors import InputError
+from paramserver.core.system import resources
+from paramserver.launch import groups, relaunch
+from paramserver.launch.job_runner import JobRunner
+from paramserver.launch.local_cluster import LocalRanks
+
+
+class Group(Protocol):
+    @property
+    def stuck(self) -> bool:
+        """Whether a rank never finished its last job, so that the group can take no other."""
+
+    def run(self, task: Submission, client: Client) -> Response: ...
+
+
+def _request(task: Submission, trainings_on_host: int) -> TrainRequest:
+    assert isinstance(task.request, TrainRequest)
+    return replace(task.request, job=replace(task.request.job, trainings_on_host=trainings_on_host))
+
+
+class _LocalGroup:
+    """A cluster of its own, so a rank that crashes costs only its own training a relaunch."""
+
+    stuck = False
+
+    def __init__(self, count: int, display: Display) -> None:
+        self._count, self._display = count, display
+        self._ranks = LocalRanks(0, display.write)
+
+    def run(self, task: Submission, client: Client) -> Response:
+        learners = task.request.job.learners
+        spare = min(max(resources.cores() // self._count - learners, 1), MOST_DEFAULT_EXPLORERS)
+        if (size := learners + (task.explorers or task.usual or spare)) != self._ranks.size:
+            self.close()
+            self._ranks = LocalRanks(size, self._display.write)
+        request = _request(task, self._count)
+        return relaunch.supervise(self._ranks.run, request, client, task.max_relaunches)
+
+    def close(self) -> None:
+        self._ranks.close()
+
+
+class _LaunchedGroup:
+    def __init__(self, ranks: JobRunner | groups.RemoteGroup, trainings_on_host: int) -> None:
+        self._ranks, self._trainings_on_host = ranks, trainings_on_host
+
+    @property
+    def stuck(self) -> bool:
+        return self._ranks.stuck
+
+    def run(self, task: Submission, client: Client) -> Response:
+        if task.explorers not in (None, explorers := self._ranks.size - task.request.job.learners):
+            client.tell(Notice(f"explorers={task.explorers} is ignored: a group has {explorers}."))
+        return self._ranks.run(_request(task, self._trainings_on_host), client)
+
+
+@contextmanager
+def pool(
+    world: JobRunner | None, first: Submission, parallel: int | None, most: int, display: Display
+) -> Iterator[list[Group]]:
+    """By default, as many groups as fit, each with the learners and explorers of `first`."""
+    smallest = first.request.job.learners + 1
+    wanted = smallest - 1 + (first.explorers or 1)
+    fitting = max((world.size if world else resources.cores()) // wanted, 1)
+    count = min(parallel or fitting, most)
+    if world is None:
+        with ExitStack() as cleanup:
+            yield [
+                cleanup.enter_context(closing(_LocalGroup(count, display))) for _ in range(count)
+            ]
+        return
+    if count == 1:
+        yield [_LaunchedGroup(world, 1)]
+        return
+    if count * smallest > world.size:
+        raise InputError(
+            f"{world.channel.size} ranks are too few for {count} trainings at a time, which need "
+            f"{smallest} each. Lower parallel, or start {count * smallest} ranks."
+        )
+    if idle := world.size % count:
+        display.tell(
+            Notice(f"{idle} of {world.size} ranks stay idle, so that {count} groups are equal.")
+        )
+    check = requests.checking()
+    hosts = world.hosts(check.request.job, CallbackRunner(display, check))
+    parts = groups.partition(hosts, count)
+    learners = Counter(hosts[ranks[0]] for ranks in parts)
+    with groups.formed(world, parts, first.request.job.silence_limit) as each:
+        yield [_LaunchedGroup(g, learners[hosts[r[0]]]) for g, r in zip(each, parts, strict=True)]

@@ -1,0 +1,260 @@
+"""A search for good settings: trials, of which poor ones end early, and then finalists."""
+
+import functools
+import os
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from paramserver.api import reported
+from paramserver.client import requests
+from paramserver.client.display import Display
+from paramserver.core import events, score
+from paramserver.core.comm.client_protocol import Notice, Resolved, Trained, TrainRequest
+from paramserver.core.config import parsers, settings, stored_run, toml_file
+from paramserver.core.config.settings import Code
+from paramserver.core.errors import Error, InputError, RunError
+from paramserver.core.formats.run_folder import RunFolder
+from paramserver.experiments import many, search_space, strategy, study_file
+from paramserver.experiments.scheduler import PRUNED, Scheduler, Training
+from paramserver.experiments.study import Study, report
+from paramserver.experiments.study_file import StudyFile, Trial
+from paramserver.keywords import StrPath
+from paramserver.keywords import Training as Keywords
+from paramserver.launch import rank
+
+BEST = "best.toml"
+# These may change when a search goes on.
+_OF_THE_JOB = (*settings.OF_THE_COMMAND, "explorers", "device", "callback", "checkpoint_seconds")
+# A search whose first trials all fail, and not by diverging, has a fault that no setting mends.
+_HOPELESS = 3
+
+
+def tune(
+    env: Code | None = None,
+    *,
+    trials: int = 30,
+    parallel: int | None = None,
+    space: StrPath | Mapping[str, Any] | None = None,
+    finalists: int = 3,
+    final_seeds: int = 3,
+    config: StrPath | None = None,
+    **given: Unpack[Keywords],
+) -> Study:
+    """Searches `space`, or the algorithm's default one, with `parallel` trainings at a time.
+
+    The first trial has the `given` settings as they are. The best `finalists` are then trained on
+    `final_seeds` new seeds each. Called again with the same `out`, it goes on where it was stopped.
+    """
+    world, display = rank.enter(), Display()
+    with reported(display):
+        counts = {"trials": trials, "finalists": finalists, "final_seeds": final_seeds}
+        count = parsers.integer(1, many.MAX_TRAININGS)
+        trials, finalists, final_seeds = (requests.checked(k, count, v) for k, v in counts.items())
+        strategy.require_optuna()
+        search = _Search(many.with_config({"env": env, **given}, config), space, display)
+        most = max(trials, min(finalists, trials) * final_seeds)
+        with many.scheduling(world, search.first, parallel, most, search.out, display) as job:
+            try:
+                search.open(job)
+                search.run_trials(job, trials)
+                return search.conclude(job, finalists, final_seeds)
+            finally:
+                job.close()
+                search.release()
+
+
+class _Search:
+    def __init__(self, given: dict[str, Any], space: Any, display: Display) -> None:
+        self._display, display.quiet = display, given.get("quiet", False)
+        self._space = None if space is None else search_space.read(space)
+        self._folder = RunFolder(given["out"]) if "out" in given else None
+        self.out: str = given.pop("out", "")
+        stored = self._folder and study_file.read(self._folder)
+        if given.pop("resume", None) is False and stored:
+            raise InputError(f"{self.out} already holds a search. Choose another out.")
+        if not stored and self.out and stored_run.below(Path(self.out)):
+            raise InputError(
+                f"{self.out} holds runs, but no {study_file.NAME}. Choose another out."
+            )
+        self._given = settings.merged(settings.parse(stored.settings if stored else {}), given)
+        self.first = many.submission({**self._given, "resume": False})
+
+    def open(self, job: Scheduler) -> None:
+        """Nothing is written until the settings and the space have proved good."""
+        self._defaults = resolved = self._resolved(job, {})
+        if "steps" not in resolved or resolved["eval_every"] == 0:
+            raise InputError(
+                "tune compares trials by their evaluations over a number of steps. Give steps, "
+                "and leave eval_every out."
+            )
+        space = self._space or search_space.default(resolved)
+        if self._space and "algo" not in space:
+            self._resolved(job, search_space.first_point(space))
+        self.out = self.out or many.new_folder(self._given, "search")
+        self._folder = folder = self._folder or RunFolder(self.out)
+        folder.claim(lambda text: self._display.tell(Notice(text)), lambda: None)
+        folder.reopen()
+        described = toml_file.describe(
+            {k: v for k, v in self._given.items() if k not in _OF_THE_JOB}
+        )
+        self._study = study = study_file.read(folder) or StudyFile(described, space)
+        changed = settings.differing(settings.parse(described), settings.parse(study.settings))
+        if changed := changed + ["space"] * (self._space not in (None, study.space)):
+            raise InputError(
+                f"the search in {self.out} began with another {', '.join(changed)}, so its trials "
+                "would not compare. Leave that as it was, or choose another out."
+            )
+        if not any(trial.status in ("finished", "pruned") for trial in study.trials):
+            study.trials = [Trial(trial.number, trial.settings) for trial in study.trials]
+        self._save()
+        lines = [f"Searching, into {self.out}", *search_space.lines(study.space)]
+        self._display.report("\n".join(lines))
+        varied = [name for name in study.space if name.startswith("env_kwargs.")]
+        if varied and not {"eval_env", "eval_env_kwargs"} & self._given.keys():
+            text = f"each trial is scored with its own {', '.join(varied)}. If that changes the "
+            self._display.tell(Notice(text + "rewards, fix it for scoring with eval_env_kwargs."))
+
+    def release(self) -> None:
+        if self._folder is not None:
+            self._folder.release()
+
+    def _save(self) -> None:
+        assert self._folder is not None
+        try:
+            self._study.save(self._folder)
+        except OSError as error:
+            raise RunError(
+                f"cannot write {error.filename}: {error.strerror}. Make room, and go on."
+            ) from None
+
+    def _at(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        return settings.merged(self._given, settings.parse(search_space.as_settings(point)))
+
+    def _resolved(self, job: Scheduler, point: Mapping[str, Any]) -> dict[str, Any]:
+        task = many.submission({**self._at(point), "resume": False})
+        assert isinstance(task.request, TrainRequest)
+        (asked,) = job.run(
+            [Training("", replace(task, request=replace(task.request, dry_run=True)))]
+        )
+        if isinstance(asked.outcome, Error):
+            raise asked.outcome
+        assert isinstance(asked.outcome, Resolved)
+        return asked.outcome.settings
+
+    def _training(self, name: str, point: Mapping[str, Any], **more: Any) -> Training:
+        """All have the first trial's steps, whatever their algorithm's preset says."""
+        own = {"out": os.path.join(self.out, name), "steps": self._defaults["steps"], **more}
+        return Training(name, many.submission({**self._at(point), **own}))
+
+    def run_trials(self, job: Scheduler, count: int) -> None:
+        trials, running = self._study.trials, dict[str, Trial]()
+        every = self._given.get("eval_every", "auto")
+        every = (
+            max(self._defaults["steps"] // strategy.EVALUATIONS, 1) if every == "auto" else every
+        )
+
+        def started(trial: Trial) -> Training:
+            training = self._training(f"trial-{trial.number}", trial.settings, eval_every=every)
+            training.watch = functools.partial(self._watch, trial, training)
+            running[training.name] = trial
+            return training
+
+        def trainings() -> Iterator[Training]:
+            yield from map(started, [trial for trial in trials if trial.status == "running"])
+            while len(trials) < count:
+                seed = self._defaults["seed"]
+                point = strategy.propose(self._study.space, trials, seed) if trials else {}
+                trials.append(Trial(len(trials), point))
+                self._save()
+                yield started(trials[-1])
+
+        ended = sum(trial.status != "running" for trial in trials)
+        job.overview.expect(max(count, len(trials)) - ended)
+        for training in job.run(trainings()):
+            self._record(running.pop(training.name), training)
+            faults = [t.error for t in trials if t.error and "training diverged" not in t.error]
+            if len(faults) >= _HOPELESS and not any(trial.checks for trial in trials):
+                raise RunError(f"the first {len(faults)} trials all failed. One said: {faults[0]}")
+
+    def _watch(self, trial: Trial, training: Training, event: events.Event) -> None:
+        trial.env_steps = max(trial.env_steps, event.env_steps)
+        rungs = strategy.RUNGS[len(trial.checks) :]
+        if not (isinstance(event, events.Evaluation) and rungs and trial.status == "running"):
+            return
+        if event.env_steps >= rungs[0] * (self._defaults["steps"] // strategy.EVALUATIONS):
+            trial.checks.append(event.mean_return)
+            if strategy.should_prune(trial, self._study.trials):
+                trial.status, trial.mean_return = "pruned", event.mean_return
+                training.stop_reason = PRUNED
+            self._save()
+
+    def _record(self, trial: Trial, training: Training) -> None:
+        summary = RunFolder(os.path.join(self.out, training.name)).summary() or {}
+        trial.env_steps = summary.get("env_steps", trial.env_steps)
+        if trial.status == "pruned":
+            result = f"return {trial.mean_return:.5g}"
+            self._display.report(f"{training.name}: pruned at step {trial.env_steps:,}, {result}")
+        else:
+            many.report_ending(training, self._display)
+            trial.mean_return = _closing_return(training)
+            trial.status = "failed" if trial.mean_return is None else "finished"
+            trial.error = str(training.outcome) if trial.mean_return is None else None
+        self._save()
+
+    def conclude(self, job: Scheduler, count: int, final_seeds: int) -> Study:
+        finished = [trial for trial in self._study.trials if trial.status == "finished"]
+        if not finished:
+            first = next(filter(None, (trial.error for trial in self._study.trials)), "")
+            raise RunError(f"no trial ran to its end. The first to fail said: {first}")
+        finished.sort(key=lambda trial: -(trial.mean_return or 0))
+        first = self._defaults["seed"] + 1
+        runs = {
+            trial.number: [
+                self._training(f"finalist-{trial.number}/seed-{seed}", trial.settings, seed=seed)
+                for seed in range(first, first + final_seeds)
+            ]
+            for trial in finished[:count]
+        }
+        job.overview.expect(len(runs) * final_seeds)
+        for training in job.run(one for each in runs.values() for one in each):
+            many.report_ending(training, self._display)
+        self._display.end()
+
+        rows = [_finalist(trial, runs[trial.number], self.out) for trial in finished[:count]]
+        if not any(row["seed_returns"] for row in rows):
+            raise RunError("every finalist failed on every new seed. The same command tries again.")
+        # Settings that fail on some seed come after those that never do.
+        rows.sort(key=lambda row: (row["failed"], -(row["mean_return"] or 0)))
+        chosen = {"steps": self._defaults["steps"], **self._at(rows[0]["settings"])}
+        kept = {name: value for name, value in chosen.items() if name not in _OF_THE_JOB}
+        assert self._folder is not None
+        self._folder.write(BEST, toml_file.dumps(toml_file.describe(kept)).encode())
+        trials = [
+            {**asdict(t), "out": os.path.join(self.out, f"trial-{t.number}")}
+            for t in self._study.trials
+        ]
+        best = search_space.as_settings(rows[0]["settings"])
+        study = Study(best, Path(self.out, BEST), trials, rows, Path(self.out))
+        self._display.report(report(study, self._defaults["steps"]))
+        return study
+
+
+def _closing_return(training: Training) -> float | None:
+    summary = training.outcome.summary if isinstance(training.outcome, Trained) else {}
+    return summary["eval"]["mean_return"] if summary.get("eval") else None
+
+
+def _finalist(trial: Trial, runs: list[Training], out: str) -> dict[str, Any]:
+    returns = [value for run in runs if (value := _closing_return(run)) is not None]
+    return {
+        "number": trial.number,
+        "settings": trial.settings,
+        "mean_return": statistics.fmean(returns) if returns else None,
+        "confidence_interval": score.interval(returns),
+        "seed_returns": returns,
+        "failed": len(runs) - len(returns),
+        "out": os.path.join(out, f"finalist-{trial.number}"),
+    }

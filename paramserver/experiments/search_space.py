@@ -1,0 +1,131 @@
+"""The settings that a search varies, and the values that each may take."""
+
+import json
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from paramserver.client.display import as_typed
+from paramserver.core.config import settings, toml_file
+from paramserver.core.errors import InputError
+
+# Each is a list of choices, or a range of `low`, `high` and `log`. A range of integers has
+# integers at both ends. A name such as env_kwargs.size is one key of a setting.
+Space = dict[str, Any]
+
+_KEYWORDS = ("env_kwargs", "algo_kwargs")
+_OTHERS = {"algo", "policies", "network", "envs_per_explorer"}
+_SEARCHABLE = settings.PER_ALGORITHM | settings.OF_THE_INPUTS | settings.OF_THE_MEMORY | _OTHERS
+_FORMS = "a list of choices such as [64, 256], or a range such as { low = 1e-4, high = 1e-2 }"
+# A range whose ends are this many times apart is logarithmic, unless it says otherwise.
+_WIDE = 100
+
+
+def default(resolved: Mapping[str, Any]) -> Space:
+    """For a run that has these settings."""
+    raw = tomllib.loads(resources.files(__package__).joinpath("spaces.toml").read_text())
+    return parse({k: v for k, v in (raw | raw.get(resolved["algo"], {})).items() if k in resolved})
+
+
+def read(source: Any) -> Space:
+    """From a TOML file, or a dict of the same form."""
+    if isinstance(source, Mapping):
+        return parse(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"space must be a TOML file or a dict, in which each setting has {_FORMS}."
+        )
+    path = Path(source).expanduser()
+    return parse(toml_file.load(path, 'activation_fn = ["relu", "tanh"]'), f" in {path}")
+
+
+def parse(raw: Mapping[str, Any], where: str = "") -> Space:
+    flat = []
+    for key, value in raw.items():
+        name, dot, inner = str(key).partition(".")
+        if (name := settings.proper_name(name)) not in settings.FIELDS:
+            raise settings.unknown(str(key), settings.FIELDS, where)
+        if name in _KEYWORDS and (dot or isinstance(value, Mapping)):
+            entries = {inner: value} if dot else value
+            flat += [(f"{name}.{entry}", values) for entry, values in entries.items()]
+        elif dot or name not in _SEARCHABLE:
+            raise InputError(
+                f"{key}{where} cannot be searched. Keep to the settings of learning and of the "
+                "networks, and to single keys such as env_kwargs.size."
+            )
+        else:
+            flat.append((name, value))
+    if not flat or len(dict(flat)) < len(flat):
+        raise InputError(f"the space{where} must name at least one setting, and each only once.")
+    return {name: _values(name, value, where) for name, value in flat}
+
+
+def _values(name: str, value: Any, where: str) -> Any:
+    if isinstance(value, Mapping):
+        return _range(name, {str(key).lower(): item for key, item in value.items()}, where)
+    if not isinstance(value, list | tuple) or not value:
+        raise InputError(f"{name}{where} must be {_FORMS}. Give a fixed value as a plain setting.")
+    try:
+        choices = json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"the choices of {name}{where} must be numbers, text, or lists of them. Name code as "
+            "module:name."
+        ) from None
+    if len(set(map(repr, choices))) < len(choices):
+        raise InputError(
+            f"{name}{where} has a choice twice. Where one value is itself a list, write "
+            "[[64, 64], [256, 256]]."
+        )
+    for choice in choices:
+        settings.parse(as_settings({name: choice}), where)
+    return choices
+
+
+def _range(name: str, given: dict[str, Any], where: str) -> dict[str, Any]:
+    ends: tuple[Any, Any] = given.get("low"), given.get("high")
+    are_numbers = all(type(end) in (int, float) and math.isfinite(end) for end in ends)
+    if given.keys() - {"low", "high", "log"} or not are_numbers or given["low"] >= given["high"]:
+        raise InputError(
+            f"the range of {name}{where} needs two numbers, low below high, and may have log, as "
+            "in { low = 1e-4, high = 1e-2, log = true }."
+        )
+    low, high = given["low"], given["high"]
+    parsed = [settings.parse(as_settings({name: end}), where).get(name, end) for end in ends]
+    if not all(type(end[0] if isinstance(end, tuple) else end) is int for end in parsed):
+        low, high = float(low), float(high)
+    else:
+        low, high = int(low), int(high)
+    log = given.get("log", 0 < _WIDE * low <= high)
+    if type(log) is not bool or (log and low <= 0):
+        raise InputError(
+            f"log for {name}{where} must be true or false, and true needs a low above 0."
+        )
+    return {"low": low, "high": high, "log": log}
+
+
+def as_settings(point: Mapping[str, Any]) -> dict[str, Any]:
+    """A value for each name of a space, as the settings that it stands for."""
+    found: dict[str, Any] = {}
+    for key, value in point.items():
+        name, dot, inner = key.partition(".")
+        found[name] = found.get(name, {}) | {inner: value} if dot else value
+    return found
+
+
+def first_point(space: Space) -> dict[str, Any]:
+    return {name: v[0] if isinstance(v, list) else v["low"] for name, v in space.items()}
+
+
+def lines(space: Space) -> list[str]:
+    def text(values: Any) -> str:
+        if isinstance(values, list):
+            return "one of " + "; ".join(map(as_typed, values))
+        kind = "whole numbers " if type(values["low"]) is int else ""
+        return f"{kind}from {values['low']:g} to {values['high']:g}{', by ratios' * values['log']}"
+
+    return [f"  {name:<20} {text(values)}" for name, values in space.items()]
