@@ -172,3 +172,4 @@ class Nim(AECEnv):
         if not self.sticks:
             self.rewards, self.terminations = {agent: 1, other: -1}, {agent: True, other: True}
             self._accumulate_rewards()
+            self.infos = {agent: {"is_success": True}, other: {"is_success": False}}

@@ -54,7 +54,7 @@ def _no_reward(spec: RunSpec, history: History, _: Period) -> str | None:
 
 def _zero_sum(spec: RunSpec, history: History, _: Period) -> str | None:
     (whole,), size = history.periods(1), max(map(abs, history.reward_range))
-    if not spec.env.sides or spec.settings.self_play or whole.squares > 1e-12 * size**2:
+    if not spec.env.sides or spec.settings.has_opponent or whole.squares > 1e-12 * size**2:
         return None
     return "the two sides' returns always cancel, so their mean cannot show progress. Add " + (
         "--eval-opponent random." if spec.separate else "--self-play."

@@ -36,7 +36,8 @@ class RunStats:
         self.numbers: dict[str, float] = {}
         # Those of a round that is still open.
         self._unstored = np.zeros_like(self.steps)
-        self._agents, self._self_play = spec.env.names, spec.settings.self_play
+        self._agents = spec.env.names
+        self._has_opponent = spec.settings.has_opponent
         self._recent: deque[list[float]] = deque(saved.get("recent", []), _RECENT)
         self._sums: dict[str, list[float]] = {}
         self._lag: int | None = None
@@ -57,14 +58,14 @@ class RunStats:
         self.history.add(chunk.rows)
         if ended := chunk.episodes:
             self.episodes += len(ended["total"])
-            if not self._self_play:
+            if not self._has_opponent:
                 self.history.add_returns(ended["total"])
             names = ("total", "length", "success", *["returns"][: len(self._agents)])
             self._recent.extend(np.column_stack([ended[k][-_RECENT:] for k in names]).tolist())
 
     def evaluated(self, score: Score) -> None:
-        """In self-play the opponents learn too, so only evaluations show progress."""
-        if self._self_play:
+        """In a game both sides learn, so only a fixed opponent shows progress."""
+        if self._has_opponent:
             self.history.add_returns(np.array(score.returns))
 
     def updated(self, metrics: dict[str, float], seconds: float) -> None:

@@ -7,7 +7,7 @@ from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
 from paramserver.core.policy import matchup
-from paramserver.core.spaces.env_description import EnvDescription
+from paramserver.core.spaces.env_description import MAX_ENVS, EnvDescription
 
 
 def fixed_by(env: EnvDescription, given: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
@@ -31,6 +31,11 @@ def fixed_by(env: EnvDescription, given: dict[str, Any], stored: dict[str, Any])
 
 
 def check(run: Settings, env: EnvDescription, algorithm: type[Algorithm]) -> None:
+    if run.envs > MAX_ENVS:
+        raise InputError(
+            f"the job has {run.envs:,} envs, and the limit is {MAX_ENVS:,}. Use fewer explorers, "
+            "or fewer envs in each."
+        )
     if run.deterministic and env.vector_size:
         raise InputError(
             f"deterministic must seed and step each env alone, which the vector env {env.name} "

@@ -20,7 +20,9 @@ def train(seeds: list[str], parallel: Any, **options: Any) -> None:
     each = [{"seed": seed} for seed in settings.seeds(seeds, options["seed"])]
     results = paramserver.train_many(each, parallel=parallel, **options)
     if failed := [result.out.name for result in results if result.summary["status"] == "failed"]:
-        raise RunError(f"{', '.join(failed)} failed, as said above. The same command tries again.")
+        raise RunError(
+            f"{', '.join(failed)} failed, as said above. The same command and --out try again."
+        )
 
 
 def score(policy: str, **options: Any) -> str:

@@ -91,8 +91,12 @@ def _sized(
     learners, tasks = given.get("learners", 1), options.get("ntasks") or ""
     if tasks.isdigit() and int(tasks) <= learners > 1:
         raise InputError(f"{tasks} tasks leave no explorer beside {learners} learners. Add some.")
+    if tasks.isdigit() and groups > 1 and int(tasks) < groups * (learners + 1):
+        raise InputError(
+            f"{groups} trainings at a time need {groups * (learners + 1)} tasks. Add some."
+        )
     counted = any(name.startswith("ntasks") for name in options)
-    if counted or ("nodes" in options and "explorers" not in given):
+    if counted or ("nodes" in options and "explorers" not in given and groups == 1):
         return options
     return {**options, "ntasks": str(groups * (learners + given.get("explorers", 1)))}
 

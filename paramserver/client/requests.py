@@ -107,7 +107,8 @@ def scoring(
             notices = (f"the edits of {names} in {folder / CONFIG} have no effect. Use flags.",)
         run = Settings(**trained)
         stored = {name: getattr(run, name) for name in settings.OF_THE_ENV}
-        stored["env"], stored["env_kwargs"] = _evaluation_env(run)
+        if opponent is None or not run.self_play or run.eval_env is None:  # That has its own.
+            stored["env"], stored["env_kwargs"] = _evaluation_env(run)
         named = toml_file.describe(given).get("env", stored["env"])
         if UNSAVED not in (named, stored["env"]) and named != stored["env"]:
             stored = {}  # Another env has no use for this one's arguments.
@@ -182,7 +183,9 @@ def _opponent(name: str, source: Any) -> Contestant | None:
     try:
         return None if source is None else contestant(name, source)
     except InputError as error:
-        raise InputError(f"{name} must be a run, a policy, a rule or random, but {error}") from None
+        raise InputError(
+            f"{name} must be a run, a policy, a rule or random, but {error} Or name another."
+        ) from None
 
 
 def _require_code(given: Mapping[str, Any]) -> None:
@@ -196,6 +199,12 @@ def _not_set(values: Mapping[str, Any], unset: Iterable[str]) -> list[str]:
         for entry in unset
         if not settings.differing(values, settings.without(values, [entry]))
     ]
+
+
+def over(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The parsed settings `given`, over a file's or shared ones, as `training` puts them."""
+    dropped = (*given.get("unset", ()), *_replaced(earlier, given))
+    return settings.merged(settings.without(earlier, dropped), given)
 
 
 def _replaced(before: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:

@@ -19,6 +19,7 @@ from paramserver.core.comm.client_protocol import ScoreRequest
 from paramserver.core.config import settings, stored_run, toml_file
 from paramserver.core.config.settings import Code
 from paramserver.core.errors import InputError
+from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.policy.matchup import Contestant
 from paramserver.core.score import Score
 from paramserver.experiments.difference import difference, verdict
@@ -112,6 +113,11 @@ def _entry(source: Any) -> _Entry:
             f"{name} holds several runs of one seed, so it is not one setting's seeds. Name the "
             f"folders in it, such as {runs[0].parent if runs[0].parent != folder else runs[0]}."
         )
+    endings = ((run, (RunFolder(str(run)).summary() or {}).get("status")) for run in runs)
+    if early := [
+        str(run) for run, status in endings if status not in ("finished", "target_reached")
+    ]:
+        _notice(f"{', '.join(early)} did not finish. The latest policy counts all the same.")
     if names := _differing(each):
         _notice(
             f"the runs in {name} count as one setting's seeds, but differ in {', '.join(names)}."

@@ -3,7 +3,6 @@
 import itertools
 import os
 import statistics
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, Unpack
 
 from paramserver.api import Result, reported
 from paramserver.client import requests
-from paramserver.client.display import Display, outcome, span, table
+from paramserver.client.display import Display, span, table
 from paramserver.client.requests import Submission
 from paramserver.core import score
 from paramserver.core.comm.client_protocol import Trained, TrainRequest
@@ -56,9 +55,10 @@ def train_many(
         out = os.path.commonpath([os.path.abspath(_out(training)) for training in todo])
         first = todo[0].submission
         with scheduling(world, first, parallel, len(todo), out if is_named else "", display) as job:
+            job.out = None if is_named else parent
             job.overview.expect(len(todo))
             for training in job.run(todo):
-                report_ending(training, display)
+                job.overview.ended(training.name, training.outcome)
         errors = [t.outcome for t in todo if isinstance(t.outcome, Error)]
         if len(errors) == len(todo):
             raise errors[0]
@@ -88,13 +88,14 @@ def with_config(given: Mapping[str, Any], config: Any) -> dict[str, Any]:
     if config is None:
         return settings.parse(given)
     filed = toml_file.read(Path(requests.checked("config", parsers.path, config)))
-    return settings.merged(filed, settings.parse(given))
+    return requests.over(filed, settings.parse(given))
 
 
 def submission(given: Mapping[str, Any]) -> Submission:
     if given.get("render"):
         raise InputError("render shows one training. Leave it out, and use paramserver play.")
-    return requests.training({"resume": True, **given})
+    has_run = "out" in given and stored_run.below(Path(given["out"]))
+    return requests.training({"resume": True, **given, **({} if has_run else {"unset": None})})
 
 
 def new_folder(given: Mapping[str, Any], kind: str) -> str:
@@ -109,16 +110,6 @@ def require_no_run(folder: str) -> None:
         )
 
 
-def report_ending(training: Training, display: Display) -> None:
-    if isinstance(ending := training.outcome, Trained):
-        summary, scored = ending.summary, ending.summary["eval"]
-        result = f", {outcome(scored['mean_return'], scored['success_rate'])}" if scored else ""
-        status = summary["status"].replace("_", " ")
-        display.report(f"{training.name}: {status} at step {summary['env_steps']:,}{result}")
-    else:
-        display.write(f"notice: {training.name} failed: {ending}", sys.stderr)
-
-
 def _settings_of(trainings: Any, common: dict[str, Any]) -> list[dict[str, Any]]:
     is_list = isinstance(trainings, Iterable) and not isinstance(trainings, Mapping | str)
     listed = list(itertools.islice(trainings, MAX_TRAININGS + 1)) if is_list else []
@@ -129,7 +120,7 @@ def _settings_of(trainings: Any, common: dict[str, Any]) -> list[dict[str, Any]]
         )
     shared = {name: value for name, value in common.items() if name != "out"}
     own = (with_config({k: x[k] for k in x if k != "config"}, x.get("config")) for x in listed)
-    return [settings.merged(shared, given) for given in own]
+    return [requests.over(shared, given) for given in own]
 
 
 def _trainings(each: list[dict[str, Any]], parent: str | None) -> list[Training]:
@@ -177,7 +168,8 @@ def _closing_report(
             [training.name, *(x.replace("_", " ") for x in (summary["status"], *figures, trend))]
         )
     lines = [table(rows)]
-    alike = all(set(settings.differing(given, each[0])) <= {"seed", "out"} for given in each)
+    pairs = ((a, b) for given in each for a, b in ((given, each[0]), (each[0], given)))
+    alike = all(set(settings.differing(*pair)) <= {"seed", "out"} for pair in pairs)
     if alike and (interval := score.interval(returns)):
         mean = statistics.fmean(returns)
         lines.append(

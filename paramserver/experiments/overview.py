@@ -3,9 +3,9 @@
 import sys
 import time
 
-from paramserver.client.display import LINE_SECONDS, Display
+from paramserver.client.display import LINE_SECONDS, Display, outcome
 from paramserver.core import events
-from paramserver.core.comm.client_protocol import Began, News, Notice
+from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
 
 _BAR = "{percentage:3.0f}%|{bar:12}| [{elapsed}<{remaining}]{postfix}"
 _MOST_SHOWN = 8
@@ -41,6 +41,18 @@ class Overview:
         elif isinstance(news, Began):
             self.display.report(news.text.partition("\n")[0] if self._described else news.text)
             self._described = True
+
+    def ended(self, name: str, ending: object) -> None:
+        """`ending` is a `Trained`, or an error."""
+        if isinstance(ending, Trained):
+            summary, scored = ending.summary, ending.summary["eval"]
+            result = f", {outcome(scored['mean_return'], scored['success_rate'])}" if scored else ""
+            status = summary["status"].replace("_", " ")
+            self.display.report(f"{name}: {status} at step {summary['env_steps']:,}{result}")
+        else:
+            cause = " in the same way." if str(ending) in self._said else f": {ending}"
+            self._said.add(str(ending))
+            self.display.write(f"notice: {name} failed{cause}", sys.stderr)
 
     def refresh(self) -> None:
         lines, now = list(self._running.values()), time.monotonic()

@@ -29,7 +29,8 @@ class Group(Protocol):
 
 def _request(task: Submission, trainings_on_host: int) -> TrainRequest:
     assert isinstance(task.request, TrainRequest)
-    return replace(task.request, job=replace(task.request.job, trainings_on_host=trainings_on_host))
+    job = replace(task.request.job, trainings_on_host=trainings_on_host, one_of_many=True)
+    return replace(task.request, job=job)
 
 
 class _LocalGroup:

@@ -5,6 +5,7 @@ A thread waits for each training. Displays, callbacks and searches all run on th
 
 import functools
 import queue
+import shlex
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -14,15 +15,13 @@ from typing import Any
 
 from paramserver.client.callbacks import CallbackRunner
 from paramserver.client.requests import Submission
-from paramserver.core.comm.client_protocol import Controls, News, Notice, Response
+from paramserver.core.comm.client_protocol import PRUNED, Controls, News, Notice, Response
 from paramserver.core.errors import Error, RunError, Stopped
 from paramserver.core.events import Event
 from paramserver.core.system import signals
 from paramserver.experiments.overview import Overview
 from paramserver.experiments.pool import Group
 from paramserver.launch.remote_job import CALLER_GONE
-
-PRUNED = "pruned"
 
 
 @dataclass
@@ -40,6 +39,8 @@ class Scheduler:
     def __init__(self, groups: list[Group], overview: Overview) -> None:
         self._free, self.overview = list(groups), overview
         self._busy = 0
+        # The job's folder, if it was made up and so must be named to go on.
+        self.out: str | None = None
         # Calls for the caller's thread, and the trainings that have ended.
         self._inbox: queue.SimpleQueue[Callable[[], None] | tuple[Group, Training]]
         self._inbox = queue.SimpleQueue()
@@ -48,6 +49,12 @@ class Scheduler:
     @property
     def stop_reason(self) -> str | None:
         return signals.latest() or self._stop
+
+    @property
+    def go_on(self) -> str:
+        return (
+            f"The same command goes on{f' with --out {shlex.quote(self.out)}' if self.out else ''}."
+        )
 
     def run(self, trainings: Iterable[Training]) -> Iterator[Training]:
         """Yields each as it ends. The next is taken from `trainings` only once a group is free.
@@ -67,10 +74,11 @@ class Scheduler:
             else:
                 yield ended
         if reason := self.stop_reason:
-            text = "Stopped by a signal, with a checkpoint of each run. The same command goes on."
-            raise Stopped(text, reason)
+            raise Stopped(
+                f"Stopped by a signal, with a checkpoint of each run. {self.go_on}", reason
+            )
         if next(waiting, None) is not None:
-            raise RunError("a rank of every group is stuck. The same command goes on from here.")
+            raise RunError(f"a rank of every group is stuck. {self.go_on}")
 
     def close(self) -> None:
         """Stops whatever still runs, in good order."""
@@ -103,7 +111,10 @@ class Scheduler:
             return None
         group, training = item
         self._busy -= 1
-        self._free += [] if group.stuck else [group]
+        if group.stuck:
+            self.overview.tell(training.name, Notice("a rank is stuck, so its group is given up."))
+        else:
+            self._free.append(group)
         self.overview.remove(training.name)
         return training
 

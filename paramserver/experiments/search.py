@@ -12,13 +12,13 @@ from paramserver.api import reported
 from paramserver.client import requests
 from paramserver.client.display import Display
 from paramserver.core import events, score
-from paramserver.core.comm.client_protocol import Notice, Resolved, Trained, TrainRequest
+from paramserver.core.comm.client_protocol import PRUNED, Notice, Resolved, Trained, TrainRequest
 from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.config.settings import Code
 from paramserver.core.errors import Error, InputError, RunError
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.experiments import many, search_space, strategy, study_file
-from paramserver.experiments.scheduler import PRUNED, Scheduler, Training
+from paramserver.experiments.scheduler import Scheduler, Training
 from paramserver.experiments.study import Study, report
 from paramserver.experiments.study_file import StudyFile, Trial
 from paramserver.keywords import StrPath
@@ -28,7 +28,10 @@ from paramserver.launch import rank
 BEST = "best.toml"
 # These may change when a search goes on.
 _OF_THE_JOB = (*settings.OF_THE_COMMAND, "explorers", "device", "callback", "checkpoint_seconds")
-# A search whose first trials all fail, and not by diverging, has a fault that no setting mends.
+# These too, and they are kept.
+_REMEDIES = ("isolate_envs", "max_env_restarts", "max_relaunches", "env_timeout")
+# Errors of the folder or the disk, which say nothing of a trial's settings.
+_NOT_THE_TRIALS = (" is in use by ", "cannot write ")
 _HOPELESS = 3
 
 
@@ -75,10 +78,9 @@ class _Search:
         stored = self._folder and study_file.read(self._folder)
         if given.pop("resume", None) is False and stored:
             raise InputError(f"{self.out} already holds a search. Choose another out.")
-        if not stored and self.out and stored_run.below(Path(self.out)):
-            raise InputError(
-                f"{self.out} holds runs, but no {study_file.NAME}. Choose another out."
-            )
+        has_files = self.out and (stored_run.below(Path(self.out)) or Path(self.out, BEST).exists())
+        if has_files and not stored:
+            raise InputError(f"{self.out} has runs or a {BEST}, but no search. Choose another out.")
         self._given = settings.merged(settings.parse(stored.settings if stored else {}), given)
         self.first = many.submission({**self._given, "resume": False})
 
@@ -93,22 +95,26 @@ class _Search:
         space = self._space or search_space.default(resolved)
         if self._space and "algo" not in space:
             self._resolved(job, search_space.first_point(space))
-        self.out = self.out or many.new_folder(self._given, "search")
+        if not self.out:
+            job.out = self.out = many.new_folder(self._given, "search")
         self._folder = folder = self._folder or RunFolder(self.out)
         folder.claim(lambda text: self._display.tell(Notice(text)), lambda: None)
-        folder.reopen()
+        folder.remove_leftovers()
         described = toml_file.describe(
             {k: v for k, v in self._given.items() if k not in _OF_THE_JOB}
         )
         self._study = study = study_file.read(folder) or StudyFile(described, space)
         changed = settings.differing(settings.parse(described), settings.parse(study.settings))
+        changed = [name for name in changed if name not in _REMEDIES]
         if changed := changed + ["space"] * (self._space not in (None, study.space)):
             raise InputError(
                 f"the search in {self.out} began with another {', '.join(changed)}, so its trials "
                 "would not compare. Leave that as it was, or choose another out."
             )
-        if not any(trial.status in ("finished", "pruned") for trial in study.trials):
-            study.trials = [Trial(trial.number, trial.settings) for trial in study.trials]
+        study.settings = described
+        if _is_hopeless(study.trials):
+            for trial in study.trials:  # The fault may have been mended.
+                trial.status, trial.error = "running", None
         self._save()
         lines = [f"Searching, into {self.out}", *search_space.lines(study.space)]
         self._display.report("\n".join(lines))
@@ -174,10 +180,11 @@ class _Search:
         ended = sum(trial.status != "running" for trial in trials)
         job.overview.expect(max(count, len(trials)) - ended)
         for training in job.run(trainings()):
-            self._record(running.pop(training.name), training)
-            faults = [t.error for t in trials if t.error and "training diverged" not in t.error]
-            if len(faults) >= _HOPELESS and not any(trial.checks for trial in trials):
-                raise RunError(f"the first {len(faults)} trials all failed. One said: {faults[0]}")
+            self._record(job, running.pop(training.name), training)
+            if len(trials) >= _HOPELESS and _is_hopeless(trials):
+                raise RunError(
+                    f"the first {_HOPELESS} trials all failed. One said: {trials[0].error}"
+                )
 
     def _watch(self, trial: Trial, training: Training, event: events.Event) -> None:
         trial.env_steps = max(trial.env_steps, event.env_steps)
@@ -191,14 +198,18 @@ class _Search:
                 training.stop_reason = PRUNED
             self._save()
 
-    def _record(self, trial: Trial, training: Training) -> None:
+    def _record(self, job: Scheduler, trial: Trial, training: Training) -> None:
         summary = RunFolder(os.path.join(self.out, training.name)).summary() or {}
         trial.env_steps = summary.get("env_steps", trial.env_steps)
         if trial.status == "pruned":
             result = f"return {trial.mean_return:.5g}"
             self._display.report(f"{training.name}: pruned at step {trial.env_steps:,}, {result}")
+        elif isinstance(error := training.outcome, Error) and any(
+            words in str(error) for words in _NOT_THE_TRIALS
+        ):
+            raise error
         else:
-            many.report_ending(training, self._display)
+            job.overview.ended(training.name, training.outcome)
             trial.mean_return = _closing_return(training)
             trial.status = "failed" if trial.mean_return is None else "finished"
             trial.error = str(training.outcome) if trial.mean_return is None else None
@@ -220,12 +231,12 @@ class _Search:
         }
         job.overview.expect(len(runs) * final_seeds)
         for training in job.run(one for each in runs.values() for one in each):
-            many.report_ending(training, self._display)
+            job.overview.ended(training.name, training.outcome)
         self._display.end()
 
         rows = [_finalist(trial, runs[trial.number], self.out) for trial in finished[:count]]
         if not any(row["seed_returns"] for row in rows):
-            raise RunError("every finalist failed on every new seed. The same command tries again.")
+            raise RunError(f"every finalist failed on every new seed. {job.go_on}")
         # Settings that fail on some seed come after those that never do.
         rows.sort(key=lambda row: (row["failed"], -(row["mean_return"] or 0)))
         chosen = {"steps": self._defaults["steps"], **self._at(rows[0]["settings"])}
@@ -240,6 +251,14 @@ class _Search:
         study = Study(best, Path(self.out, BEST), trials, rows, Path(self.out))
         self._display.report(report(study, self._defaults["steps"]))
         return study
+
+
+def _is_hopeless(trials: list[Trial]) -> bool:
+    """If the first trials all fail, and not by diverging, no setting will mend their fault."""
+    faults = (
+        trial.error and "training diverged" not in trial.error for trial in trials[:_HOPELESS]
+    )
+    return all(faults) and not any(trial.checks for trial in trials)
 
 
 def _closing_return(training: Training) -> float | None:

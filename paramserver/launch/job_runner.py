@@ -84,7 +84,8 @@ class JobRunner:
                 raise problem from None
             finally:
                 with contextlib.suppress(Exception):  # MPI itself may be what failed.
-                    ranks.join(patient=not self.status)
+                    is_needed = job.one_of_many and client.stop_reason() in (None, protocol.PRUNED)
+                    ranks.join(patient=not self.status or is_needed)
                 self.stuck = bool(ranks.working) or ranks.learner_is_stuck
                 if channel is not self.channel:
                     channel.send(1, m.Shutdown())

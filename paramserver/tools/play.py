@@ -22,7 +22,7 @@ def play(
 ) -> list[float]:
     """Shows a policy or a rule in a window, or writes a `video`. Returns the episodes' returns.
 
-    The options are those of `evaluate`, and episode i is its episode i.
+    The options are those of `evaluate`, and but for a vector env, so are the episodes.
     """
     request = requests.scoring(
         policy, episodes=episodes or (1 if video else 5), env=env, **options

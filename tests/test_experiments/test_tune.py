@@ -67,7 +67,9 @@ def test_a_killed_search_loses_no_trial_has_one_writer_and_keeps_its_settings():
     files = contents("search")
     assert "began with another gamma" in run([*command, "--gamma", 0.5], 2).err
     assert contents("search") == files
-    run([*COMMAND, "tune", "--out", "search", "--trials", 6, *flags(QUICK)])
+    Path("search/summary.json").write_text("mine")
+    run([*COMMAND, "tune", "--out", "search", "--trials", 6, "--env-timeout", 900, *flags(QUICK)])
+    assert Path("search/summary.json").read_text() == "mine"
     assert trials()[:5] == after and len(trials()) == 6
 
 

@@ -30,7 +30,8 @@ def test_self_play_alone_finds_the_best_moves(solo, settings):
     assert solo.evaluate("run").mean_return > 0.7
 
     # Whoever begins can force a win, and the sides alternate.
-    assert solo.evaluate("run", opponent="run", episodes=6).returns == [1, -1] * 3
+    even = solo.evaluate("run", opponent="run", episodes=5)
+    assert (even.returns, even.success_rate) == ([1, -1, 1, -1, 1], 0.6)
     weak = solo.train(Nim, **COLLECT, out="weak").policy
     ours, theirs = solo.evaluate("run", opponent=weak), solo.evaluate("weak", opponent="run")
     assert ours.mean_return > 0.3 and theirs.mean_return < -0.3

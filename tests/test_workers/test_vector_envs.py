@@ -115,6 +115,11 @@ def test_a_score_has_exactly_its_episodes_and_favours_no_short_one(cluster, solo
     assert score.success_rate == np.mean(np.array(score.lengths) % 2)
 
 
+def test_a_batchs_own_time_limit_lifts_the_cap_on_evaluations(solo):
+    make = functools.partial(gymnasium.make_vec, "Pendulum-v1", 1, max_episode_steps=10_050)
+    assert solo.evaluate("random", make, episodes=1).lengths == [10_050]
+
+
 def test_each_explorer_has_a_batch_and_calls_reach_its_envs(cluster):
     def callback(event):
         if event.kind == "progress" and not event.env_steps:
@@ -221,6 +226,7 @@ def unordered_pool():
         (cartpoles(), {"deterministic": True}, "deterministic must seed.*single env"),
         (cartpoles(), {"envs_per_explorer": 5}, "has 2 envs. Leave envs_per_explorer out"),
         (cartpoles(), {"max_episode_steps": 5}, "max_episode_steps needs.*as you build it"),
+        (cartpoles(lambda r: (*r[:4], [{"a": 1}] * 2)), {}, "Remove DictInfoToList"),
         (unordered_pool, {}, "only some of its envs.*batch_size"),
         (cartpoles(lambda r: (r[0][:1], *r[1:])), {}, r"shape \(1, 4\).*\(4,\) for each of 2"),
         (cartpoles(lambda r: (r[0] * np.nan, *r[1:])), {}, "observation holds nan"),

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,17 @@ from workers.envs.supervised import SupervisedEnv
 
 @dataclass
 class Episode:
-    """An env's episode so far. An agent that has taken no part in it has a return of NaN."""
+    """An env's episode so far, by agent. One that has taken no part has a return of NaN."""
 
     returns: list[float]
+    successes: list[bool | None]
     length: int = 0
-    success: bool | None = None
+
+    @property
+    def success(self) -> bool | None:
+        """Of all agents that speak of it."""
+        said = [success for success in self.successes if success is not None]
+        return all(said) if said else None
 
     @property
     def total(self) -> float:
@@ -30,7 +36,10 @@ class Episode:
 
     def of(self, chosen: Array) -> "Episode":
         """As if only the `chosen` agents had taken part."""
-        return replace(self, returns=np.where(chosen, self.returns, math.nan).tolist())
+        successes = [
+            said if kept else None for said, kept in zip(self.successes, chosen, strict=True)
+        ]
+        return Episode(np.where(chosen, self.returns, math.nan).tolist(), successes, self.length)
 
 
 class StepResult(NamedTuple):

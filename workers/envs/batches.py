@@ -26,13 +26,13 @@ class EnvList(EnvBatch):
     def __init__(self, envs: list[SupervisedEnv], setups: list[EnvSetup]) -> None:
         super().__init__(envs, setups)
         self._actions = ActionLayout(self.description.action_space)
-        self._episodes = [Episode([0.0]) for _ in envs]
+        self._episodes = [Episode([0.0], [None]) for _ in envs]
 
     def reset(self, envs: list[int], seeds: list[int]) -> None:
         self.seen = copy(self.seen)
         for index, seed in zip(envs, seeds, strict=True):
             self._envs[index].reset(seed, self.seen, index)
-            self._episodes[index] = Episode([0.0])
+            self._episodes[index] = Episode([0.0], [None])
 
     def step(self, actions: Array) -> StepResult:
         moves, single = self._actions.to_env(actions), self._actions.single
@@ -47,7 +47,7 @@ class EnvList(EnvBatch):
             episode.length += 1
             episode.returns[0] += reward
             if info:
-                episode.success = infos.success(info, episode.success)
+                episode.successes[0] = infos.success(info, episode.successes[0])
             if terminated or truncated:
                 ended.append(index)
         streams = np.delete(np.arange(self.size), failed) if failed else ALL
@@ -101,7 +101,7 @@ class VectorBatch(EnvBatch):
 
     def episode(self, env: int) -> Episode:
         success = None if self._success[env] < 0 else bool(self._success[env])
-        return Episode([float(self._returns[env])], int(self._lengths[env]), success)
+        return Episode([float(self._returns[env])], [success], int(self._lengths[env]))
 
     def is_first(self) -> Array:
         return np.asarray(self._lengths == 0)
@@ -115,7 +115,7 @@ class AgentBatch(EnvBatch):
         agents = self.description.agents
         self._agents = len(agents)
         self._actions = [ActionLayout(agent.action_space) for agent in agents[: len(setups)]]
-        self._episodes = [Episode([]) for _ in envs]
+        self._episodes = [Episode([], []) for _ in envs]
         # In each env, the places of the agents that act next.
         self._turns: list[list[int]] = [[] for _ in envs]
         # How many actions each stream has taken in its episode.
@@ -125,7 +125,7 @@ class AgentBatch(EnvBatch):
         self.seen = copy(self.seen)
         for index, seed in zip(envs, seeds, strict=True):
             first = index * self._agents
-            self._episodes[index] = Episode([math.nan] * self._agents)
+            self._episodes[index] = Episode([math.nan] * self._agents, [None] * self._agents)
             self._taken[first : first + self._agents] = [0] * self._agents
             self._note(index, self._envs[index].reset(seed, self.seen, first), [], [])
         self._find_acting()
@@ -163,7 +163,7 @@ class AgentBatch(EnvBatch):
             stream, before = env * self._agents + place, episode.returns[place]
             episode.returns[place] = reward if math.isnan(before) else before + reward
             if info:
-                episode.success = infos.success(info, episode.success)
+                episode.successes[place] = infos.success(info, episode.successes[place])
             if taken := self._taken[stream]:
                 streams.append(stream)
                 rows.append((reward, terminated, truncated, taken - 1, info))

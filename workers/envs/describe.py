@@ -11,11 +11,14 @@ from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import MAX_AGENTS, Agent, EnvDescription
 from paramserver.core.spaces.space import SUPPORTED, Space, label
-from workers.envs.factory import attribute
+from workers.envs.factory import attribute, holds_single_envs
 
 MASK_KEYS = ("action_mask", "action_masks")
 _IMAGE_BOUNDS = ((0, 255), (0, 1), (-1, 1))
 _MOST_CHANNELS = 16
+_MOST_ATARI_FRAMES = 108_000
+# EnvPool writes "no time limit" as the largest integer.
+_NO_LIMIT = 2**31 - 1
 
 
 def describe(env: Any, time_limit: int | None) -> EnvDescription:
@@ -29,8 +32,21 @@ def describe_vector(env: Any, time_limit: int | None, autoreset: str) -> EnvDesc
             f"{_name(env)} needs a single_observation_space and a single_action_space."
         )
     one = _spaces(_name(env), env.single_observation_space, env.single_action_space)
-    described = _with_goals(env, one, time_limit)
+    described = _with_goals(env, one, time_limit or _own_time_limit(env))
     return replace(described, vector_size=int(env.num_envs), autoreset=autoreset)
+
+
+def _own_time_limit(vector: Any) -> int | None:
+    """Its spec is no guide, since the arguments of `make_vec` may overrule that."""
+    core = vector.unwrapped
+    if holds_single_envs(core):
+        limits = attribute(core, "_max_episode_steps")
+        return max(limits()) if limits else None
+    if hasattr(core, "ale"):
+        return _MOST_ATARI_FRAMES
+    is_pool = hasattr(core, "all_env_ids")
+    limit = (core.config if is_pool else vars(core)).get("max_episode_steps")
+    return limit if isinstance(limit, int) and 0 < limit < _NO_LIMIT else None
 
 
 def describe_agents(env: Any, time_limit: int | None) -> EnvDescription:
@@ -68,7 +84,7 @@ def _state_space(env: Any) -> Any:
     env.reset(seed=0)
     try:
         return spaces.Box(-np.inf, np.inf, convert.numbers("the state", env.state()).shape)
-    except (NotImplementedError, InputError):
+    except Exception:  # Most runs never read it. The first lines say what a central critic reads.
         return None
 
 

@@ -59,8 +59,10 @@ class Factory:
     def __call__(self) -> Any:
         env = self._checked()
         if self._draws:  # Also where the factory had no argument for it.
-            with contextlib.suppress(AttributeError):
-                getattr(env, "unwrapped", env).render_mode = _FRAMES
+            inside = getattr(env.unwrapped, "envs", ()) if holds_single_envs(env) else ()
+            for one in (env, *inside):
+                with contextlib.suppress(AttributeError):
+                    getattr(one, "unwrapped", one).render_mode = _FRAMES
         return env
 
     def _make_drawing(self) -> Any:

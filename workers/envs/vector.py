@@ -70,11 +70,11 @@ class VectorEnv(CheckedEnv):
         self._last_masks = Masks(self._actions, setup.mask_key)
 
     def _reset(self, seed: int, into: Columns, row: int) -> None:
-        """Env i gets `seed + i`. Its later episodes follow from that."""
+        """Later episodes follow from this one seed."""
         if self._is_pool:
             self._env = self._core = user_call("reset", _seeded_pool, self._env, seed)
         result = user_call("reset", self._env.reset, **{} if self._is_pool else {"seed": seed})
-        observation, info = from_reset(result)
+        observation, info = from_reset(result)[0], _one_dict(result[1])
         self.mask_source = self._masks.source(info)
         self._last_masks.source(info)
         self._none = np.zeros(self._size, bool)
@@ -83,7 +83,7 @@ class VectorEnv(CheckedEnv):
 
     def _read(self, result: Any, into: Columns, row: int) -> VectorOutcome:
         observation, reward, terminated, truncated, info = from_step(result)
-        info = info if isinstance(info, dict) else {}
+        info = _one_dict(info)
         stepped = ~self._resetting
         reward = np.where(stepped, self._each("reward", convert.numbers("reward", reward)), 0.0)
         finite_reward(reward[np.abs(reward).argmax()])
@@ -178,6 +178,14 @@ class VectorEnv(CheckedEnv):
         return (
             frames[0] if isinstance(frames, tuple | list) or np.ndim(frames) == 4 else frames
         ), fps
+
+
+def _one_dict(info: Any) -> dict[str, Any]:
+    if isinstance(info, list) and any(info):
+        raise ValueError(
+            "its info is a list, and must be one dict of arrays. Remove DictInfoToList"
+        )
+    return info if isinstance(info, dict) else {}
 
 
 def _autoreset_mode(env: Any) -> AutoresetMode:

@@ -7,6 +7,9 @@ from paramserver.core.comm.messages import Job, Message
 from paramserver.core.policy.matchup import Contestant, Matchup
 from paramserver.core.score import Score
 
+# The reason for which a search stops a trial.
+PRUNED = "pruned"
+
 
 class TrainRequest(Message):
     """`given` holds the user's settings, and `stored` those of the run being resumed.

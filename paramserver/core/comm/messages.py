@@ -87,6 +87,8 @@ class Job(Message):
     environ: dict[str, str | None] | None = None
     # How many trainings share the learner's host, this one included.
     trainings_on_host: int = 1
+    # Whether other jobs wait for these ranks, which then get time to close after a failure too.
+    one_of_many: bool = False
 
     @property
     def silence_limit(self) -> float:

@@ -103,14 +103,14 @@ def schedule(value: Any) -> tuple[Any, ...]:
             raise ValueError
         values = [number(0)(point[-1]) for point in points]
         places = [number(0, 1)(point[0]) for point in points if widths == {2}]
-        if places != sorted(places):
+        if places != sorted(places) or len(places) == 1:
             raise ValueError
     except ValueError:
         raise ValueError(
             f"a number, at least 0, or a schedule of up to {_MOST_POINTS}: [start, end], more "
             "values at even distances, or points in order from 0 to 1, as in 0:3e-4 0.8:3e-4 1:0"
         ) from None
-    if places and len(values) > 1:
+    if places:
         return tuple(zip(places, values, strict=True))
     return tuple(values) if len(values) > 1 else (values[0], values[0])
 

@@ -224,6 +224,11 @@ class Settings:
     )
 
     @property
+    def has_opponent(self) -> bool:
+        """Whether the run is a game, whose evaluations have a fixed opponent."""
+        return self.self_play or self.eval_opponent is not None
+
+    @property
     def envs(self) -> int:
         """The training envs of the whole job."""
         return self.explorers * self.envs_per_explorer

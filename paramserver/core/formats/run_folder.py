@@ -124,8 +124,12 @@ class RunFolder:
         return dict(migrations.migrate("summary", version, summary))
 
     def reopen(self) -> None:
-        """Removes what would be stale in a run that goes on, and what a kill left half written."""
+        """Removes what would be stale in a run that goes on."""
         (self.path / SUMMARY).unlink(missing_ok=True)
+        self.remove_leftovers()
+
+    def remove_leftovers(self) -> None:
+        """What a kill left half written."""
         for folder in (self.path, self.path / CHECKPOINTS, self.path / "policies"):
             for leftover in folder.glob(f".*{files.TEMPORARY}"):
                 if _LEFTOVER.fullmatch(leftover.name):
