@@ -82,6 +82,7 @@ class _Search:
         if has_files and not stored:
             raise InputError(f"{self.out} has runs or a {BEST}, but no search. Choose another out.")
         self._given = settings.merged(settings.parse(stored.settings if stored else {}), given)
+        self._base = self._given
         self.first = many.submission({**self._given, "resume": False})
 
     def open(self, job: Scheduler) -> None:
@@ -92,6 +93,8 @@ class _Search:
                 "tune compares trials by their evaluations over a number of steps. Give steps, "
                 "and leave eval_every out."
             )
+        # These defaults would otherwise change with the settings that a trial names.
+        self._base = {"algo": resolved["algo"], "steps": resolved["steps"]} | self._base
         space = self._space or search_space.default(resolved)
         if self._space and "algo" not in space:
             self._resolved(job, search_space.first_point(space))
@@ -137,7 +140,7 @@ class _Search:
             ) from None
 
     def _at(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        return settings.merged(self._given, settings.parse(search_space.as_settings(point)))
+        return settings.merged(self._base, settings.parse(search_space.as_settings(point)))
 
     def _resolved(self, job: Scheduler, point: Mapping[str, Any]) -> dict[str, Any]:
         task = many.submission({**self._at(point), "resume": False})
@@ -151,8 +154,7 @@ class _Search:
         return asked.outcome.settings
 
     def _training(self, name: str, point: Mapping[str, Any], **more: Any) -> Training:
-        """All have the first trial's steps, whatever their algorithm's preset says."""
-        own = {"out": os.path.join(self.out, name), "steps": self._defaults["steps"], **more}
+        own = {"out": os.path.join(self.out, name), **more}
         return Training(name, many.submission({**self._at(point), **own}))
 
     def run_trials(self, job: Scheduler, count: int) -> None:
@@ -239,7 +241,7 @@ class _Search:
             raise RunError(f"every finalist failed on every new seed. {job.go_on}")
         # Settings that fail on some seed come after those that never do.
         rows.sort(key=lambda row: (row["failed"], -(row["mean_return"] or 0)))
-        chosen = {"steps": self._defaults["steps"], **self._at(rows[0]["settings"])}
+        chosen = self._at(rows[0]["settings"])
         kept = {name: value for name, value in chosen.items() if name not in _OF_THE_JOB}
         assert self._folder is not None
         self._folder.write(BEST, toml_file.dumps(toml_file.describe(kept)).encode())

@@ -9,6 +9,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from paramserver.core.comm.messages import Recipe
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.launch import packages
@@ -22,7 +23,7 @@ def convert_demos(old: str, new: str, env: str) -> str:
     from workers.envs.goal_env import GoalEnv
 
     sys.path.append(os.getcwd())
-    goal_env = GoalEnv(cloudpickle.dumps((env, {}, None, [])), 0)
+    goal_env = GoalEnv(cloudpickle.dumps(Recipe(env, {})), 0)
     try:
         if goal_env.compute_reward is None:
             raise InputError(f"{env} has no compute_reward. Name the goal env of the file.")

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paramserver.client import requests
 from paramserver.core.arrays import Params
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.policy.actor import Actor
-from paramserver.core.policy.policy import Policy, from_bytes, of_agent, parts, separate
+from paramserver.core.policy.policy import Policy, load, of_agent, parts, separate
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL
 from paramserver.core.system import extras
@@ -31,9 +30,8 @@ def export(
     path = Path(onnx).expanduser()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"the file to write must end in .onnx, and {onnx} does not. Rename it.")
-    if (file := requests.contestant("the policy", policy, best).policy) is None:
-        raise InputError("only a trained policy can be exported. Give a run or a policy file.")
-    whole = from_bytes(file) if agent is None else of_agent(from_bytes(file), agent)
+    whole = policy if isinstance(policy, Policy) else load(policy, best)
+    whole = whole if agent is None else of_agent(whole, agent)
     each = {f"{name}/": parts(one) for name, one in separate(whole).items()} or {"": parts(whole)}
     layouts = [actor.actions for actor, _ in each.values()]
     if action_masks and all(actions.continuous for actions in layouts):

@@ -13,11 +13,11 @@ BOX = Space("Box", np.full(1, -1.0), np.full(1, 1.0))
 def held(space, share, progress, seed, mask=None):
     """An episode's 200 actions, where the policy's own are all 9."""
     layout = ActionLayout(space)
-    holder, actions = HeldActions(layout, share), np.full((200, 1, layout.size), 9.0)
+    holder, actions = HeldActions(layout, share, 1), np.full((200, 1, layout.size), 9.0)
     holder.set_progress(progress)
     holder.begin_episode(0, seed)
     for step in actions:
-        holder.apply(step, mask)
+        holder.apply(slice(None), step, mask)
     return actions[:, 0, 0]
 
 
