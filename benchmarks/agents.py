@@ -82,12 +82,12 @@ TASKS = {
         SEEDS,
     ),
     "Tic-tac-toe: games lost to perfect play": (
-        "--env pettingzoo.classic.tictactoe_v3:env --self-play --explorers 2 --steps 300000",
+        "--env pettingzoo.classic.tictactoe_v3:env --self-play --explorers 2 --steps 500000",
         lost_games,
         SEEDS,
     ),
     "Connect Four: share won against random moves": (
-        "--env pettingzoo.classic.connect_four_v3:env --self-play --explorers 2 --steps 500000",
+        "--env pettingzoo.classic.connect_four_v3:env --self-play --explorers 2 --steps 1e6",
         win_rate,
         SEEDS,
     ),

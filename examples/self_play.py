@@ -1,6 +1,7 @@
 """Learns PettingZoo's tic-tac-toe by self-play, and plays it against every perfect opponent."""
 
 import functools
+import sys
 
 import numpy as np
 
@@ -46,6 +47,7 @@ def lost_games(policy):
 
 
 if __name__ == "__main__":
-    result = paramserver.train("pettingzoo.classic.tictactoe_v3:env", self_play=True, steps=300_000)
+    steps = sys.argv[1] if sys.argv[1:] else 500_000
+    result = paramserver.train("pettingzoo.classic.tictactoe_v3:env", self_play=True, steps=steps)
     print(f"Against random moves: {result.summary['eval']['mean_return']:.2f} a game.")
     print(f"Games lost to perfect play: {lost_games(result.policy)}.")

@@ -39,6 +39,14 @@ def clipped_objective(log_ratio: Array, advantage: Array, clip: Array) -> Array:
 class PPO(Algorithm):
     sampler = RolloutSampler
     image_defaults: ClassVar = {"activation_fn": "relu", "n_epochs": 4, "ent_coef": 0.01}
+    # With little entropy, both sides settle on a few openings and learn nothing of the others.
+    turn_based_defaults: ClassVar = {
+        "ent_coef": 0.2,
+        "learning_rate": (3e-3, 3e-4),
+        "net_arch": (128, 128),
+        "activation_fn": "relu",
+        "n_epochs": 4,
+    }
     defaults = ON_POLICY | {
         "ent_coef": 0.0,
         "critic_net_arch": None,

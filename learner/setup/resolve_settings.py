@@ -105,6 +105,8 @@ def resolve(request: TrainRequest, env: EnvDescription, explorers: int, code: Us
         suited.pop("held_actions", None)
     if "her" in reads and stated.get("her", env.has_goals):
         suited |= {"her": True, **algorithm.hindsight_defaults}
+    if stated.get("self_play") and env.turn_based and actions.discrete:
+        suited |= algorithm.turn_based_defaults
     if any(leaf.is_image for view in views for _, leaf in _read(view.observation_space, stated)):
         suited |= algorithm.image_defaults
     if stated.get("recurrent"):

@@ -59,8 +59,10 @@ def test_weights_and_biases_gets_the_run_offline():
     assert b"eval/mean_return" in log.read_bytes() and b"episode_return" in log.read_bytes()
 
 
-def test_self_play_learns_to_beat_random_moves():
-    assert float(re.search(r"moves: (\S+)", example("self_play.py"))[1]) > 0.5
+def test_self_play_learns_to_beat_random_moves_and_seldom_loses_to_perfect_ones():
+    said = run([sys.executable, ROOT / "examples/self_play.py", 120_000]).out
+    assert float(re.search(r"moves: (\S+)", said)[1]) > 0.6
+    assert int(re.search(r"perfect play: (\d+)", said)[1]) < 30
 
 
 def test_a_notebook_defines_an_env_trains_with_a_bar_and_plots():
