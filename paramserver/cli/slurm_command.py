@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from paramserver.client import requests
 from paramserver.core.config import parsers, settings, toml_file
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
@@ -60,7 +59,7 @@ def _search(given: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
             "--seeds. Here, --seeds makes a job array."
         )
     for name in given.keys() - {"space"}:
-        given[name] = requests.checked(name, parsers.integer(1, MAX_TRAININGS), given[name])
+        given[name] = settings.checked(name, parsers.integer(1, MAX_TRAININGS), given[name])
     if "space" in given:
         search_space.read(given["space"])
     return given

@@ -3,13 +3,13 @@
 import dataclasses
 import inspect
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from paramserver import presets
+from paramserver.client import contestants
 from paramserver.core import VERSION
 from paramserver.core.comm.client_protocol import CheckRequest, Request, ScoreRequest, TrainRequest
 from paramserver.core.comm.messages import MAX_BYTES, Job, Recipe
@@ -17,8 +17,7 @@ from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.config.settings import UNSAVED, Settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats.files import CONFIG
-from paramserver.core.policy import policy
-from paramserver.core.policy.matchup import RANDOM, Contestant, Matchup
+from paramserver.core.policy.matchup import Matchup
 from paramserver.core.system import imports, pickling
 
 # A job's message holds two recipes.
@@ -43,7 +42,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     given = settings.parse(keywords)
     unset, filed, stored = given.get("unset", ()), {}, {}
     if file is not None:
-        filed = toml_file.read(Path(checked("config", parsers.path, file)))
+        filed = toml_file.read(Path(settings.checked("config", parsers.path, file)))
         unset = unset or filed.get("unset", ())
     if (command := {**filed, **given}).get("resume"):
         if "out" not in command:
@@ -65,7 +64,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
 
     run = Settings(**both)
     recipe = eval_recipe = _recipe(run.env, run.env_kwargs, run.max_episode_steps, run.self_play)
-    opponent = _opponent("eval_opponent", run.eval_opponent)
+    opponent = contestants.opponent("eval_opponent", run.eval_opponent)
     if (run.eval_env, run.eval_env_kwargs, opponent) != (None, None, None) or run.self_play:
         eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps, opponent is not None)
     callbacks = _callbacks(run.callback)
@@ -98,7 +97,7 @@ def scoring(
     given, self_play = settings.parse(keywords), False
     for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed", "unset"}:
         raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
-    ours, folder = contestant("the policy", source, best), _run_folder(source)
+    ours, folder = contestants.contestant("the policy", source, best), _run_folder(source)
     stored: dict[str, Any] = {}
     notices: tuple[str, ...] = ()
     if folder is not None and (trained := stored_run.read(folder)):
@@ -125,8 +124,10 @@ def scoring(
     job = _job(
         run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps, opponent is not None)
     )
-    count = checked("episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes)
-    matchup = Matchup(ours, _opponent("opponent", opponent), run.log_info)
+    count = settings.checked(
+        "episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes
+    )
+    matchup = Matchup(ours, contestants.opponent("opponent", opponent), run.log_info)
     request = ScoreRequest(job, matchup, count, self_play)
     return Submission(request, given.get("explorers"), notices=notices)
 
@@ -135,57 +136,9 @@ def checking() -> Submission:
     return Submission(CheckRequest(_job(Settings(), None, None)), None)
 
 
-def checked(name: str, parse: parsers.Parser, value: Any) -> Any:
-    try:
-        return parse(value)
-    except ValueError as error:
-        raise InputError(f"{name} must be {error}, not {value!r}.") from None
-
-
-def contestant(name: str, source: Any, best: bool = False) -> Contestant:
-    """From a policy, its file or its run, a rule or its module:name, or the word random."""
-    if isinstance(source, policy.Policy):
-        if best:
-            raise InputError("best=True needs a run folder, not a policy that is already loaded.")
-        return Contestant(policy.to_bytes(source))
-    if not is_rule(source):
-        path = Path(checked(name, parsers.path, source))
-        if stored_run.holds_several(path):
-            raise InputError(f"{path} holds several runs. Name one of them, or use compare.")
-        return Contestant(policy.to_bytes(policy.load(path, best)))
-    if source == "random":
-        return RANDOM
-    try:
-        return Contestant(rule=pickling.dumps(_function(source)))
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"the rule cannot be sent to the explorers: {error}. Put it in a module, and name it "
-            "as module:function."
-        ) from None
-
-
-def is_rule(source: Any) -> bool:
-    """Random actions count as one."""
-    if not isinstance(source, str):
-        return callable(source)
-    is_name = source == "random" or re.fullmatch(r"[\w.]+:\w+", source)
-    return bool(is_name) and not os.path.exists(source)
-
-
 def _run_folder(source: Any) -> Path | None:
     is_path = isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source))
     return Path(source).expanduser() if is_path else None
-
-
-def _opponent(name: str, source: Any) -> Contestant | None:
-    try:
-        return None if source is None else contestant(name, source)
-    except InputError as error:
-        raise InputError(
-            f"{name} must be a run, a policy, a rule or random, but {error} Or name another."
-        ) from None
 
 
 def _require_code(given: Mapping[str, Any]) -> None:
@@ -293,15 +246,12 @@ def _registered(env: Any) -> list[bytes]:
     return packed
 
 
-def _function(named: Any) -> Any:
-    if isinstance(named, str) and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    return imports.function(named) if isinstance(named, str) else named
-
-
 def _callbacks(given: Any) -> tuple[Callable[[Any], object], ...]:
     found = tuple(
-        map(_function, given if isinstance(given, tuple) else [given][: given is not None])
+        map(
+            imports.callers_function,
+            given if isinstance(given, tuple) else [given][: given is not None],
+        )
     )
     for callback in (f for f in found if inspect.isfunction(f) or inspect.ismethod(f)):
         try:

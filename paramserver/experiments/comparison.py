@@ -12,7 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from paramserver.api import LocalCluster, Result
-from paramserver.client import requests
+from paramserver.client import contestants, requests
 from paramserver.client.display import Display, as_typed, span, table
 from paramserver.core import score
 from paramserver.core.comm.client_protocol import ScoreRequest
@@ -126,7 +126,7 @@ def _entry(source: Any) -> _Entry:
 
 
 def _player(entry: _Entry, source: Any, best: bool) -> Contestant:
-    return requests.contestant("a run", source, best and entry.settings is not None)
+    return contestants.contestant("a run", source, best and entry.settings is not None)
 
 
 def _differing(each: list[Any], names: Any = settings.FIELDS) -> list[str]:
@@ -148,7 +148,7 @@ def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:
     )
     return {
         "name": entry.name,
-        "seeds": 0 if requests.is_rule(entry.sources[0]) else len(means),
+        "seeds": 0 if contestants.is_rule(entry.sources[0]) else len(means),
         "episodes": len(entry.scores[0].returns),
         "mean_return": statistics.fmean(means),
         "confidence_interval": score.interval(means if means[1:] else entry.scores[0].returns),

@@ -74,7 +74,7 @@ def scheduling(
 ) -> Iterator[Scheduler]:
     """For up to `most` trainings like `first`. `out` holds them, if the user has named it."""
     if parallel is not None:
-        parallel = requests.checked("parallel", parsers.integer(1, MAX_TRAININGS), parallel)
+        parallel = settings.checked("parallel", parsers.integer(1, MAX_TRAININGS), parallel)
     with ExitStack() as stack:
         stack.enter_context(signals.catching())
         if world is not None:
@@ -87,7 +87,7 @@ def with_config(given: Mapping[str, Any], config: Any) -> dict[str, Any]:
     """The parsed settings, over those of the file."""
     if config is None:
         return settings.parse(given)
-    filed = toml_file.read(Path(requests.checked("config", parsers.path, config)))
+    filed = toml_file.read(Path(settings.checked("config", parsers.path, config)))
     return requests.over(filed, settings.parse(given))
 
 

@@ -2,22 +2,21 @@
 
 import functools
 import os
-import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from paramserver.api import reported
-from paramserver.client import requests
 from paramserver.client.display import Display
-from paramserver.core import events, score
-from paramserver.core.comm.client_protocol import PRUNED, Notice, Resolved, Trained, TrainRequest
+from paramserver.core import events
+from paramserver.core.comm.client_protocol import PRUNED, Notice, Resolved, TrainRequest
 from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.config.settings import Code
 from paramserver.core.errors import Error, InputError, RunError
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.experiments import many, search_space, strategy, study_file
+from paramserver.experiments.finalists import closing_return, ranked_finalists
 from paramserver.experiments.scheduler import Scheduler, Training
 from paramserver.experiments.study import Study, report
 from paramserver.experiments.study_file import StudyFile, Trial
@@ -55,7 +54,7 @@ def tune(
     with reported(display):
         counts = {"trials": trials, "finalists": finalists, "final_seeds": final_seeds}
         count = parsers.integer(1, many.MAX_TRAININGS)
-        trials, finalists, final_seeds = (requests.checked(k, count, v) for k, v in counts.items())
+        trials, finalists, final_seeds = (settings.checked(k, count, v) for k, v in counts.items())
         strategy.require_optuna()
         search = _Search(many.with_config({"env": env, **given}, config), space, display)
         most = max(trials, min(finalists, trials) * final_seeds)
@@ -212,35 +211,15 @@ class _Search:
             raise error
         else:
             job.overview.ended(training.name, training.outcome)
-            trial.mean_return = _closing_return(training)
+            trial.mean_return = closing_return(training)
             trial.status = "failed" if trial.mean_return is None else "finished"
             trial.error = str(training.outcome) if trial.mean_return is None else None
         self._save()
 
     def conclude(self, job: Scheduler, count: int, final_seeds: int) -> Study:
-        finished = [trial for trial in self._study.trials if trial.status == "finished"]
-        if not finished:
-            first = next(filter(None, (trial.error for trial in self._study.trials)), "")
-            raise RunError(f"no trial ran to its end. The first to fail said: {first}")
-        finished.sort(key=lambda trial: -(trial.mean_return or 0))
         first = self._defaults["seed"] + 1
-        runs = {
-            trial.number: [
-                self._training(f"finalist-{trial.number}/seed-{seed}", trial.settings, seed=seed)
-                for seed in range(first, first + final_seeds)
-            ]
-            for trial in finished[:count]
-        }
-        job.overview.expect(len(runs) * final_seeds)
-        for training in job.run(one for each in runs.values() for one in each):
-            job.overview.ended(training.name, training.outcome)
-        self._display.end()
-
-        rows = [_finalist(trial, runs[trial.number], self.out) for trial in finished[:count]]
-        if not any(row["seed_returns"] for row in rows):
-            raise RunError(f"every finalist failed on every new seed. {job.go_on}")
-        # Settings that fail on some seed come after those that never do.
-        rows.sort(key=lambda row: (row["failed"], -(row["mean_return"] or 0)))
+        seeds = range(first, first + final_seeds)
+        rows = ranked_finalists(job, self._study.trials, count, seeds, self._training, self.out)
         chosen = self._at(rows[0]["settings"])
         kept = {name: value for name, value in chosen.items() if name not in _OF_THE_JOB}
         assert self._folder is not None
@@ -261,21 +240,3 @@ def _is_hopeless(trials: list[Trial]) -> bool:
         trial.error and "training diverged" not in trial.error for trial in trials[:_HOPELESS]
     )
     return all(faults) and not any(trial.checks for trial in trials)
-
-
-def _closing_return(training: Training) -> float | None:
-    summary = training.outcome.summary if isinstance(training.outcome, Trained) else {}
-    return summary["eval"]["mean_return"] if summary.get("eval") else None
-
-
-def _finalist(trial: Trial, runs: list[Training], out: str) -> dict[str, Any]:
-    returns = [value for run in runs if (value := _closing_return(run)) is not None]
-    return {
-        "number": trial.number,
-        "settings": trial.settings,
-        "mean_return": statistics.fmean(returns) if returns else None,
-        "confidence_interval": score.interval(returns),
-        "seed_returns": returns,
-        "failed": len(runs) - len(returns),
-        "out": os.path.join(out, f"finalist-{trial.number}"),
-    }

@@ -269,6 +269,14 @@ def parse(raw: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     return given
 
 
+def checked(name: str, parse: v.Parser, value: Any) -> Any:
+    """For an option that is not a setting."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InputError(f"{name} must be {error}, not {value!r}.") from None
+
+
 def seeds(words: Iterable[str], seed: Any) -> list[int]:
     """Those of `--seeds`, which may have commas between them. `seed` is the value of `--seed`."""
     numbers = [parse({"seed": x})["seed"] for word in words for x in word.replace(",", " ").split()]

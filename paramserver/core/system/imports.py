@@ -98,6 +98,13 @@ def function(wanted: str) -> Any:
     return found
 
 
+def callers_function(named: Any) -> Any:
+    """A callable as it is, or the one of that name, which may lie in the current folder."""
+    if isinstance(named, str) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return function(named) if isinstance(named, str) else named
+
+
 def attribute(wanted: str) -> Any:
     where, _, name = wanted.partition(":")
     if (found := getattr(module(where, wanted), name, None)) is None:
