@@ -21,7 +21,7 @@ UNDONE = [
 
 
 def returns(runs):
-    return "; ".join(f"{run['return']:,.0f}" for run in runs)
+    return "; ".join(f"{round(run['return']):,}" for run in runs)
 
 
 if __name__ == "__main__":

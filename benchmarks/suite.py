@@ -53,7 +53,7 @@ def report(kept):
             share = f"{statistics.median(shares[env]):.2f}"
         name = env.removeprefix("shimmy:") + (", held out" if env in HELD_OUT else "")
         seconds = f"{min(run['seconds'] for run in runs):.0f}"
-        scores = "; ".join(f"{value:,.0f}" for value in returns)
+        scores = "; ".join(f"{round(value):,}" for value in returns)
         rows.append([name, f"{published:,}", scores, share, seconds])
     for name, envs in {
         "tuned on": TUNED_ON,

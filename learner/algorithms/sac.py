@@ -71,8 +71,8 @@ class SAC(ActorCritic):
 
     @classmethod
     def action_defaults(cls, actions: ActionLayout) -> dict[str, Any]:
-        # An actor with few actions finds few of a critic's errors, and the lower of two values
-        # would keep it from a rare reward. One critic leaves time for twice the updates.
+        # An actor with few actions finds few of a critic's errors, and one critic leaves time for
+        # twice the updates.
         quicker = {"n_critics": 1, "layer_norm_depth": None, "updates_per_step": (0.25, 1)}
         return super().action_defaults(actions) | (quicker if actions.few else {})
 

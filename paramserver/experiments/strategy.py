@@ -8,9 +8,9 @@ from paramserver.experiments.search_space import Space
 from paramserver.experiments.study_file import Trial
 
 EVALUATIONS = 8
-# After these evaluations, only about the best third go on (Li et al., 2020).
+# After these evaluations, only about the best quarter go on (Li et al., 2020).
 RUNGS = (1, 3)
-_REDUCTION = 3
+_REDUCTION = 4
 _RANDOM_TRIALS = 8
 
 
@@ -58,5 +58,11 @@ def propose(space: Space, trials: list[Trial], seed: int) -> dict[str, Any]:
 def should_prune(trial: Trial, trials: list[Trial]) -> bool:
     """At its latest check. The first trial runs to its end, as the mark to beat."""
     rung = len(trial.checks) - 1
-    rivals = sorted((other.checks[rung] for other in trials if other.checks[rung:]), reverse=True)
-    return trial.number > 0 and trial.checks[rung] < rivals[max(len(rivals) // _REDUCTION - 1, 0)]
+
+    def standing(one: Trial) -> tuple[float, int]:
+        """Chance decides a tie, or a task that many trials solve would let all of them go on."""
+        return one.checks[rung], seeds.derive(one.number, "tie", rung)
+
+    rivals = [standing(other) for other in trials if other.checks[rung:]]
+    better = sum(rival > standing(trial) for rival in rivals)
+    return trial.number > 0 and better >= max(len(rivals) // _REDUCTION, 1)

@@ -160,8 +160,10 @@ def test_proposals_close_in_on_the_best_and_keep_away_from_failures():
     assert sum(near) > 15
 
 
-def test_only_the_best_third_and_the_first_trial_pass_a_check():
-    done = [Trial(number, {}, checks=[value]) for number, value in enumerate([1, 2, 3, 4, 6, 6, 5])]
+def test_only_the_best_quarter_and_the_first_trial_pass_a_check():
+    done = [Trial(n, {}, checks=[value]) for n, value in enumerate([1, 2, 3, 4, 7, 8, 5, 6])]
     assert [t.number for t in done if not strategy.should_prune(t, done)] == [0, 4, 5]
     done[6].checks.append(-1)  # It is the first to come so far.
     assert not strategy.should_prune(done[6], done)
+    tied = [Trial(number, {}, checks=[500]) for number in range(1, 21)]
+    assert sum(not strategy.should_prune(trial, tied) for trial in tied) == 5
