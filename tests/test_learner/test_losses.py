@@ -342,6 +342,7 @@ def test_bfloat16_products_and_their_gradients_are_those_of_rounded_numbers():
     ("typed", "values"),
     [
         ("3", [3, 3, 3, 3]),
+        ("3 3 3", [3, 3, 3, 3]),
         ("4 0", [4, 3, 2, 0]),
         ("4 4 0", [4, 4, 4, 0]),
         ("0:0 0.5:2 1:1", [0, 1, 2, 1]),

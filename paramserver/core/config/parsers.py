@@ -112,7 +112,7 @@ def schedule(value: Any) -> tuple[Any, ...]:
         ) from None
     if places:
         return tuple(zip(places, values, strict=True))
-    return tuple(values) if len(values) > 1 else (values[0], values[0])
+    return tuple(values) if len(set(values)) > 1 else (values[0], values[0])
 
 
 def entropy_weight(value: Any) -> Any:
@@ -126,8 +126,8 @@ def entropy_weight(value: Any) -> Any:
 
 def callbacks(value: Any) -> Any:
     """One, or a tuple of several."""
-    items = value.split() if isinstance(value, str) else value
-    each = tuple(map(code, items if isinstance(items, list | tuple) else [value]))
+    items = map(code, value if isinstance(value, list | tuple) else [value])
+    each = tuple(one for x in items for one in (x.split() if isinstance(x, str) else [x]))
     return each[0] if len(each) == 1 else each
 
 

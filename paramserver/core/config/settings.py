@@ -335,6 +335,7 @@ def _text(value: Any) -> str:
     """Equal for equal settings, NaN included."""
     if isinstance(value, dict):
         return repr(sorted((repr(key), _text(item)) for key, item in value.items()) or None)
+    value = None if isinstance(value, tuple) and not value else value
     return repr([*map(_text, value)] if isinstance(value, list) else value)
 
 
