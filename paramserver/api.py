@@ -22,7 +22,7 @@ from paramserver.keywords import Player, Scoring, StrPath, Training, spelt_out
 from paramserver.launch import doctor, rank, relaunch
 from paramserver.launch.local_cluster import LocalRanks
 
-MOST_DEFAULT_EXPLORERS = 32
+_MOST_DEFAULT_EXPLORERS = 32
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,7 @@ class LocalCluster:
         learners = task.request.job.learners
         if self._explorers is None:
             busy = learners if isinstance(task.request, TrainRequest) else 0
-            spare = min(max(resources.cores() - busy, 1), MOST_DEFAULT_EXPLORERS)
-            self._explorers = task.explorers or task.usual or spare
+            self._explorers = explorers_for(task, resources.cores() - busy)
         if self._ranks is None or self._ranks.size != learners + self._explorers:
             self.close()
             self._ranks = LocalRanks(learners + self._explorers, self._display.write)
@@ -126,6 +125,11 @@ class LocalCluster:
                     return ranks.run(replace(request, relaunched=relaunched), callbacks)
         finally:
             callbacks.close()
+
+
+def explorers_for(task: requests.Submission, spare_cores: int) -> int:
+    """Of a local cluster: as asked for, as the run had before, or one for each spare core."""
+    return task.explorers or task.usual or min(max(spare_cores, 1), _MOST_DEFAULT_EXPLORERS)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Plays evaluation episodes whole, so that only the seed decides each."""
 
 import dataclasses
-import math
 import random
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from paramserver.core.policy import policy
 from paramserver.core.policy.actor import ActorState
 from paramserver.core.policy.matchup import Matchup
 from paramserver.core.policy.policy import Policy
+from paramserver.core.score import present
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.space import Space
 from workers.envs.batch import EnvBatch, Episode
@@ -80,8 +80,7 @@ class EvalRunner:
         for i in range(task.count):
             episode, totals = done.get(i) or (envs.episode(i), info.pop(i, ours))
             episode = episode.of(ours)
-            returns = zip(env.names, episode.returns, strict=False)
-            agents = {name: value for name, value in returns if not math.isnan(value)}
+            agents = present(env.names, episode.returns)
             figures = episode.total, episode.length, episode.success, i not in done, seconds
             results.append(
                 EvalEpisodeResult(task.evaluation, task.index + i, *figures, agents, totals)

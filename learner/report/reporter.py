@@ -1,6 +1,5 @@
 """Sends what happens to the log, and to the client as events."""
 
-import math
 import time
 
 from learner.evaluation.evaluator import EvalResult
@@ -9,7 +8,7 @@ from learner.report.records import Records
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Client, Controls, Notice
 from paramserver.core.comm.messages import Chunk, info_names
-from paramserver.core.score import info_means
+from paramserver.core.score import info_means, present
 
 _RECORD_SECONDS = 1.0
 _DELIVERY_SECONDS = 0.02
@@ -37,7 +36,7 @@ class Reporter:
             columns = zip(*(ended[name].tolist() for name in names), strict=True)
             for env, total, length, success, returns, info in columns:
                 figures = env, total, length, None if success < 0 else bool(success)
-                named = _present(spec.env.names, returns), _present(keys, info)
+                named = present(spec.env.names, returns), present(keys, info)
                 self._events.append(events.Episode(steps, *figures, *named))
 
     def evaluation(self, result: EvalResult) -> None:
@@ -88,7 +87,3 @@ class Reporter:
         if text not in self._said:
             self._said.add(text)
             self._client.tell(Notice(text))
-
-
-def _present(names: list[str], values: list[float]) -> dict[str, float]:
-    return {name: x for name, x in zip(names, values, strict=False) if not math.isnan(x)}

@@ -69,10 +69,9 @@ def _train(commands: Any) -> None:
         "the others explore. Flags override --config, which overrides the env's preset. "
         "--no-NAME turns a switch off.",
     )
-    train.add_argument("--config", metavar="FILE", help="a TOML file of settings")
     train.add_argument("--seeds", metavar="N", help="train each, into OUT/seed-N", **_MANY)
     train.add_argument("--parallel", metavar="N", help=_PARALLEL)
-    _add_settings(train, settings.FIELDS, grouped=True)
+    _add_training(train)
 
 
 def _tune(commands: Any) -> None:
@@ -84,8 +83,12 @@ def _tune(commands: Any) -> None:
         "ends with OUT/best.toml, for train --config. The same command continues a search.",
     )
     _add_search(tune, "how many settings to try (default: 30)")
-    tune.add_argument("--config", metavar="FILE", help="a TOML file of settings")
-    _add_settings(tune, settings.FIELDS, grouped=True)
+    _add_training(tune)
+
+
+def _add_training(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    _add_settings(parser, settings.FIELDS, grouped=True)
 
 
 def _add_search(parser: ArgumentParser, trials: str) -> None:
@@ -183,8 +186,7 @@ def _slurm(commands: Any) -> None:
     slurm.add_argument("--seeds", metavar="N", help="a job array, into OUT/seed-N", **_MANY)
     _add_search(slurm, "run tune with this many trials, in place of train")
     slurm.add_argument("--script", nargs=REMAINDER, help="your script and its arguments, last")
-    slurm.add_argument("--config", metavar="FILE", help="a TOML file of settings")
-    _add_settings(slurm, settings.FIELDS, grouped=True)
+    _add_training(slurm)
 
 
 def _relaunch(commands: Any) -> None:

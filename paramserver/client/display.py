@@ -131,7 +131,7 @@ def score_line(result: dict[str, Any]) -> str:
     line = f"{outcome(result['mean_return'], result['success_rate'])} over {result['episodes']}"
     line += " episodes" if result["episodes"] > 1 else " episode"
     if interval := result["confidence_interval"]:
-        line += " (95% interval of the return: {:.5g} to {:.5g})".format(*interval)
+        line += f" (95% interval of the return: {span(interval)})"
     if result["capped"]:
         line += f"; {result['capped']} did not end and were capped (see max_episode_steps)"
     info = (f"; {name} {value:.5g}" for name, value in result.get("info", {}).items())

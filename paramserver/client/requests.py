@@ -42,7 +42,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     given = settings.parse(keywords)
     unset, filed, stored = given.get("unset", ()), {}, {}
     if file is not None:
-        filed = toml_file.read(Path(settings.checked("config", parsers.path, file)))
+        filed = read_config(file)
         unset = unset or filed.get("unset", ())
     if (command := {**filed, **given}).get("resume"):
         if "out" not in command:
@@ -152,6 +152,10 @@ def _not_set(values: Mapping[str, Any], unset: Iterable[str]) -> list[str]:
         for entry in unset
         if not settings.differing(values, settings.without(values, [entry]))
     ]
+
+
+def read_config(file: Any) -> dict[str, Any]:
+    return toml_file.read(Path(settings.checked("config", parsers.path, file)))
 
 
 def over(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -56,6 +56,11 @@ def around(mean: float, error: float, freedom: float) -> tuple[float, float]:
     return mean - radius, mean + radius
 
 
+def present(names: Sequence[str], values: Sequence[float]) -> dict[str, float]:
+    """The values by name, without the NaNs that stand for an absent agent or key."""
+    return {name: x for name, x in zip(names, values, strict=False) if not math.isnan(x)}
+
+
 def info_means(scores: Sequence[Score]) -> dict[str, float]:
     """Over the episodes that have each key."""
     found: dict[str, list[float]] = {}

@@ -87,8 +87,7 @@ def with_config(given: Mapping[str, Any], config: Any) -> dict[str, Any]:
     """The parsed settings, over those of the file."""
     if config is None:
         return settings.parse(given)
-    filed = toml_file.read(Path(settings.checked("config", parsers.path, config)))
-    return requests.over(filed, settings.parse(given))
+    return requests.over(requests.read_config(config), settings.parse(given))
 
 
 def submission(given: Mapping[str, Any]) -> Submission:
@@ -104,7 +103,7 @@ def new_folder(given: Mapping[str, Any], kind: str) -> str:
 
 
 def require_no_run(folder: str) -> None:
-    if Path(folder) in stored_run.below(Path(folder)):
+    if stored_run.is_run(Path(folder)):
         raise InputError(
             f"{folder} holds one run, and this job needs a folder for several. Choose another out."
         )

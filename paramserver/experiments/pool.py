@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from paramserver.api import MOST_DEFAULT_EXPLORERS
+from paramserver.api import explorers_for
 from paramserver.client import requests
 from paramserver.client.callbacks import CallbackRunner
 from paramserver.client.display import Display
@@ -44,8 +44,8 @@ class _LocalGroup:
 
     def run(self, task: Submission, client: Client) -> Response:
         learners = task.request.job.learners
-        spare = min(max(resources.cores() // self._count - learners, 1), MOST_DEFAULT_EXPLORERS)
-        if (size := learners + (task.explorers or task.usual or spare)) != self._ranks.size:
+        size = learners + explorers_for(task, resources.cores() // self._count - learners)
+        if size != self._ranks.size:
             self.close()
             self._ranks = LocalRanks(size, self._display.write)
         request = _request(task, self._count)

@@ -11,7 +11,7 @@ from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import MAX_AGENTS, Agent, EnvDescription
 from paramserver.core.spaces.space import SUPPORTED, Space, label
-from workers.envs.factory import attribute, holds_single_envs
+from workers.envs.factory import attribute, batch_config, holds_single_envs
 
 MASK_KEYS = ("action_mask", "action_masks")
 _IMAGE_BOUNDS = ((0, 255), (0, 1), (-1, 1))
@@ -44,8 +44,7 @@ def _own_time_limit(vector: Any) -> int | None:
         return max(limits()) if limits else None
     if hasattr(core, "ale"):
         return _MOST_ATARI_FRAMES
-    is_pool = hasattr(core, "all_env_ids")
-    limit = (core.config if is_pool else vars(core)).get("max_episode_steps")
+    limit = batch_config(vector).get("max_episode_steps")
     return limit if isinstance(limit, int) and 0 < limit < _NO_LIMIT else None
 
 

@@ -221,6 +221,12 @@ def holds_single_envs(env: Any) -> bool:
     return isinstance(getattr(env, "unwrapped", env), kinds)
 
 
+def batch_config(env: Any) -> Any:
+    """The arguments of a vector env, by name. EnvPool keeps its own apart."""
+    core = env.unwrapped
+    return core.config if hasattr(core, "all_env_ids") else vars(core)
+
+
 def attribute(env: Any, name: str) -> Any:
     """An attribute of the env or of any wrapper around it, or None.
 

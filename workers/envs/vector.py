@@ -18,7 +18,7 @@ from paramserver.core.spaces.observations import ObservationLayout
 from workers.envs import infos
 from workers.envs.checked import CheckedEnv, finite_reward, from_reset, from_step, user_call
 from workers.envs.describe import describe_vector
-from workers.envs.factory import attribute, holds_single_envs
+from workers.envs.factory import attribute, batch_config, holds_single_envs
 from workers.envs.masks import Masks
 
 
@@ -47,7 +47,7 @@ class VectorEnv(CheckedEnv):
         self.description = describe_vector(env, time_limit, self._mode.name)
         self._actions, name = ActionLayout(self.description.action_space), self.description.name
         self._is_pool = hasattr(env, "all_env_ids") and env is self._core
-        config = self._core.config if hasattr(self._core, "all_env_ids") else vars(self._core)
+        config = batch_config(env)
         if not 1 <= self._size <= MAX_ENVS:
             raise InputError(f"{name} holds {self._size:,} envs. Use 1 to {MAX_ENVS:,}.")
         if hasattr(self._core, "recv") and config.get("batch_size") not in (None, 0, self._size):

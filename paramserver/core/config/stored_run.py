@@ -39,14 +39,14 @@ def read(run: Path) -> dict[str, Any]:
 def below(folder: Path) -> list[Path]:
     """The runs in `folder` and up to two levels below, as seeds and searches leave them."""
     places = [place for depth in ("*/", "*/*/") for place in folder.glob(depth)]
-    return sorted(place for place in (folder, *places) if _is_run(place))
+    return sorted(place for place in (folder, *places) if is_run(place))
 
 
 def holds_several(folder: Path) -> bool:
-    return not _is_run(folder) and bool(below(folder))
+    return not is_run(folder) and bool(below(folder))
 
 
-def _is_run(folder: Path) -> bool:
+def is_run(folder: Path) -> bool:
     signs = (os.path.exists(folder / name) for name in (files.METRICS, files.POLICY))
     return any(signs) or any(folder.glob(f"{files.CHECKPOINTS}/state-*.msgpack"))
 
