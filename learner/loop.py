@@ -65,7 +65,7 @@ class Loop:
         self._receive()
         self._finish_updates()
         # An exact run decides things only between rounds, where timing cannot matter.
-        if not exact or (server.idle and server.rule.drained):
+        if not exact or (server.settled and server.rule.drained):
             self._evaluate()
             self._writer.keep_policies()
             for opponent in run.opponents.news(server.steps, server.weights):
@@ -81,7 +81,7 @@ class Loop:
             if server.running and time.monotonic() > self._interrupted_at + _STOP_SECONDS:
                 raise Stopped("", interrupted)
         saving = self._writer.checkpoint_is_due or interrupted is not None
-        if saving and (server.idle if exact else not server.running):
+        if saving and (server.settled if exact else not server.running):
             if interrupted:
                 raise Stopped("", interrupted)
             self._writer.checkpoint()
@@ -93,7 +93,9 @@ class Loop:
         if server.update_is_due and (exact or not saving):
             self._start_update()
         else:
-            ranks.rest(run.updater.wait)
+            ranks.rest(
+                run.updater.wait, self._evaluator.task is not None or server.rule.may_run_out
+            )
 
     def _receive(self) -> None:
         run = self._run
@@ -139,7 +141,7 @@ class Loop:
         evaluator.begin_owed()
         server.closed |= evaluator.at_target is not None
         # In rounds, the policy to evaluate is the one that has learnt from the last round.
-        if not (server.closed or server.collected) and (server.idle or not server.in_rounds):
+        if not (server.closed or server.collected) and (server.settled or not server.in_rounds):
             length = run.stats.episode_length or run.spec.env.time_limit or server.steps
             if evaluator.is_due(server.steps, run.stats.seconds, length):
                 evaluator.begin(run.policy_file(), server.steps, server.updates)

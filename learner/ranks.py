@@ -53,8 +53,8 @@ class RemoteRanks:
     def send(self, explorer: int, message: object) -> None:
         self._channel.send(explorer + self._first, message)
 
-    def rest(self, wait: Callable[[float], object] = time.sleep) -> None:
-        self._channel.rest(wait)
+    def rest(self, wait: Callable[[float], object] = time.sleep, urgent: bool = True) -> None:
+        self._channel.rest(wait, urgent)
 
     @property
     def stop_reason(self) -> str | None:

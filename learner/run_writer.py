@@ -76,7 +76,7 @@ class RunWriter:
     def keep_policies(self) -> None:
         """Writes one for each multiple of `save_every` that the run has passed."""
         every, server = self._run.settings.save_every, self._run.server
-        if every and (server.idle or not (server.in_rounds or server.collected)):
+        if every and (server.settled or not (server.in_rounds or server.collected)):
             for steps in range((self._kept_up_to // every + 1) * every, server.steps + 1, every):
                 self.folder.write(f"policies/{steps}.msgpack", self._run.policy_file())
             self._kept_up_to = server.steps

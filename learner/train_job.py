@@ -121,10 +121,7 @@ class _Training:
             request = dataclasses.replace(request, stored=request.stored or old.settings)
             request = resolve_settings.following(request, stated, old.steps)
         others = {} if last else restore.other_runs(request.given, self._say)
-        if (source := others.get("init_from")) is not None:
-            theirs = source.manifest.settings
-            inherited = {name: theirs[name] for name in changes.OF_THE_NETWORKS if name in theirs}
-            request = dataclasses.replace(request, stored=inherited | request.stored)
+        request = dataclasses.replace(request, stored=restore.inherited(others) | request.stored)
         env = restore.as_stored(env, last, others)
         code = UserCode(request.code)
         values = resolve_settings.resolve(request, env, self._ranks.size, code)
@@ -141,6 +138,13 @@ class _Training:
         """The run, the env for hindsight, and where the envs give their masks."""
         ranks, settings = self._ranks, spec.settings
         card = jax_setup.configure(spec)
+        if spec.learners < settings.learners:
+            ranks.extra_learners = range(0)
+            self._say(
+                f"{settings.learners} learners would exchange gradients for longer than they save "
+                "on networks and batches this small, so rank 0 updates alone. Leave learners out "
+                "to use those ranks as explorers."
+            )
         if ranks.extra_learners:
             self._connect_learners(spec)
         # The explorers build their envs while the networks compile.
@@ -322,6 +326,6 @@ def _headline(run: RunState, out: str, resumed: bool) -> str:
     settings, steps = run.settings, run.server.steps
     size = f"{settings.explorers} x {settings.envs_per_explorer} envs"
     verb = f"Resuming at step {steps:,}:" if resumed else "Training"
-    size += f", {settings.learners} learners" if settings.learners > 1 else ""
+    size += f", {run.spec.learners} learners" if run.spec.learners > 1 else ""
     size += f", on {device}" if (device := run.updater.placement.device).platform != "cpu" else ""
     return f"{verb} {run.spec.algorithm_name} on {run.spec.env.name}, {size}, into {out}"

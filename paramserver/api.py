@@ -81,8 +81,7 @@ class LocalCluster:
     def _local(self, task: requests.Submission) -> LocalRanks:
         learners = task.request.job.learners
         if self._explorers is None:
-            busy = learners if isinstance(task.request, TrainRequest) else 0
-            self._explorers = explorers_for(task, resources.cores() - busy)
+            self._explorers = explorers_for(task, resources.cores())
         if self._ranks is None or self._ranks.size != learners + self._explorers:
             self.close()
             self._ranks = LocalRanks(learners + self._explorers, self._display.write)
@@ -127,9 +126,10 @@ class LocalCluster:
             callbacks.close()
 
 
-def explorers_for(task: requests.Submission, spare_cores: int) -> int:
+def explorers_for(task: requests.Submission, cores: int) -> int:
     """Of a local cluster: as asked for, as the run had before, or one for each spare core."""
-    return task.explorers or task.usual or min(max(spare_cores, 1), _MOST_DEFAULT_EXPLORERS)
+    spare = max(cores - task.busy_learners, 1)
+    return task.explorers or task.usual or min(spare, _MOST_DEFAULT_EXPLORERS)
 
 
 @contextmanager

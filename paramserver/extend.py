@@ -23,10 +23,10 @@ from learner.algorithms.common import (
     Optimizer,
     TrainState,
     scheduled,
-    split,
     squared_error,
     take,
     td_target,
+    without_last_output,
 )
 from learner.networks.kernels import elementwise, normal
 from learner.networks.network import Network
@@ -61,8 +61,8 @@ __all__ = [
     "elementwise",
     "normal",
     "scheduled",
-    "split",
     "squared_error",
     "take",
     "td_target",
+    "without_last_output",
 ]

@@ -52,6 +52,7 @@ class Training(_Shared, total=False):
     max_seconds: float | None
     observation_keys: Sequence[str] | None
     frame_stack: int | None
+    image_size: int | None
     normalize_observations: bool | None
     network: object
     recurrent: str | None
@@ -91,12 +92,14 @@ class Training(_Shared, total=False):
     demos: StrPath | None
     replay_from: StrPath | None
     rollout_steps: int | None
+    overlap_rounds: bool | None
     n_epochs: int | None
     gae_lambda: float | None
     clip_range: Schedule | None
     vf_coef: float | None
     target_kl: float | None
     log_std_init: float | None
+    share_network: bool | None
     central_critic: bool | None
     eval_every: int | str | None
     eval_episodes: int | None

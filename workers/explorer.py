@@ -18,10 +18,7 @@ from workers.envs.supervised import EnvContext, SupervisedEnv
 from workers.eval_runner import EvalRunner
 from workers.watchdog import Watchdog
 
-_CHUNK_SECONDS = 0.05
 _CHUNK_BYTES = 4 * 2**20
-# In big jobs chunks grow older, so that rank 0 gets no more of them a second than this.
-_CHUNK_RATE = 1000
 _NOT_REPLAYED = (
     "did not replay its open episode from seed and actions. It is closed as truncated, and the "
     "run goes on, no longer exact."
@@ -42,7 +39,8 @@ class Explorer(Role):
         self._limit = self._sent = 0
         self._version = self._oldest = -1
         self._seconds = 0.0
-        self._chunk_seconds = max(_CHUNK_SECONDS, self._explorers / _CHUNK_RATE)
+        self._chunk_seconds = m.chunk_seconds(self._explorers)
+        session.poll_seconds = self._chunk_seconds / 10
         if self._job.recipe is None:
             first = self._evaluation_env(self._place)
         else:

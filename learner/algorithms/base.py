@@ -86,8 +86,10 @@ class Batch(NamedTuple):
     return_square: Any = None
     mask: Any = None
     next_mask: Any = None
-    # `obs` as the normaliser stood before this call, which is how the latest policy saw it.
+    # In a rollout: `obs` as the policy that acted saw it, before the normaliser moved.
     acting_obs: Any = None
+    # With `overlap_rounds`: that policy's network, which is one update behind.
+    acting_policy: Params = None
 
     def env_value(self, value: Array) -> Array:
         """In the env's units, as logs must be."""

@@ -8,16 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.sharding import PartitionSpec
 
 from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Settings
-
-
-def split(rows: Any) -> Any:
-    """Shares a minibatch out among the learners, inside an update that gets its rows whole."""
-    axes = jax.sharding.get_abstract_mesh().axis_names
-    return jax.lax.with_sharding_constraint(rows, PartitionSpec(*axes)) if axes else rows
 
 
 def take(rows: Any, picked: Array, count: int) -> Any:
@@ -78,6 +71,12 @@ class Optimizer:
             lambda x, move: (x - rate * move).astype(x.dtype), model.params, moves
         )
         return model._replace(params=params, optimizer=optimizer), value, extra
+
+
+def without_last_output(params: Params) -> Params:
+    """For a policy network whose last output is a value."""
+    *hidden, last = params["layers"]
+    return {**params, "layers": [*hidden, {name: x[..., :-1] for name, x in last.items()}]}
 
 
 def td_target(reward: Array, discount: Array, next_value: Array) -> Array:

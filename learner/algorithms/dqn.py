@@ -8,7 +8,7 @@ import optax
 from jax import Array
 
 from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Metrics, State
-from learner.algorithms.common import td_target
+from learner.algorithms.common import td_target, without_last_output
 from learner.networks.network import Network
 from paramserver.core.arrays import Params
 from paramserver.core.policy.inputs import Inputs
@@ -87,6 +87,4 @@ class DQN(Algorithm):
 
     def policy(self, state: State) -> Params:
         """The advantages alone decide the action."""
-        params = state["q"].params
-        *hidden, last = params["layers"]
-        return {**params, "layers": [*hidden, {name: x[..., :-1] for name, x in last.items()}]}
+        return without_last_output(state["q"].params)

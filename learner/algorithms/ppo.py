@@ -1,5 +1,6 @@
 """PPO with the clipped objective (Schulman et al., 2017) and GAE (Schulman et al., 2016)."""
 
+import dataclasses
 import math
 from typing import Any, ClassVar
 
@@ -8,15 +9,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms.base import ON_POLICY, Algorithm, Batch, Metrics, Shapes, State
-from learner.algorithms.common import Optimizer, scheduled, split, take, td_target
+from learner.algorithms.common import Optimizer, scheduled, take, td_target, without_last_output
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.settings import OF_THE_CRITIC, Settings
 from paramserver.core.errors import InputError
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
 _REWARD_CLIP = 10.0
+_HIGHEST_WEIGHT = 2.0
+
+Rows = dict[str, Any]
 
 
 def gae(
@@ -38,7 +42,13 @@ def clipped_objective(log_ratio: Array, advantage: Array, clip: Array) -> Array:
 
 class PPO(Algorithm):
     sampler = RolloutSampler
-    image_defaults: ClassVar = {"activation_fn": "relu", "n_epochs": 4, "ent_coef": 0.01}
+    image_defaults: ClassVar = {
+        "share_network": True,
+        "net_arch": (256,),
+        "activation_fn": "relu",
+        "n_epochs": 4,
+        "ent_coef": 0.01,
+    }
     # With little entropy, both sides settle on a few openings and learn nothing of the others.
     turn_based_defaults: ClassVar = {
         "ent_coef": 0.2,
@@ -51,12 +61,14 @@ class PPO(Algorithm):
         "ent_coef": 0.0,
         "critic_net_arch": None,
         "critic_observation_keys": None,
+        "overlap_rounds": False,
         "n_epochs": 10,
         "gae_lambda": 0.95,
         "clip_range": 0.2,
         "vf_coef": 0.5,
         "target_kl": None,
         "log_std_init": -0.5,
+        "share_network": False,
         "central_critic": False,
     }
 
@@ -77,16 +89,22 @@ class PPO(Algorithm):
             raise InputError("ppo cannot learn ent_coef. Give a number, such as 0.01.")
         if settings.batch_size < 2:
             raise InputError("batch_size must be at least 2 for ppo. Raise it.")
+        for name in OF_THE_CRITIC if settings.share_network else ():
+            if getattr(settings, name):
+                raise InputError(f"{name} needs a separate critic. Add --no-share-network.")
         return {} if actions.numbers else {"log_std_init": "the actions are discrete"}
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         super().__init__(settings, shapes)
         self.optimizer = Optimizer(settings, eps=1e-5)
         self.actor, self.critic = self.policy_network(last_gain=0.01), self.critic_network()
+        if settings.share_network:
+            self.actor = dataclasses.replace(self.actor, outputs=self.actor.outputs + 1)
 
     def init(self, key: Array) -> State:
         key, actor_key, critic_key = jax.random.split(key, 3)
-        actor, critic = self.actor.init(actor_key), self.critic.init(critic_key)
+        actor = self.actor.init(actor_key)
+        critic = None if self.settings.share_network else self.critic.init(critic_key)
         if numbers := self.actions.numbers:
             actor["log_std"] = jnp.full(numbers, self.settings.log_std_init, jnp.float32)
         return {
@@ -96,29 +114,35 @@ class PPO(Algorithm):
         }
 
     def policy(self, state: State) -> Params:
-        return state["networks"].params["actor"]
+        actor = state["networks"].params["actor"]
+        return without_last_output(actor) if self.settings.share_network else actor
 
     def updates_in(self, rows: int) -> int:
         return self.settings.n_epochs * math.ceil(rows / self.settings.batch_size)
 
-    def likelihood(self, actor: Params, rows: dict[str, Any]) -> tuple[Array, Array]:
-        policy = self.distribution(self.actor.apply(actor, rows["obs"]), actor, rows["mask"])
+    def outputs(self, params: Params, obs: Inputs, critic_obs: Inputs) -> tuple[Array, Array]:
+        """The policy's outputs, and the values."""
+        outputs = self.actor.apply(params["actor"], obs)
+        if self.settings.share_network:
+            return outputs[:, :-1], outputs[:, -1]
+        return outputs, self.critic.apply(params["critic"], critic_obs)[:, 0]
+
+    def likelihood(self, outputs: Array, actor: Params, rows: Rows) -> tuple[Array, Array]:
+        policy = self.distribution(outputs, actor, rows["mask"])
         log_prob, entropy = policy.log_prob_and_entropy(rows["action"])
         return log_prob, entropy
 
-    def value(self, critic: Params, obs: Inputs) -> Array:
-        return self.critic.apply(critic, obs)[:, 0]
-
-    def loss(self, params: Params, rows: dict[str, Any], progress: Array) -> tuple[Array, Metrics]:
+    def loss(self, params: Params, rows: Rows, progress: Array) -> tuple[Array, Metrics]:
         settings = self.settings
         clip, ent_coef = (scheduled(x, progress) for x in (settings.clip_range, settings.ent_coef))
-        log_prob, entropy = self.likelihood(params["actor"], rows)
+        outputs, value = self.outputs(params, rows["obs"], rows["critic_obs"])
+        log_prob, entropy = self.likelihood(outputs, params["actor"], rows)
         log_ratio = log_prob - rows["log_prob"]
         advantage = rows["advantage"] - rows["advantage"].mean()
         spread = rows["spread"] if "spread" in rows else advantage.std()
-        actor_loss = -clipped_objective(log_ratio, advantage / (spread + 1e-8), clip)
-        error = self.value(params["critic"], rows["critic_obs"]) - rows["target"]
-        critic_loss = (error**2).mean()
+        advantage *= rows.get("weight", 1.0) / (spread + 1e-8)
+        actor_loss = -clipped_objective(log_ratio, advantage, clip)
+        critic_loss = ((value - rows["target"]) ** 2).mean()
         loss = actor_loss + settings.vf_coef * critic_loss - ent_coef * entropy
         kl = (jnp.expm1(log_ratio) - log_ratio).mean()
         metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
@@ -135,7 +159,7 @@ class PPO(Algorithm):
 
         def step(carry: tuple[Any, Array], picked: Array) -> tuple[tuple[Any, Array], Metrics]:
             before, going = carry
-            some = split(take(rows, picked, sequences))
+            some = take(rows, picked, sequences)
             after, _, metrics = self.optimizer.step(before, progress, self.loss, some, progress)
             if settings.target_kl is not None:
                 going &= metrics["kl"] <= 1.5 * settings.target_kl
@@ -155,22 +179,29 @@ class PPO(Algorithm):
         size = min(self.settings.batch_size // self.settings.sequence_length, count)
         return (jnp.arange(math.ceil(count / size) * size) % count).reshape(-1, size)
 
-    def prepare(self, params: Params, batch: Batch, scale: Array) -> dict[str, Any]:
+    def prepare(self, params: Params, batch: Batch, scale: Array) -> Rows:
         """The rollout, with each step's log probability, advantage and value target."""
         count = len(batch.reward)
         sequences = count // self.settings.sequence_length
-        rows: dict[str, Any] = {"obs": batch.obs, "critic_obs": batch.critic_obs}
+        rows: Rows = {"obs": batch.obs, "critic_obs": batch.critic_obs}
         rows |= {"action": batch.action, "mask": batch.mask}
-        acted = {**rows, "obs": batch.acting_obs}
+        seen = batch.acting_obs, batch.next_obs, batch.next_critic_obs
 
-        def estimate(picked: Array) -> tuple[Array, Array, Array]:
-            some, after = take((acted, batch.next_critic_obs), picked, sequences)
-            values = (self.value(params["critic"], obs) for obs in (some["critic_obs"], after))
-            return self.likelihood(params["actor"], some)[0], next(values), next(values)
+        def estimate(picked: Array) -> list[Array]:
+            some, (acting_obs, *after) = take((rows, seen), picked, sequences)
+            outputs, value = self.outputs(params, acting_obs, some["critic_obs"])
+            log_probs = [self.likelihood(outputs, params["actor"], some)[0]]
+            if (earlier := batch.acting_policy) is not None:
+                log_probs += [
+                    self.likelihood(self.actor.apply(earlier, acting_obs), earlier, some)[0]
+                ]
+            return [value, self.outputs(params, *after)[1], *log_probs]
 
         # A minibatch at a time, since a whole rollout of images would not fit in memory.
         estimates = jax.lax.map(estimate, self.groups(sequences))
-        log_prob, value, next_value = (column.ravel()[:count] for column in estimates)
+        value, next_value, log_prob, *earlier = (column.ravel()[:count] for column in estimates)
+        if earlier:
+            rows["weight"] = jnp.exp(log_prob - earlier[0]).clip(max=_HIGHEST_WEIGHT)
         reward = batch.reward / scale
         if not self.settings.normalize_rewards:
             reward = reward.clip(-_REWARD_CLIP, _REWARD_CLIP)

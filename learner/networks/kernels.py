@@ -1,12 +1,16 @@
 """Forms of common operations that XLA's CPU code runs faster than the obvious ones."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from paramserver.core.policy import networks
 
 # Narrower layers gain nothing, and this leaves the first and the last of most networks exact.
 _NARROWEST = 128
@@ -51,6 +55,38 @@ def _rounded_product(x: Array, w: Array) -> Array:
 
 
 _rounded_product.defvjp(_forward, _backward)
+
+
+def correlate(xp: Any, cells: Array, w: Array) -> Array:
+    """As `networks.correlate`. Where it can, it copies the outputs and not the wider cells."""
+    cells = lax.optimization_barrier(cells)
+    if cells.shape[-1] < w.shape[-1] or len(w) > 2:
+        return jnp.asarray(networks.correlate(xp, cells, w))
+    return _narrowing(cells, w)
+
+
+@jax.custom_vjp
+def _narrowing(cells: Array, w: Array) -> Array:
+    """Each cell meets all taps in one product, whose parts are then shifted and added."""
+    taps, _, width, outputs = w.shape
+    each = cells.reshape(-1, width) @ w.transpose(2, 0, 1, 3).reshape(width, -1)
+    each = each.reshape(*cells.shape[:3], taps, taps, outputs)
+    rows, columns = cells.shape[1] - taps + 1, cells.shape[2] - taps + 1
+    parts = [each[:, i : i + rows, j : j + columns, i, j] for i, j in np.ndindex(taps, taps)]
+    return functools.reduce(jnp.add, parts)
+
+
+def _narrowing_backward(kept: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    cells, w = kept
+    taps, _, width, outputs = w.shape
+    margins = (0, 0), (taps - 1,) * 2, (taps - 1,) * 2, (0, 0)
+    reached = networks.windows(jnp, lax.optimization_barrier(jnp.pad(slope, margins)), taps)
+    flipped = lax.optimization_barrier(w[::-1, ::-1].swapaxes(2, 3).reshape(-1, width))
+    of_w = (cells.reshape(-1, width).T @ reached).reshape(width, taps, taps, outputs)
+    return (reached @ flipped).reshape(cells.shape), of_w.transpose(1, 2, 0, 3)[::-1, ::-1]
+
+
+_narrowing.defvjp(lambda cells, w: (_narrowing(cells, w), (cells, w)), _narrowing_backward)
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner.networks import kernels, memory
+from learner.networks import kernels, memory, sharing
 from learner.networks.encoder import Encoder
 from paramserver.core.arrays import Params
 from paramserver.core.config.settings import Settings
@@ -17,10 +17,11 @@ from paramserver.core.policy import networks, recurrent
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
-# (taps, stride, channels) of each convolution; see `networks.convolve`.
+# (taps, stride, channels) of each convolution; see `networks.features`.
 _ATARI_ENCODER = ((2, 4, 32), (2, 2, 64), (3, 1, 64))
+_SHRUNK_ENCODER = ((2, 2, 16), (2, 2, 32))
 _SMALL_ENCODER = ((2, 2, 16), (3, 1, 32))
-_ATARI_FROM = 36
+_SMALL_BELOW, _SHRUNK_BELOW = 36, 80
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Network:
         """Weights are uniform with a variance of gain**2 / fan-in, as are biases before a norm."""
         kind, size, params = self.settings.recurrent, self.settings.recurrent_size, {}
         if self.encoder is None:
-            encoders = [_encoder_shapes(*image.shape[1:]) for image in self.example.parts]
+            encoders = [self._encoder_shapes(*image.shape[1:]) for image in self.example.parts]
             width = self.example.features.shape[-1] + sum(n for _, n in encoders)
         else:
             key, encoder_key = jax.random.split(key)
@@ -85,6 +86,9 @@ class Network:
 
     def apply(self, params: Params, inputs: Inputs, action: Array | None = None) -> Array:
         """(batch, outputs). `action` is as `ActionLayout.encode` gives it."""
+        return sharing.by_rows(self._apply, params, inputs, action)
+
+    def _apply(self, params: Params, inputs: Inputs, action: Array | None) -> Array:
         xp = kernels.Namespace(self.settings.precision)
         pieces = self._features(xp, params, inputs)
         if (kind := self.settings.recurrent) is not None:
@@ -98,14 +102,17 @@ class Network:
 
     def _features(self, xp: Any, params: Params, inputs: Inputs) -> list[Array]:
         if self.encoder is None:
-            return networks.features(xp, params, inputs)
+            return networks.features(xp, params, inputs, kernels.correlate)
         return [self.encoder.apply(params["encoder"], inputs.parts)]
 
-
-def _encoder_shapes(height: int, width: int, channels: int) -> tuple[list[tuple[int, ...]], int]:
-    shapes: list[tuple[int, ...]] = []
-    encoder = _ATARI_ENCODER if min(height, width) >= _ATARI_FROM else _SMALL_ENCODER
-    for taps, stride, out in encoder:
-        shapes.append((taps, taps, stride, stride, channels, out))
-        height, width, channels = height // stride - taps + 1, width // stride - taps + 1, out
-    return shapes, height * width * channels
+    def _encoder_shapes(
+        self, height: int, width: int, channels: int
+    ) -> tuple[list[tuple[int, ...]], int]:
+        shapes: list[tuple[int, ...]] = []
+        side = min(height, width)
+        is_shrunk = self.settings.image_size and side < _SHRUNK_BELOW
+        encoder = _SHRUNK_ENCODER if is_shrunk else _ATARI_ENCODER
+        for taps, stride, out in _SMALL_ENCODER if side < _SMALL_BELOW else encoder:
+            shapes.append((taps, taps, stride, stride, channels, out))
+            height, width, channels = height // stride - taps + 1, width // stride - taps + 1, out
+        return shapes, height * width * channels

@@ -41,7 +41,7 @@ class Sampler(ABC):
     _updates_in: Callable[[int], int]
     _goals: Goals | None = None
     _rows_per_step: float = 1
-    # Whether every learner gets all rows of a call. The algorithm then splits its minibatches.
+    # Whether every learner gets all rows of a call. They then share each minibatch.
     whole_batches: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

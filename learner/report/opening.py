@@ -95,7 +95,8 @@ def _for_encoder(leaf: Leaf, normalised: bool) -> str:
 def _reading(leaf: Leaf, normalised: bool) -> str:
     space = leaf.space
     if space.is_image:
-        return "an image of {} x {} with {} channel(s), by convolutions".format(*leaf.image_shape)
+        text = "an image of {} x {} with {} channel(s), by convolutions".format(*leaf.image_shape)
+        return text + f"; image_size has made it {space.shrink} times smaller" * (space.shrink > 1)
     if space.kind in CATEGORICAL:
         return f"{space.size} choice(s), one-hot as {sum(space.counts)} inputs"
     flattened = f", flattened from {space.shape}" if len(space.shape) > 1 else ""

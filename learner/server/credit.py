@@ -7,21 +7,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from paramserver.core.arrays import Columns
-from paramserver.core.comm.messages import Call, Chunk
+from paramserver.core.comm.messages import Call, Chunk, chunk_seconds
 from paramserver.core.config.settings import Settings
 
-# An explorer holds about this much work, and is topped up once half of it is spent.
-_HORIZON_SECONDS = 0.2
-# In big jobs it holds more, so that rank 0 sends no more grants a second than about this.
-_GRANT_RATE = 500
+# An explorer holds the work of about this many chunks, and is topped up once half of it is spent.
+_CHUNKS_HELD = 4
 
 
 @dataclass(frozen=True)
 class Demand:
     """Limits on the steps granted in all. `ceiling` is soft, and `budget` is hard.
 
-    `starving` says that no update is running and none can start. `ration` is then what an idle
-    explorer gets, past the ceiling.
+    `starving` says that the learner waits for steps. `ration` is then what an idle explorer gets,
+    past the ceiling.
     """
 
     budget: float
@@ -49,6 +47,9 @@ class Account:
 class CreditRule:
     """Credit comes in whole steps of all of an explorer's `width` envs."""
 
+    # Whether the next round is collected while the last one is learnt from.
+    overlaps = False
+
     def __init__(self, explorers: int, width: int) -> None:
         self.accounts = [Account() for _ in range(explorers)]
         self.width = width
@@ -57,6 +58,11 @@ class CreditRule:
     @property
     def drained(self) -> bool:
         return self.granted == self.received
+
+    @property
+    def may_run_out(self) -> bool:
+        """Whether an explorer will soon be waiting for credit that it can be given at once."""
+        return True
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         """Returns what may now enter the replay."""
@@ -87,9 +93,15 @@ class AsyncCredit(CreditRule):
         """No explorer holds much more than `most` steps."""
         super().__init__(explorers, width)
         self._most = most
-        self._horizon = max(_HORIZON_SECONDS, 2 * explorers / _GRANT_RATE)
+        self._horizon = _CHUNKS_HELD * chunk_seconds(explorers)
         self._low = deque(range(explorers))
         self._is_low = [True] * explorers
+        # The explorers whose latest grant was for less than the whole horizon.
+        self._short: set[int] = set()
+
+    @property
+    def may_run_out(self) -> bool:
+        return bool(self._short)
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         super().accept(explorer, chunk)
@@ -120,6 +132,8 @@ class AsyncCredit(CreditRule):
         account = self.accounts[explorer]
         self._is_low[explorer] = False
         self._give(explorer, max(min(self._wanted(account) - account.held, room), 1))
+        is_short = account.held < account.rate * self._horizon / 2 or not account.rate
+        (self._short.add if is_short else self._short.discard)(explorer)
 
 
 class RoundCredit(CreditRule):
@@ -128,9 +142,11 @@ class RoundCredit(CreditRule):
     If those give fewer than `rows` transitions, as when agents leave, every env takes more.
     """
 
-    def __init__(self, explorers: int, width: int, quota: int, rows: int = 0) -> None:
+    def __init__(
+        self, explorers: int, width: int, quota: int, rows: int = 0, overlaps: bool = False
+    ) -> None:
         super().__init__(explorers, width)
-        self._quota, self._rows = quota, rows
+        self._quota, self._rows, self.overlaps = quota, rows, overlaps
         self._chunks: list[Chunk] = []
         self._untold: list[int] = []
 
@@ -164,7 +180,7 @@ class RoundCredit(CreditRule):
 def rule_for(settings: Settings, round_steps: int | None, round_rows: int) -> CreditRule:
     explorers, width = settings.explorers, settings.envs_per_explorer
     if round_steps is not None:
-        return RoundCredit(explorers, width, round_steps, round_rows)
+        return RoundCredit(explorers, width, round_steps, round_rows, settings.overlap_rounds)
     # Small grants keep the run close to each step at which something is due.
     marks = (settings.eval_every, settings.save_every, settings.steps)
     nearest = min((n for n in marks if isinstance(n, int) and n), default=math.inf)

@@ -38,6 +38,9 @@ class ParameterServer:
         self._budget = math.inf if budget is None else budget
         self._random_until, self._first_step = random_until, self.steps
         self._packed: bytes | None = None
+        # Where rounds overlap: the weights before the latest update.
+        self._earlier: bytes | None = saved.get("earlier_weights") if rule.overlaps else None
+        self._round_weights: tuple[int, bytes] | None = None
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         """Returns what may now enter the replay."""
@@ -70,7 +73,18 @@ class ParameterServer:
         return not self.running and not self.owes_update
 
     @property
+    def settled(self) -> bool:
+        """Whether the weights stay as they are until the next steps have been granted."""
+        return not self.running and (not self.owes_update or self._grant_comes_first)
+
+    @property
+    def _grant_comes_first(self) -> bool:
+        return self.rule.overlaps and self.rule.drained and not self.collected
+
+    @property
     def update_is_due(self) -> bool:
+        if self._grant_comes_first:
+            return False
         # A second call waits behind the first, so that the processor never does. In rounds its
         # batches would depend on timing.
         return self.running < (1 if self.in_rounds else 2) and self.owes_update
@@ -83,6 +97,8 @@ class ParameterServer:
 
     def start_update(self) -> None:
         self.running += 1
+        if self.rule.overlaps:
+            self._earlier = self._newest()
 
     def finish_update(self, weights: Params) -> None:
         self.running -= 1
@@ -94,21 +110,32 @@ class ParameterServer:
         demand = Demand(
             budget=0 if self.closed else min(self._budget, gate) - self._first_step,
             ceiling=self.ratio.step_ceiling(self.started) - self._first_step,
-            starving=self.idle,
+            starving=self.settled,
             ration=self.ratio.steps_for(self.ratio.call),
         )
-        return [(explorer, self._grant(explorer, progress)) for explorer in self.rule.grant(demand)]
+        begins = self.rule.drained
+        served = self.rule.grant(demand)
+        if served and begins and self.rule.overlaps:
+            self._round_weights = self.updates, self._newest()
+            # Only a resumed run has learnt from one round before it grants the next.
+            if self._earlier is not None and not self.owes_update:
+                self._round_weights = self.updates - self.ratio.call, self._earlier
+        return [(explorer, self._grant(explorer, progress)) for explorer in served]
 
     def _grant(self, explorer: int, progress: float) -> Grant:
         account = self.rule.accounts[explorer]
         calls, account.calls = account.calls, []
         in_flight = account.version_sent != account.version_held
-        if self.steps < self._random_until or account.version_sent == self.updates or in_flight:
+        version, weights = self._round_weights or (self.updates, None)
+        if self.steps < self._random_until or account.version_sent == version or in_flight:
             return Grant(account.limit, progress, calls=calls)
-        account.version_sent = self.updates
+        account.version_sent = version
+        return Grant(account.limit, progress, version, weights or self._newest(), calls)
+
+    def _newest(self) -> bytes:
         self._packed = self._packed or codec.encode(self.weights)
-        return Grant(account.limit, progress, self.updates, self._packed, calls)
+        return self._packed
 
     def save(self) -> dict[str, Any]:
-        counts = {"steps": self.steps, "updates": self.updates}
+        counts = {"steps": self.steps, "updates": self.updates, "earlier_weights": self._earlier}
         return {**counts, "pace": self.ratio.save(), "calls": env_calls.pack_all(self.calls)}

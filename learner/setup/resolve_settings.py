@@ -28,6 +28,7 @@ _ROUND = 2048
 # A memory learns discrete actions in half the steps from these. Numbers need the longer rounds.
 _SHORT_ROUND = 512
 _RECURRENT_SIZE = 64
+_IMAGE_SIZE = 40
 # Wins and losses are noisy, so an evaluation needs more of them.
 _GAMES = 50
 # A short budget raises the bottom of `updates_per_step`, to make about this many updates.
@@ -108,7 +109,12 @@ def resolve(request: TrainRequest, env: EnvDescription, explorers: int, code: Us
     if stated.get("self_play") and env.turn_based and actions.discrete:
         suited |= algorithm.turn_based_defaults
     if any(leaf.is_image for view in views for _, leaf in _read(view.observation_space, stated)):
+        suited |= {"image_size": 0 if stated.get("network") else _IMAGE_SIZE}
         suited |= algorithm.image_defaults
+    elif given.get("image_size"):
+        raise InputError("image_size would be ignored, since no image is read. Leave it out.")
+    if any(stated.get(name) for name in settings.OF_THE_CRITIC):
+        suited.pop("share_network", None)
     if stated.get("recurrent"):
         suited |= {"recurrent_size": _RECURRENT_SIZE, **algorithm.recurrent_defaults(actions)}
     if stated.get("self_play"):
@@ -245,6 +251,11 @@ def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
         )
     if not actions.continuous and run.action_noise in ("normal", "ornstein-uhlenbeck"):
         raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
+    if run.image_size and run.network:
+        raise InputError(
+            "your network gets images as the env gives them. Leave image_size out, and shrink them "
+            "in the env."
+        )
     if run.deterministic and run.max_seconds is not None:
         raise InputError("a deterministic run cannot stop by the clock. Omit max_seconds.")
     if run.batch_size % run.learners:

@@ -1,6 +1,7 @@
 """All that follows from a run's settings and its env's spaces."""
 
 import itertools
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,8 @@ from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 
 _WORK_PER_PIXEL = 100
+# A smaller update takes one core under about 2 ms, and the learners' exchanges take half of that.
+_LEAST_SHARED_WORK = 8e6
 
 
 class RunSpec:
@@ -40,15 +43,18 @@ class RunSpec:
         self._values, self.env, self.code, self.stated = values, env, code, sorted(stated)
         self.settings = settings = Settings(**values)
         self.actions = ActionLayout(env.action_space)
-        seen = env.observation_space.only(settings.observation_keys)
+        whole = env.observation_space.shrunk(settings.image_size)
+        seen = whole.only(settings.observation_keys)
         critic_keys = settings.critic_observation_keys
-        critic_sees = seen if critic_keys is None else env.observation_space.only(critic_keys)
+        critic_sees = seen if critic_keys is None else whole.only(critic_keys)
         self.spaces: tuple[Space, ...] = (seen, critic_sees)
         if settings.her:
             self.spaces += (env.observation_space.only(("achieved_goal", "desired_goal")),)
             goals.goal_leaves(ObservationLayout(*self.spaces))
         self._observed = self.spaces
-        central = (env.central_space(),) if settings.central_critic else ()
+        central = (
+            (env.central_space().shrunk(settings.image_size),) if settings.central_critic else ()
+        )
         self.spaces += central
         self.layout = ObservationLayout(*self.spaces)
         self.algorithm = code.algorithm(settings.algo)
@@ -127,11 +133,18 @@ class RunSpec:
         return sampler(settings, columns, updates_in, relabelling, rows)
 
     @property
+    def learners(self) -> int:
+        """How many of the job's learners compute."""
+        return self.settings.learners if self.work >= _LEAST_SHARED_WORK else 1
+
+    @property
     def work(self) -> float:
         """About how many multiplications a batch takes in the widest layer."""
         settings = self.settings
         widths = [self.layout.width * settings.frame_stack, *settings.net_arch]
-        pixels = sum(leaf.space.size for leaf in self.layout.leaves if leaf.space.is_image)
+        pixels = sum(
+            math.prod(leaf.image_shape) for leaf in self.layout.leaves if leaf.space.is_image
+        )
         widths += [0, *(settings.critic_net_arch or ())]
         widest = max(a * b for a, b in itertools.pairwise(widths))
         widest = max(widest, self.encoder.size if self.encoder else 0)

@@ -26,6 +26,8 @@ OF_THE_NETWORKS = (
     "normalize_rewards",
     "policies",
     "central_critic",
+    "share_network",
+    "image_size",
 )
 # The saved networks and rows depend on these, and on the settings of the observations.
 FIXED = ("algo", *OF_THE_NETWORKS, "critic_observation_keys", "her")
@@ -102,4 +104,6 @@ def misfit(manifest: Manifest, spec: RunSpec) -> str | None:
     for a, b in zip(old, new, strict=True):
         if problem := difference(label("observation", a.path), a.space, b.space):
             return problem
+        if a.space.is_image and b.space.is_image and a.image_shape != b.image_shape:
+            return f"image_size makes {a.name} {b.image_shape}, not {a.image_shape}"
     return difference("action", manifest.env.action_space, spec.env.action_space)

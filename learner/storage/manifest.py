@@ -82,3 +82,4 @@ class Manifest:
     first_row: int
     segments: list[Segment]
     opponents: list[Opponent] = field(default_factory=list)
+    earlier_weights: bytes | None = None

@@ -32,6 +32,13 @@ def other_runs(values: Mapping[str, Any], say: Say) -> Others:
     return found
 
 
+def inherited(others: Others) -> dict[str, Any]:
+    """The settings that borrowed networks and rows depend on."""
+    names = {"init_from": changes.OF_THE_NETWORKS, "replay_from": ("image_size",)}
+    each = ((other.manifest.settings, names[source]) for source, other in others.items())
+    return {name: theirs[name] for theirs, kept in each for name in kept if name in theirs}
+
+
 def as_stored(env: EnvDescription, last: Checkpoint | None, others: Others) -> EnvDescription:
     """The env, read as the stored networks and rows read it, whatever a new run would do."""
     for source in [last] if last else others.values():

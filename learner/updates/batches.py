@@ -16,9 +16,14 @@ _POLICY, _CRITIC = 0, 1
 
 
 def batch(
-    spec: RunSpec, rows: Sample, scaling: Params, acting_scaling: Params, progress: Any
+    spec: RunSpec,
+    rows: Sample,
+    scaling: Params,
+    acting_scaling: Params,
+    acting_policy: Params,
+    progress: Any,
 ) -> Batch:
-    """`acting_scaling` is the normaliser as the latest policy had it."""
+    """`acting_scaling` is the normaliser as the explorers had it."""
     rows = dict(rows)
     stacks, steps = (rows.pop("obs"), rows.pop("next_obs")), rows.pop("history", None)
 
@@ -44,4 +49,4 @@ def batch(
         inputs(r, scaling) for r in (_POLICY, _CRITIC)
     )
     rows |= {"progress": progress, "acting_obs": inputs(_POLICY, acting_scaling)[0]}
-    return Batch(obs, next_obs, critic_obs, next_critic_obs, **rows)
+    return Batch(obs, next_obs, critic_obs, next_critic_obs, **rows, acting_policy=acting_policy)

@@ -54,15 +54,19 @@ class CompiledAlgorithm:
         state = {"algorithm": saved_state.without_keys(inner)}
         if self._settings.normalize_observations:
             state["normalizer"] = normalizer.init(self._spec.layout.width)
+        if self._settings.overlap_rounds:
+            state[saved_state.LAST_MOVE] = jax.tree.map(jnp.zeros_like, self._policy(state))
         return state, self._weights(state)
 
     def _updates(
         self, state: State, sample: Sample, progress: jax.Array, traced: dict[str, Any]
     ) -> tuple[State, Params, Metrics, jax.Array]:
-        spec, state, before, scaling = self._spec, dict(state), None, None
+        spec, state, before, scaling = self._spec, dict(state), self._policy(state), None
+        acting = before[0], None
+        if (move := state.get(saved_state.LAST_MOVE)) is not None:
+            acting = jax.tree.map(jnp.subtract, before, move)
         algorithm = spec.algorithm(dataclasses.replace(self._settings, **traced), spec.shapes)
         if "normalizer" in state:
-            before = normalizer.scaling(state["normalizer"])
             # It moves first, so that the policy that goes out is the very one that was trained.
             newest = jax.lax.collapse(sample["obs"]["vector"][:, :, -1], 0, 2)
             state["normalizer"] = normalizer.update(state["normalizer"], newest)
@@ -70,7 +74,7 @@ class CompiledAlgorithm:
 
         def step(inner: State, rows: Sample) -> tuple[State, Metrics]:
             inner, metrics = algorithm.update(
-                inner, batches.batch(spec, rows, scaling, before, progress)
+                inner, batches.batch(spec, rows, scaling, *acting, progress)
             )
             return inner, _checked(metrics, spec, rows["reward"].shape)
 
@@ -78,18 +82,23 @@ class CompiledAlgorithm:
             inner = saved_state.with_keys(state["algorithm"], self._key_types)
             inner, metrics = jax.lax.scan(step, inner, sample)
         state["algorithm"] = saved_state.without_keys(inner)
+        if move is not None:
+            state[saved_state.LAST_MOVE] = jax.tree.map(jnp.subtract, self._policy(state), before)
         # One sum for each array compiles much sooner than a look at each number.
         finite = jnp.isfinite(
             sum(leaf.real.sum(dtype=jnp.float32) for leaf in jax.tree.leaves(state))
         )
         return state, self._weights(state), metrics, finite
 
+    def _policy(self, state: State) -> tuple[Params, Params]:
+        """The normaliser's scaling, and the network."""
+        scaling = normalizer.scaling(state["normalizer"]) if "normalizer" in state else None
+        inner = saved_state.with_keys(state["algorithm"], self._key_types)
+        return scaling, self._algorithm.policy(inner)
+
     def _weights(self, state: State) -> Params:
-        scaling = None
-        if "normalizer" in state:
-            whole = normalizer.scaling(state["normalizer"])
-            scaling = {name: x[: self._width] for name, x in whole.items()}
-        network = self._algorithm.policy(saved_state.with_keys(state["algorithm"], self._key_types))
+        scaling, network = self._policy(state)
+        scaling = jax.tree.map(lambda x: x[: self._width], scaling)
         if not isinstance(network, dict) or "layers" not in network:
             raise InputError(
                 f"{self._spec.algorithm_name}.policy must return the parameters of a "
@@ -126,7 +135,7 @@ def for_run(spec: RunSpec, placement: Placement) -> tuple[CompiledAlgorithm, dic
     An algorithm sees only the learning settings, so no other can make the compiled code differ.
     """
     read = {name: getattr(spec.settings, name) for name in sorted(_READ)}
-    read["precision"] = jax_setup.precision(spec.settings, placement.device)
+    read["precision"] = jax_setup.precision(spec, placement.device)
     traced = {name: np.float32(read[name]) for name in _TRACED if read[name] is not None}
     if spec.encoder or is_users(spec.settings.algo):  # The user's code may read anything.
         return CompiledAlgorithm(spec, Settings(**read), placement), traced

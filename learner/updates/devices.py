@@ -7,6 +7,8 @@ update. An algorithm is the same code either way.
 import contextlib
 import os
 import socket
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -26,7 +28,7 @@ _MEETING_SECONDS = 60
 
 def local(name: str, card: int) -> Any:
     """This process's device. `card` is the GPU that it may use."""
-    with contextlib.suppress(RuntimeError, StopIteration):
+    with contextlib.suppress(RuntimeError, StopIteration), _patient_threads():
         if name == "cpu" or (name == "auto" and jax.default_backend() != "gpu"):
             return jax.local_devices(backend="cpu")[0]
         return next(d for d in jax.local_devices(backend="cuda") if d.local_hardware_id == card)
@@ -34,6 +36,26 @@ def local(name: str, card: int) -> Any:
         f"JAX finds no GPU cuda:{card} on {socket.gethostname()}. Use --device cpu, or a machine "
         f"with one and with JAX's CUDA plugin. {extras.install_extra('cuda')}"
     )
+
+
+@contextlib.contextmanager
+def _patient_threads() -> Iterator[None]:
+    """On one of several learners, threads that start inside never preempt another as they wake.
+
+    Gloo's thread spins on a lock that the sender holds. Where it takes the sender's core, an
+    exchange lasts ten times as long.
+    """
+    if sys.platform != "linux" or not jax.distributed.is_initialized():
+        yield
+        return
+    before = os.sched_getscheduler(0), os.sched_getparam(0)
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, *before)
 
 
 def free_address(one_host: bool) -> str:
@@ -78,7 +100,7 @@ def compiler_options(platform: str, deterministic: bool) -> dict[str, Any]:
 
 class Placement:
     def __init__(self, device: Any, whole_batches: bool, deterministic: bool) -> None:
-        """With `whole_batches`, every learner gets all rows, and the algorithm calls `split`."""
+        """With `whole_batches`, every learner gets all rows, since any may join a minibatch."""
         self.device, self._whole = device, whole_batches
         self._mesh, self._options = None, compiler_options(device.platform, deterministic)
         if jax.distributed.is_initialized():

@@ -9,7 +9,6 @@ import platformdirs
 
 from learner.setup.run_spec import RunSpec
 from learner.setup.user_code import is_users
-from paramserver.core.config.settings import Settings
 from paramserver.core.system import resources
 
 # XLA reads it when a backend starts. A value that the user has set is left alone.
@@ -26,8 +25,8 @@ def configure(spec: RunSpec, neighbours_before: int = 0) -> int:
     settings = spec.settings
     card = card_for(settings.device, neighbours_before)
     # Learners are taken to share their cores, unless SLURM has given each task its own.
-    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else settings.learners
-    wanted = min(spec.work // _WORK_PER_THREAD // settings.learners, resources.cores() // sharing)
+    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else spec.learners
+    wanted = min(spec.work // _WORK_PER_THREAD // spec.learners, resources.cores() // sharing)
     threads = _USERS_THREADS or str(max(int(wanted), 1))
     now = threads, settings.device == "cpu", card
     # The user's own code may have started a backend before the first job.
@@ -51,11 +50,11 @@ def card_for(device: str, neighbours_before: int) -> int:
     return (first + neighbours_before) % (shown.count(",") + 1)
 
 
-def precision(settings: Settings, device: Any) -> str:
+def precision(spec: RunSpec, device: Any) -> str:
     """Settles auto. Several learners must run the same code, whatever processor each has."""
-    if settings.precision != "auto":
-        return settings.precision
-    alone_on_cpu = device.platform == "cpu" and settings.learners == 1
+    if spec.settings.precision != "auto":
+        return spec.settings.precision
+    alone_on_cpu = device.platform == "cpu" and spec.learners == 1
     return "bfloat16" if alone_on_cpu and resources.quick_bfloat16() else "float32"
 
 

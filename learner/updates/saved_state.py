@@ -10,6 +10,8 @@ from paramserver.core.arrays import Array
 
 # A run that starts from another's networks has its own of these.
 _COUNTERS = {f"algorithm/{name}" for name in ("key", "step", "actor_loss", "max_reward")}
+# With `overlap_rounds`: by how much the latest call changed the policy.
+LAST_MOVE = "last_move"
 
 
 def key_type(leaf: Any) -> str:
@@ -46,8 +48,13 @@ def stored_dtype(dtype: Any) -> Any:
     return dtype if is_plain else np.dtype(f"u{dtype.itemsize}")
 
 
+def is_optional(name: str) -> bool:
+    """Whether a run can go on with or without it."""
+    return re.match(rf"(policies/\d+/)?{LAST_MOVE}/", name) is not None
+
+
 def is_network(name: str) -> bool:
     """The user's parameters may have any name, `key` and `optimizer` included."""
     outside_params = name.split("/params/")[0].split("/target/")[0]
     is_counter = re.sub(r"^policies/\d+/", "", name) in _COUNTERS
-    return not is_counter and "optimizer" not in outside_params.split("/")
+    return not (is_counter or is_optional(name)) and "optimizer" not in outside_params.split("/")

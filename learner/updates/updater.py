@@ -14,7 +14,7 @@ from learner.replay.transitions import Sample
 from learner.setup.run_spec import RunSpec
 from learner.updates import compiled
 from learner.updates.devices import Placement
-from learner.updates.saved_state import is_network, named, storable, stored_dtype
+from learner.updates.saved_state import is_network, is_optional, named, storable, stored_dtype
 from learner.updates.separate import SeparateAlgorithms
 from learner.updates.worker_thread import WorkerThread
 from paramserver.core import seeds
@@ -138,6 +138,8 @@ class Updater:
         wanted = {name for name in ours if not networks_only or is_network(name)}
         for name in sorted(wanted | saved.keys()):
             if name not in saved or name not in wanted:
+                if is_optional(name):
+                    continue
                 return f"only one of them has {name}"
             if saved[name].shape != ours[name].shape:
                 return f"{name} has shape {saved[name].shape}, not {ours[name].shape}"

@@ -26,7 +26,10 @@ _LARGEST_RECIPE = MAX_BYTES // 2 - 2**20
 
 @dataclasses.dataclass(frozen=True)
 class Submission:
-    """`explorers` is what the user asked for, and `usual` what the run had before, if anything."""
+    """`explorers` is what the user asked for, and `usual` what the run had before, if anything.
+
+    `busy_learners` is how many cores are best left to the learners.
+    """
 
     request: Request
     explorers: int | None
@@ -36,6 +39,7 @@ class Submission:
     max_relaunches: int = 0
     notices: tuple[str, ...] = ()
     quiet: bool = False
+    busy_learners: int = 0
 
 
 def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
@@ -88,7 +92,9 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     ]
     asked, usual = given.get("explorers"), stored.get("explorers")
     options = run.render, run.max_relaunches, tuple(notices), run.quiet
-    return Submission(request, asked, usual, callbacks, *options)
+    # PPO's learner waits for each round, and then an explorer can use its core.
+    busy = run.learners - (run.algo == "ppo")
+    return Submission(request, asked, usual, callbacks, *options, busy)
 
 
 def scoring(

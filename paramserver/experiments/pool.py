@@ -44,7 +44,7 @@ class _LocalGroup:
 
     def run(self, task: Submission, client: Client) -> Response:
         learners = task.request.job.learners
-        size = learners + explorers_for(task, resources.cores() // self._count - learners)
+        size = learners + explorers_for(task, resources.cores() // self._count)
         if size != self._ranks.size:
             self.close()
             self._ranks = LocalRanks(size, self._display.write)

@@ -110,7 +110,7 @@ def _columns(graph: "OnnxGraph", actor: Actor, ports: dict[Any, Any]) -> dict[st
         if leaf.column == "vector":
             vectors.append(ports[leaf.path].astype(np.float32).reshape(1, frames, -1))
         else:
-            stack[leaf.column] = leaf.channels_last(ports[leaf.path], (1, frames))
+            stack[leaf.column] = leaf.as_stored(ports[leaf.path], (1, frames))
     return {**stack, "vector": np.concatenate(vectors, axis=2)}
 
 

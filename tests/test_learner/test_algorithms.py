@@ -271,4 +271,4 @@ def test_well_known_envs_train_by_their_bare_ids(solo, env, settings):
     saved = checkpoint("run").manifest.settings
     assert saved.get("her", False) == env.startswith("Fetch")
     if "Pong" in env:
-        assert (replay("run")["image0"].shape[1:], saved["frame_stack"]) == ((84, 84, 1), 4)
+        assert (replay("run")["image0"].shape[1:], saved["frame_stack"]) == ((42, 42, 1), 4)

@@ -114,7 +114,8 @@ def test_the_example_trains_resumes_and_exports_from_the_users_folder_on_two_lea
         "alpha=0.5",
     ]
     flags += ["--learners", "2", "--recurrent", "gru", "--network", "encoders:Dense"]
-    run([*mpiexec(3), *COMMAND, "train", *flags, "--steps", "300", "--out", "a"])
+    flags += ["--net-arch", "256", "256", "--steps", "300", "--out", "a"]
+    assert "2 learners, into" in run([*mpiexec(3), *COMMAND, "train", *flags]).out
     run([*COMMAND, "train", "--resume", "--out", "a", "--steps", "600", "--learners", "1"])
     assert "alpha = 0.5" in Path("a/config.toml").read_text()
     assert run_files.summary("a")["env_steps"] == 600 and run_files.latest("a", "bonus") < 0

@@ -96,6 +96,27 @@ def test_ppo_takes_old_probabilities_from_what_the_acting_policy_saw():
     close(prepared["log_prob"], stats.norm.logpdf(0, [3, 4]))
 
 
+def test_ppo_weighs_rows_by_how_much_likelier_they_have_become_since_they_were_collected():
+    actor, earlier = ({**linear([[w]], [0]), "log_std": A([0.0])} for w in (0, 1))
+    rows = batch([[1.0], [-1.0]], continues=A([False] * 2), acting_policy=earlier)
+    params, agent = {"actor": actor, "critic": actor}, algorithm("ppo", vf_coef=0)
+    prepared = agent.prepare(params, rows._replace(acting_obs=rows.obs), A(1.0))
+    # The second row has become e**4 times as likely, which counts as twice.
+    weights = stats.norm.pdf(1) / stats.norm.pdf(1, 1), 2
+    close(prepared["weight"], weights)
+    close(agent.loss(params, prepared, A(0.0))[0], -(weights[0] - weights[1]) / 2)
+
+
+def test_a_shared_network_gives_its_last_output_to_the_critic_alone():
+    agent = algorithm("ppo", share_network=True)
+    params = {"actor": {**linear([[1, 10]], [0, 5]), "log_std": A([0.0])}, "critic": None}
+    obs = Inputs(A([[1.0], [2.0]]), ())
+    outputs, values = agent.outputs(params, obs, obs)
+    close(values, [15, 25])
+    close(outputs, [[1], [2]])
+    close(agent.actor.apply(agent.policy({"networks": model(params)}), obs), outputs)
+
+
 def test_td3_takes_the_lower_critic_at_a_smoothed_action():
     targets = [linear([[1], [1]], [9]), linear([[1], [1]], [0])]
     critics = [linear([[1], [0]], [0]), linear([[0], [0]], [0])]
@@ -298,8 +319,11 @@ def test_convolution_and_layer_norm(xp):
     rng = np.random.default_rng(0)
     image, kernel = rng.normal(size=(11, 9)), rng.normal(size=(4, 4))
     w = kernel.reshape(2, 2, 2, 2).swapaxes(1, 2)[..., None, None]
-    result = networks.convolve(xp, xp.asarray(image[None, ..., None]), xp.asarray(w))
-    close(result[0, ..., 0], signal.correlate2d(image, kernel, "valid")[::2, ::2], 1e-4)
+    encoder = {"encoders": [[{"w": xp.asarray(w), "b": 100}]]}
+    inputs = Inputs(None, (xp.asarray(255 * image[None, ..., None]),))
+    correlate = networks.correlate if xp is np else kernels.correlate
+    result = networks.features(xp, encoder, inputs, correlate)[1] - 100
+    close(result[0], signal.correlate2d(image, kernel, "valid")[::2, ::2].ravel(), 1e-4)
 
     x, eye = rng.normal(size=(2, 5)), xp.eye(5)
     layers = [
@@ -308,6 +332,19 @@ def test_convolution_and_layer_norm(xp):
     ]
     expected = np.tanh(2 * stats.zscore(x + np.arange(5), axis=1))
     close(networks.mlp(xp, layers, xp.asarray(x), "tanh"), expected, 1e-3)
+
+
+def test_the_hand_written_gradients_of_a_convolution_are_those_of_xla():
+    rng = np.random.default_rng(0)
+    cells, w, slope = (A(rng.normal(size=s)) for s in ((2, 5, 7, 6), (2, 2, 6, 3), (2, 4, 6, 3)))
+    order = "NHWC", "HWIO", "NHWC"
+    ours, pull = jax.vjp(lambda x, w: kernels.correlate(jnp, x, w), cells, w)
+    theirs, expected = jax.vjp(
+        lambda x, w: jax.lax.conv_general_dilated(x, w, (1, 1), "VALID", None, None, order),
+        cells,
+        w,
+    )
+    jax.tree.map(close, (ours, pull(slope)), (theirs, expected(slope)))
 
 
 def test_parameter_noise_settles_at_the_distance_that_it_was_given():

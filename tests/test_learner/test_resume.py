@@ -88,8 +88,9 @@ EXACT = {**SHORT, "steps": 3000, "updates_per_step": 0.5}
         {**EXACT, "algo": "td3", "action_noise": "ornstein-uhlenbeck", "prioritized": True},
         {**EXACT, "action_noise": "parameter", "frame_stack": 2, "buffer_size": 500},
         {**SHORT_PPO, "steps": 3000, "frame_stack": 2},
+        {**SHORT_PPO, "steps": 3000, "frame_stack": 2, "overlap_rounds": True},
     ],
-    ids=["td3", "sac", "ppo"],
+    ids=["td3", "sac", "ppo", "overlap"],
 )
 def test_an_exact_run_is_the_same_however_it_is_spread_or_interrupted(cluster, solo, settings):
     common = {"env": toys.Noisy, "env_kwargs": {"length": 37}, "deterministic": True, **settings}
@@ -114,6 +115,18 @@ def test_an_exact_run_with_hindsight_survives_a_resume(solo):
     solo.train(out="cut", **{**settings, "steps": 900})
     solo.train(out="cut", resume=True, steps=2000)
     assert Path("cut/policy.msgpack").read_bytes() == Path("whole/policy.msgpack").read_bytes()
+
+
+def test_rounds_that_overlap_stay_one_update_behind_through_a_resume(solo):
+    settings = {**SHORT_PPO, "env": toys.Walk, "deterministic": True, "overlap_rounds": True}
+    settings |= {"learning_rate": 1e-3, "gamma": 0.9}
+    solo.train(out="whole", **{**settings, "steps": 1280})
+    solo.train(out="cut", **{**settings, "steps": 640})
+    solo.train(out="cut", resume=True, steps=1280)
+    assert Path("cut/policy.msgpack").read_bytes() == Path("whole/policy.msgpack").read_bytes()
+    for overlap, steps in ((False, 1536), (True, 1792)):
+        ended = solo.train(out="cut", resume=True, steps=steps, overlap_rounds=overlap).summary
+        assert ended["updates"] == steps // 8
 
 
 def test_an_env_that_does_not_replay_has_its_episodes_closed(solo, capsys):

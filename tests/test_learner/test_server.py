@@ -105,6 +105,33 @@ def simulate(seed):
         assert server.updates > low * (server.steps - starts) - ratio.call
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_round_that_overlaps_has_the_weights_from_before_the_last_round(seed):
+    rng, rule = random.Random(seed), RoundCredit(3, 1, 2, overlaps=True)
+    ratio = UpdateRatio(Fraction(1, 6), Fraction(1, 6), 1, rollout_rows=6)
+    server = ParameterServer(rule, ratio, {}, 60, 0, {})
+    explorers, used, overlapped = [Explorer(n, 1, rng) for n in range(3)], [], 0
+
+    def deliver(explorer):
+        if (ready := server.accept(explorer.number, explorer.wire.popleft())) is not None:
+            used.append(set(ready.rows["used"].tolist()))
+
+    while not (server.collected and server.idle):
+        # An evaluation may hold a grant back.
+        for number, grant in server.grants(0.0, rng.choice([0, 60])):
+            explorers[number].inbox.append(grant)
+        if server.update_is_due:
+            server.start_update()
+            overlapped += not rule.drained
+        moves = [lambda: server.finish_update({})] * server.running
+        for e in explorers:
+            moves += [e.read] * bool(e.inbox) + [lambda e=e: deliver(e)] * bool(e.wire)
+            moves += [lambda e=e: e.step(True)] * (e.taken < e.limit)
+        rng.choice(moves or [list])()
+    assert used == [{0}] + [{version} for version in range(9)]
+    assert (server.updates, overlapped) == (10, 9)
+
+
 def held_by_slow(rule):
     return sum(account.held for account in rule.accounts)
 

@@ -41,6 +41,7 @@ def onnx_action(session, frames, **more):
         (spaces.Discrete(4, start=2), spaces.Discrete(3, start=-1), {**COLLECT, "algo": "dqn"}),
         (box((40, 37), 0, 255, np.uint8), spaces.Discrete(5), {**COLLECT, "frame_stack": 2}),
         (box((2, 3, 9, 8), 0, 255, np.uint8), spaces.Discrete(5), {**COLLECT, "frame_stack": 2}),
+        (box((3, 25, 29), 0, 255, np.uint8), spaces.Discrete(5), {**PPO, "image_size": 8}),
         (box((3, 16, 17), -1, 1), spaces.Discrete(5), COLLECT),
         (spaces.Tuple((box(2), spaces.Dict(a=box(1)))), box(2, -np.inf, np.inf), PPO),
         (box(2), spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -5]]), PPO),

@@ -156,6 +156,26 @@ def test_what_counts_as_an_image(space, read_as):
     assert layout.columns.get("image0", [None])[0] == read_as
 
 
+@pytest.mark.parametrize(
+    ("dtype", "high", "stored"), [(np.uint8, 255, np.uint8), (np.float32, 1, np.float32)]
+)
+def test_a_large_image_is_stored_as_the_means_of_its_squares(solo, dtype, high, stored):
+    image = (np.random.default_rng(0).random((3, 85, 130)) * high).astype(dtype)
+    space = box(image.shape, 0, high, dtype)
+
+    def make():
+        env = toys.Spaced(space, spaces.Discrete(2))
+        return gymnasium.wrappers.TransformObservation(env, lambda _: image, space)
+
+    policy = solo.train(make, out="run", **COLLECT, buffer_size=300).policy
+    means = image[:, :84].reshape(3, 42, 2, 65, 2).mean(axis=(2, 4)).transpose(1, 2, 0)
+    row = replay("run")["image0"][0]
+    assert row.dtype == stored and np.abs(row - means).max() <= (0.5 if high > 1 else 1e-6)
+    assert policy.observation_space == space and policy.act(image) in (0, 1)
+    with pytest.raises(paramserver.InputError, match=r"image_size makes observation \(85, 130, 3"):
+        solo.train(make, **COLLECT, replay_from="run", image_size=0)
+
+
 def test_an_image_keeps_each_pixel_in_its_place_and_its_fractions():
     frames = np.random.default_rng(0).random((2, 3, 16, 17), np.float32)
     env, seen = showing(box(frames.shape, 0, 1), frames)

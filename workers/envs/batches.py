@@ -35,11 +35,13 @@ class EnvList(EnvBatch):
             self._episodes[index] = Episode([0.0], [None])
 
     def step(self, actions: Array) -> StepResult:
-        moves, single = self._actions.to_env(actions), self._actions.single
+        moves = self._actions.each(actions)
         into = self.seen = copy(self.seen)
+        # Code that runs between two steps of a simulator finds the caches cold, so little does.
+        outcomes = [env.step(moves[index], into, index) for index, env in enumerate(self._envs)]
         rows, ended, failed = [], [], []
-        for index, episode in enumerate(self._episodes):
-            if (outcome := self._envs[index].step(single(moves, index), into, index)) is None:
+        for index, (episode, outcome) in enumerate(zip(self._episodes, outcomes, strict=True)):
+            if outcome is None:
                 failed.append(index)
                 continue
             reward, terminated, truncated, info = outcome
@@ -133,7 +135,7 @@ class AgentBatch(EnvBatch):
     def step(self, actions: Array) -> StepResult:
         count, policies = self._agents, len(self._actions)
         moves = [
-            layout.to_env(actions[policy::policies, : layout.size])
+            layout.each(actions[policy::policies, : layout.size])
             for policy, layout in enumerate(self._actions)
         ]
         self.seen = copy(self.seen)
@@ -144,7 +146,7 @@ class AgentBatch(EnvBatch):
             chosen = {}
             for place in self._turns[index]:
                 row, policy = divmod(index * count + place, policies)
-                chosen[place] = self._actions[policy].single(moves[policy], row)
+                chosen[place] = moves[policy][row]
                 self._taken[index * count + place] += 1
             if (reports := env.step(chosen, self.seen, index * count)) is None:
                 failed.append(index)

@@ -23,7 +23,7 @@ from paramserver.core.spaces.env_description import EnvDescription
 from workers.envs import infos
 from workers.envs.factory import attribute, wrong_reset
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 _open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
 
 
@@ -163,7 +163,7 @@ def from_step(result: Any) -> Any:
 
 def finite_reward(value: Any) -> float:
     reward = float(value if isinstance(value, float) else convert.scalar("reward", value))
-    if not abs(reward) <= _FLOAT32_MAX:
+    if not abs(reward) <= FLOAT32_MAX:
         raise ValueError(f"reward is {reward}, and must be finite as a float32")
     return reward
 

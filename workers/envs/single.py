@@ -1,7 +1,10 @@
 """Reads a Gymnasium env."""
 
+import math
 import sys
 from typing import Any
+
+import numpy as np
 
 from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import EnvSetup
@@ -9,13 +12,23 @@ from paramserver.core.env_slot import EnvSlot
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import ObservationLayout
 from workers.envs import infos
-from workers.envs.checked import CheckedEnv, finite_reward, flag, from_reset, from_step, user_call
+from workers.envs.checked import (
+    FLOAT32_MAX,
+    CheckedEnv,
+    finite_reward,
+    flag,
+    from_reset,
+    from_step,
+    user_call,
+)
 from workers.envs.describe import MASK_KEYS, describe
 from workers.envs.factory import attribute
 from workers.envs.masks import Masks
 
 # The reward, terminated, truncated and info.
 Outcome = tuple[float, bool, bool, dict[str, Any]]
+# NumPy checks a longer vector sooner than Python does.
+_LONGEST_PLAIN = 64
 
 
 class SingleEnv(CheckedEnv):
@@ -34,6 +47,8 @@ class SingleEnv(CheckedEnv):
         self._layout = ObservationLayout(*setups[0].spaces)
         method = None if self._actions.continuous else attribute(self._env, "action_masks")
         self._masks = Masks(self._actions, setups[0].mask_key, method)
+        self._is_plain, self._keeps_info = False, setups[0].keep_info
+        self._read_keys = frozenset(self._info_keys)
 
     def _reset(self, seed: int, into: Columns, row: int) -> None:
         unseeded = self._seeds_once and self._seeded and not self._exact
@@ -44,6 +59,24 @@ class SingleEnv(CheckedEnv):
         self._observe(observation, info, False, into, row)
 
     def _read(self, result: Any, into: Columns, row: int) -> Outcome:
+        """Most envs return one vector and plain numbers, which take half the time to read."""
+        if self._is_plain and type(result) is tuple and len(result) == 5:
+            observation, reward, terminated, truncated, info = result
+            if (
+                type(observation) is np.ndarray
+                and observation.dtype is self._dtype
+                and observation.shape == self._shape
+                and type(terminated) is type(truncated) is bool
+                and type(info) is dict
+                and self._read_keys.isdisjoint(info)
+                and isinstance(reward, float)
+                and math.hypot(reward, *observation.tolist()) <= FLOAT32_MAX
+            ):
+                into["vector"][row] = self._observation = observation
+                return float(reward), terminated, truncated or self._steps >= self._time_limit, {}
+        return self._read_any(result, into, row)
+
+    def _read_any(self, result: Any, into: Columns, row: int) -> Outcome:
         observation, reward, terminated, truncated, info = from_step(result)
         reward = finite_reward(reward)
         if type(terminated) is not bool:
@@ -56,6 +89,11 @@ class SingleEnv(CheckedEnv):
             self._notice_unobeyed_masks(info)
         info = info and infos.readable(info, self._info_keys)
         self._observe(observation, info, terminated or truncated, into, row)
+        is_short = self._layout.plain_shape is not None and self._layout.width <= _LONGEST_PLAIN
+        if is_short and type(observation) is np.ndarray and observation.dtype.kind == "f":
+            self._is_plain = not (self._keeps_info or "mask" in into)
+            self._dtype: Any = observation.dtype
+            self._shape: Any = observation.shape
         return reward, terminated, truncated, info
 
     def _observe(self, observation: Any, info: Any, last: bool, into: Columns, row: int) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from paramserver.core.comm.messages import Heartbeat
 from paramserver.core.comm.transport import Channel
 
-_TICK = 0.1
+# It wakes sooner during a transfer, which may need it to move along.
+_TICK, _BUSY_TICK = 0.25, 0.1
 # Time in which this process was itself suspended must not count against anyone.
 _LONGEST_TICK = 1.0
 
@@ -39,7 +40,7 @@ class HeartbeatThread:
 
     def _run(self) -> None:
         before = time.monotonic()
-        while not self._stopping.wait(_TICK):
+        while not self._stopping.wait(_BUSY_TICK if self._channel.busy else _TICK):
             now = time.monotonic()
             passed, before = min(now - before, _LONGEST_TICK), now
             self.seconds += passed

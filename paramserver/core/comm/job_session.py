@@ -50,6 +50,8 @@ class JobSession:
         self.watch: Callable[[float], None] = lambda seconds: None
         # False for the explorer thread of a world of one rank.
         self.owns_process = threading.current_thread() is threading.main_thread()
+        # The time between two looks for messages while it works, unless a transfer is under way.
+        self.poll_seconds = _POLL_SECONDS
         self._polled = 0.0
         self._signalled = False
         self._host = socket.gethostname()
@@ -66,7 +68,7 @@ class JobSession:
     def poll(self) -> None:
         """Adds new messages to `inbox`. It is cheap enough to call at every step."""
         now = time.monotonic()
-        if now - self._polled >= _POLL_SECONDS:
+        if now - self._polled >= (_POLL_SECONDS if self.channel.busy else self.poll_seconds):
             self._polled = now
             self.inbox.extend(message for _, message in self.channel.receive())
             if self._stopped:

@@ -42,6 +42,14 @@ ROW = {
 }
 
 
+def chunk_seconds(explorers: int) -> float:
+    """How much work a chunk holds. A message costs both sides as much as several steps.
+
+    So a job sends 250 a second at most, or up to 1,000 where they would be over 0.5 s old.
+    """
+    return max(min(max(explorers / 250, 0.05), 0.5), explorers / 1000)
+
+
 def info_names(log_info: Sequence[str]) -> list[str]:
     """What an episode reports of these keys of its infos."""
     return [f"{key}/{how}" for key in log_info for how in ("sum", "last")]

@@ -77,13 +77,20 @@ class Channel:
             heard, self._heard = self._heard, set()
         return heard
 
+    @property
+    def busy(self) -> bool:
+        return self._link.busy
+
     def holds(self, kind: type) -> bool:
         return any(isinstance(message, kind) for _, message in self._inbox)
 
-    def rest(self, wait: Callable[[float], object] = time.sleep) -> None:
-        """Sleeps for an eighth of the time since the last message, and for 20 ms at most."""
+    def rest(self, wait: Callable[[float], object] = time.sleep, urgent: bool = True) -> None:
+        """Sleeps for an eighth of the time since the last message, and for 20 ms at most.
+
+        It is `urgent` if another rank may be waiting for an answer.
+        """
         quiet = time.monotonic() - self._active
-        wait(min(max(quiet / 8, 1e-4), 1e-3 if self._link.busy else 2e-2))
+        wait(min(max(quiet / 8, 1e-4 if urgent else 1e-2), 1e-3 if self.busy else 2e-2))
 
     def _pump(self) -> None:
         for rank, data in self._link.receive():

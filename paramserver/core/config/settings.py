@@ -53,7 +53,9 @@ class Settings:
     presets: bool = _job(v.boolean, "use the settings that suit a well-known env id", True)
     seed: int = _job(v.integer(0), "the seed of the whole run", 0)
     out: str | None = _job(v.path, "the run folder (default: a new one under runs/)")
-    explorers: int = _job(v.integer(1, 100_000), "explorer processes (default: the cores, less 1)")
+    explorers: int = _job(
+        v.integer(1, 100_000), "explorer processes (default: the cores, less 1 unless algo is ppo)"
+    )
     envs_per_explorer: int = _job(
         v.integer(1, 65_536),
         "envs in each explorer (default: about 8 in the whole job, or a vector env's size)",
@@ -76,6 +78,11 @@ class Settings:
 
     observation_keys: Names | None = _inputs(_NAMES, "the keys of a Dict that the policy reads")
     frame_stack: int = _inputs(v.integer(1, 64), "how many recent observations networks see", 1)
+    image_size: int = _inputs(
+        v.integer(0, 8192),
+        "shrink images to between this many pixels a side and twice that; 0 never (default: 40)",
+        0,
+    )
     normalize_observations: bool = _inputs(
         v.boolean, "scale observations by their running mean and spread", True
     )
@@ -180,6 +187,9 @@ class Settings:
         v.integer(1, 10**6),
         "each env's steps a round (default: 2048 in all; 512 if recurrent and discrete)",
     )
+    overlap_rounds: bool = _ppo(
+        v.boolean, "collect the next round during the update, with weights one update old", False
+    )
     n_epochs: int = _ppo(v.integer(1, 1000), "passes over each round's steps")
     gae_lambda: float = _ppo(v.number(0, 1), "the decay of the advantage estimate")
     clip_range: Schedule = _ppo(v.schedule, "the clip of the probability ratio, or a schedule")
@@ -188,6 +198,11 @@ class Settings:
         _POSITIVE, "end a round's updates once the KL divergence is 1.5 times this"
     )
     log_std_init: float = _ppo(v.number(-20, 5), "the first log spread of Box actions")
+    share_network: bool = _ppo(
+        v.boolean,
+        "the value is one more output of the policy's network (default with images)",
+        False,
+    )
     central_critic: bool = _ppo(
         v.boolean, "the critic also reads the env's state(), or every agent's observation", False
     )
@@ -239,6 +254,8 @@ FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 PER_ALGORITHM = {name for name, f in FIELDS.items() if f.metadata["group"] in ("Learning", "PPO")}
 OF_THE_INPUTS = {name for name, f in FIELDS.items() if f.metadata["group"] == "Observations"}
 OF_THE_MEMORY = {"recurrent", "recurrent_size", "sequence_length", "burn_in"}
+# These give the critic a network of its own.
+OF_THE_CRITIC = ("critic_net_arch", "critic_observation_keys", "central_critic")
 # The user's code that runs on the learner.
 OF_THE_CODE = ("algo", "network")
 # What scoring and playing take over from a run's config.toml, or from their caller.

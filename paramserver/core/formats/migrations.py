@@ -18,9 +18,15 @@ VERSIONS = {
     "study": 1,
 }
 # The settings that runs of version 1 lack, with the values that do what that release did.
-_ADDED_SETTINGS = {"max_relaunches": 0, "normalize_rewards": False, "presets": True}
-_ADDED_FOR_ALGORITHM = {
+_ADDED_SETTINGS = {
+    "max_relaunches": 0,
+    "normalize_rewards": False,
+    "presets": True,
+    "image_size": 0,
+}
+_ADDED_FOR_ALGORITHM: dict[str, dict[str, Any]] = {
     "sac": {"held_actions": 0.0, "n_critics": 2, "entropy_annealing": 0.0},
+    "ppo": {"overlap_rounds": False, "share_network": False},
     **{algo: {"held_actions": 0.0} for algo in ("td3", "ddpg", "tqc", "dqn")},
 }
 _NOISE_SCALES_1 = {

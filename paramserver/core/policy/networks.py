@@ -5,6 +5,7 @@ convolutional encoder for each image. A layer has `w` and `b`, and a `gain` if i
 The user's own encoder adds the key `encoder`, and a recurrent cell the key `memory`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,35 @@ ACTIVATIONS = {
 }
 
 
-def features(xp: Any, params: Params, inputs: Inputs) -> list[Any]:
-    """What the built-in encoder makes of an observation, as pieces of shape (batch, n)."""
+def windows(xp: Any, cells: Any, taps: int) -> Any:
+    """A row for each square of `taps` x `taps` in (batch, rows, columns, n)."""
+    rows, columns = cells.shape[1] - taps + 1, cells.shape[2] - taps + 1
+    parts = [cells[:, i : i + rows, j : j + columns] for i in range(taps) for j in range(taps)]
+    return xp.concatenate(parts, axis=-1).reshape(len(cells) * rows * columns, -1)
+
+
+def correlate(xp: Any, cells: Any, w: Any) -> Any:
+    """An unpadded convolution by (taps, taps, n, outputs), as one matrix product."""
+    (batch, rows, columns, _), taps = cells.shape, len(w)
+    product = xp.matmul(windows(xp, cells, taps), w.reshape(-1, w.shape[-1]))
+    return product.reshape(batch, rows - taps + 1, columns - taps + 1, -1)
+
+
+def features(
+    xp: Any, params: Params, inputs: Inputs, correlate: Callable[..., Any] = correlate
+) -> list[Any]:
+    """What the built-in encoder makes of an observation, as pieces of shape (batch, n).
+
+    A layer's `w` is (taps, taps, stride, stride, channels, outputs): the image is cut into cells
+    of stride x stride pixels, and the kernel covers taps x taps cells.
+    """
     pieces = [inputs.features]
     for layers, image in zip(params["encoders"], inputs.parts, strict=True):
         x = image.astype(xp.float32) * (1 / 255)
         for layer in layers:
-            x = xp.maximum(convolve(xp, x, layer["w"]) + layer["b"], 0)
+            taps, _, stride, _, _, count = layer["w"].shape
+            x = correlate(xp, _cells(x, stride), layer["w"].reshape(taps, taps, -1, count))
+            x = xp.maximum(x + layer["b"], 0)
         pieces.append(x.reshape(len(x), -1))
     return pieces
 
@@ -53,21 +76,10 @@ def mlp(xp: Any, layers: Params, x: Any, activation: str) -> Any:
     return xp.matmul(x, layers[-1]["w"]) + layers[-1]["b"]
 
 
-def convolve(xp: Any, x: Any, w: Any) -> Any:
-    """An unpadded convolution as one matrix product.
-
-    `w` is (taps, taps, stride, stride, channels, outputs): the image is cut into cells of
-    stride x stride pixels, and the kernel covers taps x taps cells.
-    """
-    taps, _, stride, _, channels, outputs = w.shape
+def _cells(x: Any, stride: int) -> Any:
     batch, rows, columns = len(x), x.shape[1] // stride, x.shape[2] // stride
-    cells = x[:, : rows * stride, : columns * stride]
-    cells = cells.reshape(batch, rows, stride, columns, stride, channels)
-    cells = cells.swapaxes(2, 3).reshape(batch, rows, columns, -1)
-    rows, columns = rows - taps + 1, columns - taps + 1
-    windows = [cells[:, i : i + rows, j : j + columns] for i in range(taps) for j in range(taps)]
-    patches = xp.concatenate(windows, axis=-1).reshape(batch * rows * columns, -1)
-    return xp.matmul(patches, w.reshape(-1, outputs)).reshape(batch, rows, columns, outputs)
+    cells = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
+    return cells.swapaxes(2, 3).reshape(batch, rows, columns, -1)
 
 
 def direction(layers: Params, rng: np.random.Generator) -> Params:

@@ -108,6 +108,13 @@ class ActionLayout:
         leaves = {p.path: p.single(pick("action", batch, p.path), row) for p in self.parts}
         return self.space.assemble(leaves)
 
+    def each(self, actions: Array) -> list[Any]:
+        """(batch, size) as one action for each env, as `space.sample()` would give it."""
+        batch = self.to_env(actions)
+        if self._only is not None and self._only.space.bounds[0].ndim:
+            return list(batch)
+        return [self.single(batch, row) for row in range(len(actions))]
+
     def from_env(self, actions: Any) -> Array:
         """The inverse of `to_env`. Raises ValueError for values that do not fit."""
         parts = [part.from_env(actions) for part in self.parts]

@@ -4,11 +4,11 @@ Every number lands in one float32 column, `vector`. Each image has a column of i
 shape (height, width, channels): bytes if its space has bytes, and else float32.
 """
 
+import functools
 import math
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,19 +46,27 @@ class Leaf:
             )
         _store(self, value, into[self.column], row, batch)
 
-    @cached_property
+    @functools.cached_property
     def name(self) -> str:
         return label("observation", self.path)
 
-    def channels_last(self, image: Any, batch: tuple[int, ...]) -> Any:
-        """(*batch, *shape) as (*batch, height, width, channels)."""
-        first, axis = len(batch), self.space.height_axis
+    def as_stored(self, image: Any, batch: tuple[int, ...]) -> Any:
+        """(*batch, *shape) as (*batch, *image_shape)."""
+        first, axis, factor = len(batch), self.space.height_axis, self.space.shrink
         for i in (0, 1) if axis else ():
             image = np.moveaxis(image, first + axis + i, first + i)
-        return image.reshape(*batch, *self.image_shape)
+        image = image.reshape(*batch, *self.shape[axis : axis + 2], self.image_shape[2])
+        if factor == 1:
+            return image
+        image = image.astype(np.float32)
+        for i, side in enumerate(self.image_shape[:2], first):
+            lines = (slice(start, side * factor, factor) for start in range(factor))
+            image = functools.reduce(np.add, (image[(*[ALL] * i, some)] for some in lines))
+        mean = image / factor**2
+        return np.rint(mean) if self.image_dtype is np.uint8 else mean
 
     def as_in_space(self, xp: Any, images: Any) -> Any:
-        """The inverse of `channels_last`, for (batch, frames, ...)."""
+        """The inverse of `as_stored`, for (batch, frames, ...) that are not shrunk."""
         shape, axis = self.shape, self.space.height_axis
         others = shape[:axis] + shape[axis + 2 :]
         images = images.reshape(*images.shape[:4], *others)
@@ -66,10 +74,17 @@ class Leaf:
             images = xp.moveaxis(images, 2 + i, 2 + axis + i)
         return images
 
-    @cached_property
+    @functools.cached_property
     def image_shape(self) -> tuple[int, ...]:
+        """Height, width and channels."""
         size = self.shape[self.space.height_axis :][:2]
-        return *size, math.prod(self.shape) // math.prod(size)
+        return *(n // self.space.shrink for n in size), math.prod(self.shape) // math.prod(size)
+
+    @functools.cached_property
+    def image_dtype(self) -> type:
+        """Rounding would lose the means of pixels that take only a few values."""
+        is_fine = self.space.shrink == 1 or self.space.bounds[1].min() == 255
+        return np.uint8 if self.space.dtype in (np.uint8, np.bool_) and is_fine else np.float32
 
 
 class ObservationLayout:
@@ -83,8 +98,7 @@ class ObservationLayout:
             if part.is_image:
                 name = f"image{len(self.columns)}"
                 self.leaves.append(Leaf(path, part.shape, part, name, slice(None)))
-                dtype = np.uint8 if part.dtype in (np.uint8, np.bool_) else np.float32
-                self.columns[name] = self.leaves[-1].image_shape, dtype
+                self.columns[name] = self.leaves[-1].image_shape, self.leaves[-1].image_dtype
             else:
                 span = slice(width, width + part.size)
                 self.leaves.append(Leaf(path, part.shape, part, "vector", span))
@@ -99,7 +113,7 @@ class ObservationLayout:
         self.columns["vector"] = ((width,), np.float32)
         # Most envs give one vector of floats, which `write` need not take apart.
         plain = [leaf for leaf in self.leaves if not leaf.path and leaf.space.dtype.kind == "f"]
-        self._plain = (width,) if plain and plain[0].shape == (width,) else None
+        self.plain_shape = (width,) if plain and plain[0].shape == (width,) else None
 
     def empty(self, *batch: int) -> Columns:
         columns = self.columns.items()
@@ -108,7 +122,7 @@ class ObservationLayout:
     def write(self, observation: Any, into: Columns, row: int) -> None:
         """Copies one observation, which must be finite."""
         is_floats = type(observation) is np.ndarray and observation.dtype.kind == "f"
-        if is_floats and observation.shape == self._plain:
+        if is_floats and observation.shape == self.plain_shape:
             into["vector"][row] = observation
         else:
             for leaf in self.leaves:
@@ -149,7 +163,7 @@ def _store(leaf: Leaf, value: Array, column: Array, row: Any, batch: tuple[int, 
     if leaf.column == "vector":
         column[row, leaf.span] = value.reshape(*batch, leaf.span.stop - leaf.span.start)
         return
-    column[row] = leaf.channels_last(value, batch)
+    column[row] = leaf.as_stored(value, batch)
     if column.dtype == np.float32:
         convert.require_finite(leaf.name, column[row])
 

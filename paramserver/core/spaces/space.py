@@ -20,7 +20,8 @@ class Space:
     """A leaf has inclusive bounds of its own shape and dtype. A Dict or a Tuple has parts.
 
     A kind that we cannot read, such as Text, has neither. `image` marks a Box that is read as an
-    image although it is not one frame of bytes.
+    image although it is not one frame of bytes. Squares of `shrink` x `shrink` of an image's pixels
+    are read as their mean.
     """
 
     kind: str
@@ -29,6 +30,7 @@ class Space:
     keys: tuple[Any, ...] = ()
     parts: tuple["Space", ...] = ()
     image: bool = False
+    shrink: int = 1
 
     @property
     def bounds(self) -> tuple[Array, Array]:
@@ -115,6 +117,12 @@ class Space:
         pairs = zip(self.keys, self.parts, strict=True)
         parts = tuple(part.without_images(paths, (*path, key)) for key, part in pairs)
         return replace(self, parts=parts, image=self.image and path not in paths)
+
+    def shrunk(self, size: int) -> "Space":
+        """With each image's shorter side divided as far as it keeps `size` pixels. 0 keeps all."""
+        if size and self.is_image:
+            return replace(self, shrink=max(min(self.shape[self.height_axis :][:2]) // size, 1))
+        return replace(self, parts=tuple(part.shrunk(size) for part in self.parts))
 
     def only(self, keys: tuple[str, ...] | None) -> "Space":
         """A Dict cut down to `keys`. None keeps everything."""

@@ -1,0 +1,30 @@
+"""Shares the rows of a network's pass among several learners."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.sharding import PartitionSpec
+
+from paramserver.core.arrays import Params
+
+
+def by_rows(function: Callable[..., Array], params: Params, *rows: Any) -> Array:
+    """`function(params, *rows)`, of which each learner computes an equal part.
+
+    The parameters enter as one flat array, so that their gradient takes one exchange.
+    """
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty or any(len(x) % mesh.size for x in jax.tree.leaves(rows)):
+        return function(params, *rows)
+    flat, unravel = ravel_pytree(params)
+    parts = PartitionSpec(*mesh.axis_names)
+    shared: Callable[..., Array] = jax.shard_map(
+        lambda flat, rows: function(unravel(flat), *rows),
+        in_specs=(PartitionSpec(), parts),
+        out_specs=parts,
+        check_vma=False,
+    )
+    return shared(flat, rows)
