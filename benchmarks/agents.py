@@ -9,7 +9,7 @@ import time
 import numpy as np
 import peers
 from common import HERE, Kept, publish, scored, steady_rate, train
-from overheads import ONLY_COLLECT
+from scaling import ONLY_COLLECT
 
 import paramserver
 
@@ -77,7 +77,8 @@ TASKS = {
         SEEDS,
     ),
     "Speaker and listener: return": (
-        "--env mpe2.simple_speaker_listener_v4:parallel_env --explorers 2 --steps 300000",
+        "--env mpe2.simple_speaker_listener_v4:parallel_env --central-critic --explorers 2 "
+        "--steps 200000",
         functools.partial(mean_return, episodes=500),
         SEEDS,
     ),
@@ -92,7 +93,9 @@ TASKS = {
         SEEDS,
     ),
     "SlimeVolley: return against the built-in player": (
-        "--env SlimeVolley-v0 --self-play --explorers 2 --steps 2e7",
+        "--env SlimeVolley-v0 --self-play --no-presets --explorers 1 --envs-per-explorer 16 "
+        "--steps 2e7 --net-arch 128 128 --activation-fn relu --learning-rate 2e-3 0 --gamma 0.99 "
+        "--rollout-steps 256 --batch-size 512 --n-epochs 5 --ent-coef 0.01 0 --eval-every 2000000",
         functools.partial(mean_return, episodes=200),
         SEEDS[:1],
     ),

@@ -64,10 +64,11 @@ def ranks(process):
     return found
 
 
-def train(flags, launcher=(), then=lambda out: {}):
+def train(flags, launcher=(), then=lambda out: {}, env=ENVIRONMENT):
     """One whole command. `then` may add to the result while the run folder is still there."""
     with tempfile.TemporaryDirectory() as out:
-        seconds, _ = timed([*launcher, *COMMAND, "train", *shlex.split(flags), "--out", out])
+        command = [*launcher, *COMMAND, "train", *shlex.split(flags), "--out", out]
+        seconds, _ = timed(command, env=env)
         return {
             "seconds": round(seconds, 2),
             "summary": summary(out),
@@ -93,6 +94,13 @@ def steady_rate(logged, after_steps):
     """Steps a second between the `train` records, once start-up and compiling are over."""
     first, *_, last = (r for r in logged[:-1] if r["env_steps"] >= after_steps)
     return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
+
+
+def update_rate(logged):
+    """Updates a second, from the first record that has some to the first that has them all."""
+    counts = {record["updates"]: record["seconds"] for record in reversed(logged)}
+    first, *_, last = sorted(filter(None, counts))
+    return (last - first) / (counts[last] - counts[first])
 
 
 def markdown(heads, rows):

@@ -6,68 +6,70 @@ import time
 
 import numpy as np
 import peers
-from common import publish, steady_rate, train
-from peers import RLLIB, SB3, SBX
+from common import publish, steady_rate, train, update_rate
+from peers import RLLIB, RLTOOLS, SB3, SBX
 
 from paramserver.core.system import resources
 
 ENV, ROUNDS, SECONDS = "HalfCheetah-v5", 3, 6
-_OURS = f"--env {ENV} --no-presets --no-layer-norm --no-normalize-observations --eval-every 0"
+OURS = f"--env {ENV} --no-presets --no-layer-norm --no-normalize-observations --eval-every 0"
 _REPLAY = (
     "--net-arch 256 256 --batch-size 256 --n-step 1 --updates-per-step 1 --learning-starts 256"
 )
-# The learner waits while a round is collected, so its core gets an explorer too.
-PPO = "--algo ppo --explorers 2 --net-arch 64 64 --rollout-steps 256 --n-epochs 10 --batch-size 64"
-_LARGE = f"{PPO} --net-arch 512 512 --batch-size 2048 --precision float32"
+_PPO = "--algo ppo --net-arch 64 64 --rollout-steps 256 --n-epochs 10 --batch-size 64"
+_SMALL = f"{_REPLAY} --env Pendulum-v1 --net-arch 64 64 --batch-size 128 --n-critics 2"
+_ATARI = "--env PongNoFrameskip-v4 --algo dqn --frame-stack 4 --image-size 0 --net-arch 512"
+_ATARI += " --batch-size 32 --updates-per-step 4 --learning-starts 64 --buffer-size 10000"
 _FUSED = {"train_freq": 4, "gradient_steps": 32, "learning_starts": 256, "batch_size": 256}
 _FUSED |= {"policy_kwargs": {"net_arch": [256, 256]}, "warm_up": 384, "steps": 1024}
 # Our flags, and the peers' arguments.
 WORK = {
     "TD3": (f"--algo td3 {_REPLAY} --policy-delay 2", _FUSED),
     "SAC": (f"--algo sac {_REPLAY} --policy-delay 1", _FUSED),
-    "PPO": (PPO, {"n_steps": 256, "batch_size": 64, "threads": 1, "warm_up": 2048, "steps": 10240}),
+    "SAC, 2 x 64": (f"--algo sac {_SMALL} --policy-delay 1", None),
+    "PPO": (
+        _PPO,
+        {"n_steps": 256, "batch_size": 64, "threads": 1, "warm_up": 2048, "steps": 10240},
+    ),
 }
 
 
 def ours(flags, seconds=SECONDS):
     """A short first run leaves the compiled code in the cache."""
     _compile(flags)
-    logged = train(f"{_OURS} {flags} --max-seconds {seconds}")["train"]
+    logged = train(f"{OURS} {flags} --max-seconds {seconds}")["train"]
     return steady_rate(logged, next(r["env_steps"] for r in logged if r["updates"]))
 
 
 @functools.cache
 def _compile(flags):
-    train(f"{_OURS} {flags} --max-seconds 1.5")
-
-
-def by_rounds(flags, learners):
-    """Steps a second from the end of the first round, which compiles, to the end of the last."""
-    rounds = 24 if learners == 1 else 4
-    logged = train(f"{_OURS} {flags} --learners {learners} --steps {rounds * 2048}")["train"]
-    first, last = next(r for r in logged if r["updates"]), logged[-1]
-    left = 1 - first["updates"] / last["updates"]
-    return left * last["env_steps"] / (last["seconds"] - first["seconds"])
+    train(f"{OURS} {flags} --max-seconds 1.5")
 
 
 def theirs(peer, algo):
+    if peer == RLTOOLS:
+        return peers.run(peer, measure="rate", seconds=SECONDS)[1]
     arguments = {"seconds": SECONDS} if peer == RLLIB else {**WORK[algo][1], "envs": 8}
     return peers.run(peer, measure="rate", algo=algo, env=ENV, **arguments)[1]
 
 
 def in_turns(algo):
-    flags = WORK[algo][0]
+    flags, arguments = WORK[algo]
     # Records come once a second, so a rate of whole rounds needs longer.
     trainers = {"paramserver": lambda: ours(flags, 3 * SECONDS if algo == "PPO" else SECONDS)}
-    if algo != "PPO" and resources.quick_bfloat16():
+    if algo == "PPO":
+        overlapping = functools.partial(ours, f"{flags} --overlap-rounds", 3 * SECONDS)
+        trainers["paramserver with `--overlap-rounds`"] = overlapping
+    elif arguments and resources.quick_bfloat16():
         trainers["paramserver in float32"] = lambda: ours(f"{flags} --precision float32")
-    trainers |= {peer: functools.partial(theirs, peer, algo) for peer in (SBX, SB3)}
+    rivals = (SBX, SB3) if arguments else (RLTOOLS,)
+    trainers |= {peer: functools.partial(theirs, peer, algo) for peer in rivals}
     rates = {name: [] for name in trainers}
     for _ in range(ROUNDS):
         for name, measure in trainers.items():
             rates[name].append(round(measure(), 1))
     # It is so far behind that one round says enough.
-    return rates | ({} if algo == "TD3" else {RLLIB: [round(theirs(RLLIB, algo), 1)]})
+    return rates | ({RLLIB: [round(theirs(RLLIB, algo), 1)]} if algo in ("SAC", "PPO") else {})
 
 
 def matrix_limit():
@@ -89,6 +91,16 @@ def td3_gflop():
     return 2 * 256 * (critics + policy / 2) / 1e9
 
 
+def atari_gflop():
+    """Of one double DQN update: three forward passes, and a backward one."""
+    layers = [20 * 20 * 256 * 32, 9 * 9 * 512 * 64, 7 * 7 * 576 * 64, 3136 * 512, 512 * 7]
+    return 2 * 32 * (5 * sum(layers) - layers[0]) / 1e9
+
+
+def atari_rate():
+    return update_rate(train(f"{OURS} {_ATARI} --precision float32 --max-seconds 25")["train"])
+
+
 def report(kept):
     limit = kept("matrix limit", matrix_limit)
     found = {algo: kept(f"equal work {algo}", functools.partial(in_turns, algo)) for algo in WORK}
@@ -106,10 +118,6 @@ def report(kept):
     for name in (name for name in found["TD3"] if name.startswith("paramserver")):
         reached = statistics.median(found["TD3"][name]) * td3_gflop()
         rows.append([f"TD3 above, {name}", f"{reached:.0f}", f"{reached / limit:.0%}"])
+    reached = kept("Atari", atari_rate) * atari_gflop()
+    rows.append(["DQN on 84 x 84 x 4 pixels, batch 32", f"{reached:.0f}", f"{reached / limit:.0%}"])
     publish("performance.md", "limit", ["Products", "GFLOP/s", "Of the limit"], rows)
-
-    rows = []
-    for name, flags in {"as above": PPO, "2 x 512, batch 2048": _LARGE}.items():
-        one, two = kept(f"learners, {name}", lambda f=flags: [by_rounds(f, n) for n in (1, 2)])
-        rows.append([name, f"{one:,.0f}", f"{two:,.0f}"])
-    publish("performance.md", "learners", ["PPO, steps a second", "1 learner", "2 learners"], rows)

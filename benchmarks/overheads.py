@@ -12,12 +12,11 @@ import gymnasium
 import numpy as np
 import psutil
 from common import COMMAND, publish, ranks, start, steady_rate, timed, train
-from scaling import collect
+from scaling import ONLY_COLLECT, observe
 
 import paramserver
 
 ENV, CORES, SECONDS = "HalfCheetah-v5", 2, 5
-ONLY_COLLECT = "--updates-per-step 0 --learning-starts 0 --eval-every 0"
 ONE_CALL = {"steps": 1000 + 32, "learning_starts": 1000, "updates_per_step": 1, "eval_every": 0}
 # Two observations, an action and a reward as float32, and two flags.
 RAW_ROW_BYTES = 4 * (2 * 17 + 6 + 1) + 2
@@ -44,7 +43,8 @@ def collecting():
 
 
 def intake():
-    rate, share = collect("bench_envs:Synthetic", 1, envs=256)
+    flags = f"--env bench_envs:Synthetic --envs-per-explorer 256 {ONLY_COLLECT}"
+    rate, share, _ = observe(flags, 1)
     return rate / share
 
 

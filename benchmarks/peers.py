@@ -10,8 +10,11 @@ from pathlib import Path
 from common import ENVIRONMENT, HERE, timed
 
 SB3, SBX, RLLIB, CONTRIB = "Stable-Baselines3", "SBX", "RLlib", "sb3-contrib"
+RLTOOLS = "RLtools"
+_SCRIPTS = {RLLIB: "peer_rllib.py", RLTOOLS: "peer_rltools.py"}
 _MODULES = {SB3: "stable_baselines3", SBX: "sbx", CONTRIB: "sb3_contrib"}
 _PACKAGES = ["sb3-contrib", "sbx-rl", "ray[rllib]", "gymnasium-robotics", "mujoco<3.12", "mpe2"]
+_PACKAGES += ["rltools[mkl]"]
 _VENV = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers"))
 # SBX gets what we give ourselves: compiled code that is kept, and a quick import.
 _CACHE = {
@@ -28,8 +31,8 @@ def run(peer, **arguments):
         subprocess.run([python, "-m", "pip", "install", *_PACKAGES, "ml-dtypes!=0.7.0"], check=True)
     if arguments["measure"] == "race":
         arguments["launched"] = time.time()
-    if arguments["measure"] != "subprocesses" and peer != RLLIB:
+    if arguments["measure"] != "subprocesses" and peer in _MODULES:
         arguments["library"] = _MODULES[peer]
-    script = HERE / ("peer_rllib.py" if peer == RLLIB else "peer_sb3.py")
+    script = HERE / _SCRIPTS.get(peer, "peer_sb3.py")
     seconds, out = timed([python, script, json.dumps(arguments)], env={**ENVIRONMENT, **_CACHE})
     return seconds, json.loads(out.splitlines()[-1])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import peers
 from common import DOCS, publish, train
-from peers import SB3, SBX
+from peers import RLTOOLS, SB3, SBX
 
 SEEDS = (0, 1, 2)
 US, RECIPE = "paramserver", "SBX with our recipe"
@@ -33,7 +33,7 @@ _CARTPOLE |= {"steps": 100_000, "threads": 1}
 _REACH = {**_PENDULUM, "gamma": 0.95, "learning_starts": 1000, "normalize": True, "her": True}
 _REACH |= {"policy_kwargs": {"net_arch": [64, 64]}, "judges": 1, "threads": 1}
 RACES = [
-    Race("Pendulum-v1", -200, 8, dict.fromkeys((SBX, SB3), _PENDULUM)),
+    Race("Pendulum-v1", -200, 8, dict.fromkeys((SBX, SB3), _PENDULUM) | {RLTOOLS: {}}),
     Race("CartPole-v1", 475, 8, dict.fromkeys((SBX, SB3), _CARTPOLE)),
     Race("FetchReach-v4", 0.95, 6, dict.fromkeys((SBX, SB3), _REACH), by_success=True),
     Race("InvertedDoublePendulum-v5", 9000, 5, _DEFAULTS),  # It has no preset.
@@ -114,6 +114,8 @@ def median(runs):
 def contest(race, kept):
     if f"{race.env} {US} 0" not in kept.found:
         train(f"--env {race.env} --max-seconds 3 --eval-every 0")  # Fills the compile cache.
+        if RLTOOLS in race.rivals:
+            peers.run(RLTOOLS, measure="rate", seconds=0.1)
     runs = {US: [kept(f"{race.env} {US} {s}", functools.partial(ours, race, s)) for s in SEEDS]}
     limit = 1.02 * race.lead * median(runs[US])[0]
     if limit > _LONG_SECONDS / 2:  # One long run takes less time than two of these.
@@ -136,7 +138,7 @@ def draw(results):
     from matplotlib import pyplot
 
     figure, grid = pyplot.subplots(2, 3, figsize=(11, 6.2), dpi=90, layout="constrained")
-    colours, lines = {US: "C0", SBX: "C1", SB3: "C2", RECIPE: "C7"}, {}
+    colours, lines = {US: "C0", SBX: "C1", SB3: "C2", RLTOOLS: "C3", RECIPE: "C7"}, {}
     for axes, (race, runs) in zip(grid.flat, reversed(results), strict=True):
         for name, seeds in runs.items():
             for run in seeds:
@@ -150,7 +152,7 @@ def draw(results):
         axes.xaxis.set_minor_formatter("")
     title = "One line for each seed"
     figure.legend(
-        lines.values(), lines, loc="outside lower center", ncols=4, title=title, frameon=False
+        lines.values(), lines, loc="outside lower center", ncols=5, title=title, frameon=False
     )
     figure.savefig(DOCS / "speed.png")
 

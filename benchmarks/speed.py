@@ -1,18 +1,22 @@
 """Measures us beside the peers, and writes the tables and the plot of docs/performance.md.
 
-It takes over an hour, with nothing else running. The peers are installed into .venv-peers, or into
-the folder that PEERS_VENV names.
+It takes about four hours, with nothing else running. The peers are installed into .venv-peers, or
+into the folder that PEERS_VENV names.
 """
 
 import argparse
 
 import equal_work
+import learners
 import overheads
+import pixels
 import races
+import scaling
 import slow_simulator
 from common import Kept
 
-PARTS = {part.__name__: part for part in (equal_work, overheads, slow_simulator, races)}
+_PARTS = equal_work, learners, scaling, overheads, slow_simulator, races, pixels
+PARTS = {part.__name__: part for part in _PARTS}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
