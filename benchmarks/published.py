@@ -66,10 +66,6 @@ TASKS = {
         "SlimeVolley-v0", "ppo", "", "slimevolleygym: above 0 at 3M, 1.38 at best", "--explorers 2"
     ),
     "pen": Task("HandManipulatePen-v1", "ddpg", "", ""),
-    # The cap comes long before the last step, and `auto` spreads its evaluations up to that.
-    "pong": Task(
-        "ALE/Pong-v5", "dqn", "", "RL Zoo 20.6, CleanRL 20.3 at 10M", "--eval-every 30000"
-    ),
 }
 
 

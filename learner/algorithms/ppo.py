@@ -190,6 +190,8 @@ class PPO(Algorithm):
         def estimate(picked: Array) -> list[Array]:
             some, (acting_obs, *after) = take((rows, seen), picked, sequences)
             outputs, value = self.outputs(params, acting_obs, some["critic_obs"])
+            if batch.acting_obs is not batch.obs:  # Both values need the same normaliser.
+                _, value = self.outputs(params, some["obs"], some["critic_obs"])
             log_probs = [self.likelihood(outputs, params["actor"], some)[0]]
             if (earlier := batch.acting_policy) is not None:
                 log_probs += [

@@ -55,7 +55,7 @@ class RunSpec:
         central = (
             (env.central_space().shrunk(settings.image_size),) if settings.central_critic else ()
         )
-        self.spaces += central
+        self._central, self.spaces = central, self.spaces + central
         self.layout = ObservationLayout(*self.spaces)
         self.algorithm = code.algorithm(settings.algo)
         self.algorithm_name = title(settings.algo, self.algorithm)
@@ -89,7 +89,7 @@ class RunSpec:
     @property
     def env_setup(self) -> EnvSetup:
         settings = self.settings
-        read = settings.deterministic, settings.log_info, settings.her, settings.central_critic
+        read = settings.deterministic, settings.log_info, settings.her, self._central
         return EnvSetup(self._observed, self.env.mask_key, *read)
 
     @cached_property
@@ -135,7 +135,8 @@ class RunSpec:
     @property
     def learners(self) -> int:
         """How many of the job's learners compute."""
-        return self.settings.learners if self.work >= _LEAST_SHARED_WORK else 1
+        work = max(policy.work for policy in self.policies)
+        return self.settings.learners if work >= _LEAST_SHARED_WORK else 1
 
     @property
     def work(self) -> float:

@@ -32,9 +32,10 @@ def other_runs(values: Mapping[str, Any], say: Say) -> Others:
     return found
 
 
-def inherited(others: Others) -> dict[str, Any]:
+def inherited(others: Others, given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that borrowed networks and rows depend on."""
     names = {"init_from": changes.OF_THE_NETWORKS, "replay_from": ("image_size",)}
+    names |= {"replay_from": ()} if "network" in given else {}
     each = ((other.manifest.settings, names[source]) for source, other in others.items())
     return {name: theirs[name] for theirs, kept in each for name in kept if name in theirs}
 

@@ -48,5 +48,7 @@ def batch(
     (obs, next_obs), (critic_obs, next_critic_obs) = (
         inputs(r, scaling) for r in (_POLICY, _CRITIC)
     )
-    rows |= {"progress": progress, "acting_obs": inputs(_POLICY, acting_scaling)[0]}
+    is_scaled = scaling is not None and spec.layout.width
+    rows["acting_obs"] = inputs(_POLICY, acting_scaling)[0] if is_scaled else obs
+    rows["progress"] = progress
     return Batch(obs, next_obs, critic_obs, next_critic_obs, **rows, acting_policy=acting_policy)

@@ -135,7 +135,7 @@ def for_run(spec: RunSpec, placement: Placement) -> tuple[CompiledAlgorithm, dic
     An algorithm sees only the learning settings, so no other can make the compiled code differ.
     """
     read = {name: getattr(spec.settings, name) for name in sorted(_READ)}
-    read["precision"] = jax_setup.precision(spec, placement.device)
+    read["precision"] = jax_setup.precision(spec.settings, placement.device)
     traced = {name: np.float32(read[name]) for name in _TRACED if read[name] is not None}
     if spec.encoder or is_users(spec.settings.algo):  # The user's code may read anything.
         return CompiledAlgorithm(spec, Settings(**read), placement), traced

@@ -9,6 +9,7 @@ import platformdirs
 
 from learner.setup.run_spec import RunSpec
 from learner.setup.user_code import is_users
+from paramserver.core.config.settings import Settings
 from paramserver.core.system import resources
 
 # XLA reads it when a backend starts. A value that the user has set is left alone.
@@ -50,11 +51,11 @@ def card_for(device: str, neighbours_before: int) -> int:
     return (first + neighbours_before) % (shown.count(",") + 1)
 
 
-def precision(spec: RunSpec, device: Any) -> str:
+def precision(settings: Settings, device: Any) -> str:
     """Settles auto. Several learners must run the same code, whatever processor each has."""
-    if spec.settings.precision != "auto":
-        return spec.settings.precision
-    alone_on_cpu = device.platform == "cpu" and spec.learners == 1
+    if settings.precision != "auto":
+        return settings.precision
+    alone_on_cpu = device.platform == "cpu" and settings.learners == 1
     return "bfloat16" if alone_on_cpu and resources.quick_bfloat16() else "float32"
 
 

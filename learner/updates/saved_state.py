@@ -48,6 +48,11 @@ def stored_dtype(dtype: Any) -> Any:
     return dtype if is_plain else np.dtype(f"u{dtype.itemsize}")
 
 
+def unmoved(state: dict[str, Any]) -> dict[str, Any]:
+    """After a call that has left it as it was."""
+    return {k: jax.tree.map(lambda x: 0 * x, v) if k == LAST_MOVE else v for k, v in state.items()}
+
+
 def is_optional(name: str) -> bool:
     """Whether a run can go on with or without it."""
     return re.match(rf"(policies/\d+/)?{LAST_MOVE}/", name) is not None

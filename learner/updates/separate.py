@@ -8,7 +8,7 @@ import numpy as np
 from learner.algorithms.base import Metrics, State
 from learner.replay.transitions import Sample
 from learner.setup.run_spec import RunSpec
-from learner.updates import compiled
+from learner.updates import compiled, saved_state
 from learner.updates.devices import Placement
 from paramserver.core.arrays import Params
 
@@ -44,7 +44,7 @@ class SeparateAlgorithms:
         results, finite = [], True
         for (name, algorithm), own in zip(self._each.items(), state["policies"], strict=True):
             if name not in sample:
-                results.append((own, algorithm.weights(own)))
+                results.append((saved_state.unmoved(own), algorithm.weights(own)))
                 continue
             own, weights, measured, is_finite = algorithm.updates(own, sample[name], *rest)
             results.append((own, weights))

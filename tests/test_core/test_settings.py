@@ -105,6 +105,7 @@ def test_flags_and_keywords_mean_the_same():
         ({"noise_scale": 0.1, "algo": "sac"}, "action_noise is none"),
         ({"stop_at_return": 1, "eval_every": 0}, "eval_every is 0"),
         ({"her": True}, "needs a goal env"),
+        ({"image_size": 2}, "from 8 on, or 0 for all"),
         ({"image_size": 20}, "no image is read"),
         ({"algo": "ppo", "share_network": True, "critic_net_arch": [8]}, "needs a separate critic"),
         ({"deterministic": True, "max_seconds": 9}, "cannot stop by the clock"),

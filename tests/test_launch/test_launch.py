@@ -13,7 +13,7 @@ import pytest
 import toys
 from helpers.commands import COMMAND, Job, flags, mpiexec, run, script, train_command, until
 from helpers.run_files import records, summary
-from helpers.short_runs import COLLECT, SHORT
+from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
 
 pytestmark = pytest.mark.ranks
 
@@ -24,6 +24,12 @@ def test_the_command_sizes_its_cluster_to_the_cores_it_may_use():
     assert len(summary("run")["explorers"]) == 1
     assert "Score" in job.out and "Folder  run" in job.out
     assert "\r" not in job.out and job.err == ""
+
+
+def test_ppo_gets_an_explorer_for_the_learners_core_too():
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    run(train_command("toys:Walk", ["taskset", "-c", ",".join(map(str, cores))], **SHORT_PPO))
+    assert len(summary("run")["explorers"]) == len(cores)
 
 
 def test_under_mpiexec_there_is_one_run_and_no_jax_in_the_explorers():

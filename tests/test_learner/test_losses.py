@@ -114,6 +114,8 @@ def test_a_shared_network_gives_its_last_output_to_the_critic_alone():
     outputs, values = agent.outputs(params, obs, obs)
     close(values, [15, 25])
     close(outputs, [[1], [2]])
+    rows = batch([[0.0], [0.0]], continues=A([False] * 2), acting_obs=Inputs(A([[7.0], [8]]), ()))
+    close(agent.prepare(params, rows, A(1.0))["advantage"], [1 + 0.5 * 35 - 15, -1 - 25])
     close(agent.actor.apply(agent.policy({"networks": model(params)}), obs), outputs)
 
 

@@ -16,6 +16,7 @@ from agent_toys import Copying, Delayed, Nim, Secret, Shifts, Turns
 from helpers.commands import COMMAND, Job, mpiexec, run, train_command, until
 from helpers.run_files import checkpoint, latest, records, replay, summary
 from helpers.short_runs import COLLECT, SCORED, SHORT_PPO, TINY
+from toys import box
 
 UNLIKE = {"kinds": ["choice", "number", "wide"]}
 PPO = {**TINY, "batch_size": 64, "rollout_steps": 16, "learning_rate": 0.01, "eval_episodes": 20}
@@ -160,6 +161,20 @@ def test_without_a_state_it_reads_every_agent_that_is_present(solo):
     for agent, t, *central in vector[vector[:, 1] != 4]:
         b = [1, t] if t in (2, 3, 6, 7) else [0, 0]
         assert central == [agent, 0, t, *b, 0, 0]
+
+
+def test_a_central_critic_gets_images_as_small_as_the_policy_does(solo):
+    class Pictures(Shifts):
+        def observation_space(self, agent):
+            return box((16, 16), 0, 255, np.uint8)
+
+        def seen(self, agents):
+            return dict.fromkeys(agents, np.full((16, 16), self.t, np.uint8))
+
+    solo.train(Pictures, **SHORT_PPO, central_critic=True, image_size=8, out="run")
+    rows = replay("run")
+    assert rows["image1"].shape[1:] == (8, 8, 1)
+    np.testing.assert_array_equal(rows["image0"], rows["image1"])
 
 
 def test_a_deterministic_run_is_the_same_on_any_number_of_explorers(cluster, solo):

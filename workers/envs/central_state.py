@@ -5,15 +5,15 @@ from typing import Any
 from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.spaces import padding
-from paramserver.core.spaces.env_description import CENTRAL, EnvDescription
+from paramserver.core.spaces.env_description import CENTRAL
 from paramserver.core.spaces.observations import ObservationLayout
 
 
 class CentralState:
     """It is read once for each step, and copied to the columns after each agent's own."""
 
-    def __init__(self, env: EnvDescription, setups: list[EnvSetup]) -> None:
-        space = env.central_space()
+    def __init__(self, setups: list[EnvSetup]) -> None:
+        (space,) = setups[0].central
         self._layout = ObservationLayout(space)
         self._columns = self._layout.empty(1)
         wholes = [ObservationLayout(*setup.spaces, space) for setup in setups]

@@ -30,9 +30,8 @@ def build(factory: Factory, slot: env_slot.EnvSlot, seed: int) -> CheckedEnv:
 
 def empty_columns(env: EnvDescription, setups: list[EnvSetup], envs: int) -> Columns:
     """For the observations and masks of this many envs, with a row for each stream."""
-    central = [env.central_space()] if setups[0].central_critic else []
     examples = [
-        ObservationLayout(*setup.spaces, *central).empty(0)
+        ObservationLayout(*setup.spaces, *setup.central).empty(0)
         | ActionLayout(view.action_space).empty_mask(0)
         for setup, view in zip(setups, env.by_agent, strict=False)
     ]

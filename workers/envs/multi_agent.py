@@ -43,8 +43,8 @@ class MultiAgentEnv(CheckedEnv):
         readers = [_Reader(setup, ActionLayout(agent.action_space)) for setup, agent in agents]
         self._readers = readers * (len(self._agents) // len(readers))
         self._central = None
-        if setups[0].central_critic:
-            self._central = CentralState(self.description, setups)
+        if setups[0].central:
+            self._central = CentralState(setups)
 
     def _find_masks(self, info_of: dict[Any, Any]) -> None:
         each = (info_of.get(agent) for agent in self._agents)

@@ -126,7 +126,8 @@ class EnvSetup(Message):
     exact: bool = False
     log_info: tuple[str, ...] = ()
     keep_info: bool = False
-    central_critic: bool = False
+    # What a central critic reads, if there is one.
+    central: tuple[Space, ...] = ()
     # The cloudpickle of a rule, whose actions the env takes in place of those that it is given.
     rule: bytes | None = None
 

@@ -42,6 +42,14 @@ def integer(low: int, high: int = _LARGEST) -> Parser:
     return parse
 
 
+def image_size(value: Any) -> int:
+    """The convolutions need 8 pixels."""
+    try:
+        return 0 if _float(value) == 0 else integer(8)(value)
+    except ValueError:
+        raise ValueError("the pixels to keep of an image's side, from 8 on, or 0 for all") from None
+
+
 def _float(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         return math.nan

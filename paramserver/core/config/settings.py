@@ -54,7 +54,7 @@ class Settings:
     seed: int = _job(v.integer(0), "the seed of the whole run", 0)
     out: str | None = _job(v.path, "the run folder (default: a new one under runs/)")
     explorers: int = _job(
-        v.integer(1, 100_000), "explorer processes (default: the cores, less 1 unless algo is ppo)"
+        v.integer(1, 100_000), "explorer processes (default: the cores, less 1 unless you name ppo)"
     )
     envs_per_explorer: int = _job(
         v.integer(1, 65_536),
@@ -79,7 +79,7 @@ class Settings:
     observation_keys: Names | None = _inputs(_NAMES, "the keys of a Dict that the policy reads")
     frame_stack: int = _inputs(v.integer(1, 64), "how many recent observations networks see", 1)
     image_size: int = _inputs(
-        v.integer(0, 8192),
+        v.image_size,
         "shrink images to between this many pixels a side and twice that; 0 never (default: 40)",
         0,
     )
@@ -255,7 +255,7 @@ PER_ALGORITHM = {name for name, f in FIELDS.items() if f.metadata["group"] in ("
 OF_THE_INPUTS = {name for name, f in FIELDS.items() if f.metadata["group"] == "Observations"}
 OF_THE_MEMORY = {"recurrent", "recurrent_size", "sequence_length", "burn_in"}
 # These give the critic a network of its own.
-OF_THE_CRITIC = ("critic_net_arch", "critic_observation_keys", "central_critic")
+OF_THE_CRITIC = ("critic_net_arch", "critic_observation_keys", "central_critic", "layer_norm")
 # The user's code that runs on the learner.
 OF_THE_CODE = ("algo", "network")
 # What scoring and playing take over from a run's config.toml, or from their caller.
