@@ -409,6 +409,11 @@ class Misread(Spaced):
         return {**super().observe(), "action_mask": np.array([1, 0, 0, 1], np.int8)}
 
 
+class Picture(Spaced):
+    def __init__(self):
+        super().__init__(box((16, 16), 0, 255, np.uint8), box(1))
+
+
 class Tools(gymnasium.Env):
     """Each tool works only near a setting of its own. The best one earns 1 a step, for 10 steps.
 

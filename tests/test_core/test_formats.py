@@ -193,8 +193,12 @@ def test_files_that_are_too_big_too_new_or_missing_are_named():
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_run_stored_by_any_release_acts_alike_and_resumes_whole(solo, stored):
     expected = json.loads((stored / "expected.json").read_text())
-    action, _ = paramserver.load(stored).predict(expected["observation"])
-    np.testing.assert_allclose(action, expected["action"], atol=1e-5)
+    wanted = expected.pop("action")
+    action, _ = paramserver.load(stored).predict(**expected)
+    for key in wanted if isinstance(wanted, dict) else ():
+        np.testing.assert_allclose(action[key], wanted[key], atol=1e-4)
+    if not isinstance(wanted, dict):
+        np.testing.assert_allclose(action, wanted, atol=1e-5)
 
     shutil.copytree(stored, "run")
     before = summary("run")
@@ -204,3 +208,16 @@ def test_a_run_stored_by_any_release_acts_alike_and_resumes_whole(solo, stored):
     if before["replay_size"]:
         old, new = replay(stored), replay("run")
         assert all(np.array_equal(new[name][: len(column)], column) for name, column in old.items())
+
+
+@pytest.mark.ranks
+@pytest.mark.parametrize(
+    "stored", sorted(TESTS.glob("stored/search-*")), ids=lambda path: path.name
+)
+def test_a_search_stored_by_any_release_keeps_its_trials_and_goes_on(stored):
+    shutil.copytree(stored, "search")
+    before = json.loads((stored / "study.json").read_text())
+    options = {"space": before["space"], "trials": 3, "finalists": 1, "final_seeds": 1}
+    study = paramserver.tune(**before["settings"], **options, out="search")
+    returns = [trial["mean_return"] for trial in study.trials]
+    assert len(returns) == 3 and returns[:2] == [trial["mean_return"] for trial in before["trials"]]

@@ -25,11 +25,14 @@ def example(name, **options):
     return run([sys.executable, ROOT / "examples" / name], **options).out
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"), [("curriculum.py", "reached the goal"), ("demos.py", "Return after")]
-)
-def test_the_examples_run(name, expected):
-    assert expected in example(name)
+def test_the_curriculum_leads_to_the_full_task():
+    said = example("curriculum.py")
+    assert int(re.search(r"Success in (\d+)%", said)[1]) > 70 and "reached the goal" in said
+
+
+def test_demonstrations_get_the_car_up_the_hill():
+    # A car that never arrives earns 0 at best.
+    assert float(re.search(r"steps: (\S+)", example("demos.py"))[1]) > 50
 
 
 @pytest.mark.parametrize("name", ["battery:Battery", "heating:House", "stock:Shop"])

@@ -79,12 +79,18 @@ class Untidy(toys.Reach):
 
 
 class Buttons(gymnasium.ActionWrapper):
-    def __init__(self):
-        super().__init__(toys.Reach(radius=0.15))
-        self.action_space = gymnasium.spaces.Discrete(9)
+    """One for each way to move by -1, 0 or 1 along every axis."""
+
+    def __init__(self, size=2, radius=0.15):
+        super().__init__(toys.Reach(size, radius))
+        self.action_space, self._shape = gymnasium.spaces.Discrete(3**size), (3,) * size
 
     def action(self, action):
-        return np.array(divmod(action, 3), np.float32) - 1
+        return np.array(np.unravel_index(action, self._shape), np.float32) - 1
+
+    def expert(self, seen):
+        moves = np.rint(toys.reach_expert(seen)).astype(int) + 1
+        return np.ravel_multi_index(moves, self._shape)
 
 
 @pytest.mark.parametrize(
@@ -100,12 +106,12 @@ def test_hindsight_learns_goal_tasks(solo, env, settings):
     assert score(solo, env, **settings, steps=12_000)["success_rate"] > 0.8
 
 
-def expert_table(episodes, env):
+def expert_table(episodes, env, expert=toys.reach_expert):
     steps = []
     for seed in range(episodes):
         (seen, _), over = env.reset(seed=seed), False
         while not over:
-            action = toys.reach_expert(seen)
+            action = expert(seen)
             after, reward, terminated, over, _ = env.step(action)
             step = {"actions": action, "rewards": reward}
             step |= {"terminations": terminated, "truncations": over}
@@ -133,13 +139,14 @@ def test_demonstrations_speed_up_a_goal_task_and_stay_with_the_run(solo):
 
 @pytest.mark.parametrize("algo", ["tqc", "dqn"])
 def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_priorities(solo, algo):
-    table = expert_table(3, toys.Reach())
-    if algo == "dqn":
-        table["actions"] = (np.rint(table["actions"]) + 1) @ [3, 1]
-    np.savez("demos.npz", **table)
-    env = Buttons if algo == "dqn" else toys.Reach
-    result = solo.train(env, algo=algo, demos="demos.npz", prioritized=True, out="run", **SHORT)
-    assert result.summary["updates"] == 20 and np.isfinite(latest("run", "critic_loss"))
+    def env():
+        return Buttons(4, 0.3) if algo == "dqn" else toys.Reach(size=7, radius=0.3)
+
+    expert = env().expert if algo == "dqn" else toys.reach_expert
+    np.savez("demos.npz", **expert_table(100, env(), expert))
+    settings = {"algo": algo, "prioritized": True, "steps": 2500, "updates_per_step": 0.5}
+    helped, alone = (score(solo, env, demos=x, **settings) for x in ("demos.npz", None))
+    assert helped["success_rate"] > alone["success_rate"] + 0.4
 
 
 def test_minari_and_converted_baselines_files_give_the_same_rows_as_npz(cluster, tmp_path):
