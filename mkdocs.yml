@@ -7,22 +7,26 @@ exclude_docs: "*.py"
 validation:
   anchors: warn
 nav:
-  - Quick start: index.md
-  - Running a job: running.md
-  - Your own env: envs.md
-  - Several agents and self-play: agents.md
-  - Choosing an algorithm: algorithms.md
-  - Your own networks and algorithms: extending.md
-  - Evaluation: evaluation.md
-  - Seeds, search and comparison: experiments.md
-  - Watch, plot and export: tools.md
-  - Resuming: resuming.md
-  - Clusters: clusters.md
-  - Coming from baselines: baselines.md
-  - Troubleshooting: troubleshooting.md
-  - Settings: settings.md
-  - Python API: api.md
-  - File formats: formats.md
-  - Performance: performance.md
-  - Published scores: scores.md
-  - Architecture: architecture.md
+  - Tutorial:
+      - Quick start: index.md
+      - Your own env: envs.md
+      - Seeds, search and comparison: experiments.md
+  - Guides:
+      - Running a job: running.md
+      - Choosing an algorithm: algorithms.md
+      - Several agents and self-play: agents.md
+      - Your own networks and algorithms: extending.md
+      - Evaluation: evaluation.md
+      - Watch, plot and export: tools.md
+      - Resuming: resuming.md
+      - Clusters: clusters.md
+      - Coming from baselines: baselines.md
+      - Troubleshooting: troubleshooting.md
+  - Reference:
+      - Glossary: glossary.md
+      - Settings: settings.md
+      - Python API: api.md
+      - File formats: formats.md
+      - Performance: performance.md
+      - Published scores: scores.md
+      - Architecture: architecture.md

@@ -1,41 +1,33 @@
-"""Trains well-known tasks on their presets, and scores each saved policy on fresh episodes."""
+"""Each algorithm's score on its defaults. It can be stopped and continued."""
 
 import argparse
 import functools
+import statistics
 
-from common import Kept, mpiexec, publish, scored
+from common import Kept, publish, scored
 
-# Name: (launcher, flags, episodes).
+SEEDS, STEPS, EPISODES = (10, 11, 12), 300_000, 20
 TASKS = {
-    **{f"pendulum-{a}": ([], f"--env Pendulum-v1 --algo {a}", 100) for a in ("ddpg", "td3", "sac")},
-    **{f"cartpole-{a}": ([], f"--env CartPole-v1 --algo {a}", 100) for a in ("ppo", "dqn")},
-    **{f"lander-{a}": ([], f"--env LunarLander-v3 --algo {a}", 100) for a in ("ppo", "dqn")},
-    "mountaincar": ([], "--env MountainCarContinuous-v0 --algo ddpg --action-noise parameter", 100),
-    "reach": (mpiexec(9), "--env FetchReach-v4 --algo ddpg --envs-per-explorer 2", 100),
-    "pendulum-learners": ([], "--env Pendulum-v1 --learners 2", 100),
-    "cheetah-tqc": ([], "--env HalfCheetah-v5 --algo tqc --stop-at-return 3500", 20),
-    # These have no preset.
-    "acrobot": ([], "--env Acrobot-v1", 100),
-    "taxi": ([], "--env Taxi-v4 --algo dqn", 100),
-    "double-pendulum": ([], "--env InvertedDoublePendulum-v5", 20),
-    "reacher": ([], "--env Reacher-v5", 100),
-    "lander-continuous": ([], "--env LunarLanderContinuous-v3", 50),
-    "pusher": ([], "--env Pusher-v5", 50),
+    "HalfCheetah-v5": ("sac", "tqc", "td3", "ddpg", "ppo"),
+    "LunarLander-v3": ("ppo", "dqn", "sac"),
 }
 
 
-def row(name):
-    launcher, flags, episodes = TASKS[name]
-    run = scored(flags, episodes, launcher)
-    success = run["score"]["success_rate"]
-    score = f"{run['score']['mean_return']:,.1f}" if success is None else f"{success:.0%} success"
-    flags = f"`{flags}`" + (f", on {launcher[-1]} ranks" if launcher else "")
-    return [flags, f"{run['summary']['env_steps']:,}", f"{run['seconds']:.0f}", score]
+def measure(env, algo, seed):
+    run = scored(f"--env {env} --algo {algo} --no-presets --steps {STEPS} --seed {seed}", EPISODES)
+    return [run["score"]["mean_return"], run["seconds"]]
+
+
+def row(kept, env, algo):
+    runs = (kept(f"{env} {algo} {s}", functools.partial(measure, env, algo, s)) for s in SEEDS)
+    returns, seconds = zip(*runs, strict=True)
+    shown = "; ".join(f"{value:,.0f}" for value in returns)
+    return [env, f"`{algo}`", shown, f"{statistics.median(seconds):.0f}"]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--resume", action="store_true", help="keep what has been measured")
-    kept = Kept("scores", afresh=not parser.parse_args().resume)
-    rows = [kept(name, functools.partial(row, name)) for name in TASKS]
-    publish("performance.md", "scores", ["Flags", "Steps", "Seconds", "Score"], rows)
+    parser.add_argument("--afresh", action="store_true", help="drop what has been measured")
+    kept = Kept("scores", parser.parse_args().afresh)
+    rows = [row(kept, env, algo) for env, algos in TASKS.items() for algo in algos]
+    publish("algorithms.md", "algorithms", ["Env", "`algo`", "Returns, by seed", "Seconds"], rows)

@@ -35,5 +35,8 @@ def record(path, episodes):
 
 if paramserver.is_main():
     record("demos.npz", episodes=20)
-result = paramserver.train(ENV, algo="td3", demos="demos.npz", net_arch=[64, 64], steps=10_000)
+# Held random actions would find the hilltop too. Without them, only the demonstrations show it.
+result = paramserver.train(
+    ENV, algo="td3", demos="demos.npz", held_actions=0, net_arch=[64, 64], steps=10_000
+)
 print(f"Return after 10,000 steps: {result.summary['eval']['mean_return']:.1f}")

@@ -172,8 +172,8 @@ def explained(error: BaseException) -> Error:
         )
     if isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, str(error)):
         return RunError(
-            f"rank 0 ran out of memory ({str(error)[:200] or 'MemoryError'}). Allow the job more, "
-            "or use a smaller net_arch, batch_size or buffer_size."
+            f"rank 0 ran out of memory ({str(error)[:200] or 'MemoryError'}). Give the job more "
+            "memory, or use a smaller net_arch, batch_size or buffer_size."
         )
     trace = "".join(traceback.format_exception(error)).rstrip()
     return RunError(f"rank 0 on {socket.gethostname()}: {trace}")

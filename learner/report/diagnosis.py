@@ -47,8 +47,8 @@ def _no_reward(spec: RunSpec, history: History, _: Period) -> str | None:
         other = "dqn" if actions.discrete and actions.size == 1 else "sac" * actions.bounded
         fix = f"--algo {other} {fix}" if other else "--ent-coef 0.01"
     return (
-        f"every step's reward was {low:g}, so there was nothing to learn from. Reward progress "
-        f"towards the goal, or try more --steps or {fix}."
+        f"every step's reward was {low:g}, so there was nothing to learn from. Add a reward for "
+        f"progress towards the goal, or try more --steps or {fix}."
     )
 
 
@@ -78,7 +78,10 @@ def _far_values(spec: RunSpec, history: History, last: Period) -> str | None:
     fix = "a lower --learning-rate or --gamma"
     if isinstance(settings.ent_coef, float | tuple) and settings.updates_per_step:
         fix = "--ent-coef auto, since the values include the entropy"
-    return f"the critic's values are {value:.3g}, but the real ones about {real:.3g}. Try {fix}."
+    return (
+        f"the critic's values are {value:.3g}, but the discounted return is about {real:.3g}. Try "
+        f"{fix}."
+    )
 
 
 def _collapsed_entropy(spec: RunSpec, history: History, _: Period) -> str | None:

@@ -49,7 +49,10 @@ class Reporter:
         named = score.agent_returns, info_means([score])
         self._events.append(events.Evaluation(result.env_steps, *figures, *named))
         if score.success_rate is None and self.records.spec.settings.stop_at_success is not None:
-            self.say("stop_at_success waits for is_success or success in info, and none came yet.")
+            self.say(
+                "stop_at_success needs is_success or success in the env's info, and this "
+                "evaluation had neither. Add one, or use stop_at_return."
+            )
 
     @property
     def record_is_due(self) -> bool:

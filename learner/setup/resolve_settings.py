@@ -246,8 +246,8 @@ def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
         _require_readable(space.only(keys), env)
     if run.her and not env.has_goals:
         raise InputError(
-            f"her needs a goal env, and {env.name} is none. Give its Dict observation an "
-            "achieved_goal and a desired_goal, and give it a compute_reward."
+            f"her needs a goal env, and {env.name} is not one. Give its Dict observation an "
+            "achieved_goal and a desired_goal, and give the env a compute_reward method."
         )
     if not actions.continuous and run.action_noise in ("normal", "ornstein-uhlenbeck"):
         raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
@@ -260,13 +260,13 @@ def _check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
         raise InputError("a deterministic run cannot stop by the clock. Omit max_seconds.")
     if run.batch_size % run.learners:
         raise InputError(
-            f"{run.learners} learners cannot share a batch_size of {run.batch_size} "
-            "evenly. Use a multiple."
+            f"{run.learners} learners cannot share a batch_size of {run.batch_size} evenly. Use a "
+            f"multiple of {run.learners}."
         )
     low, high = run.updates_per_step or (0, 0)
     if run.deterministic and high and not low:
         raise InputError(
-            "a deterministic run keeps to the lowest updates_per_step. Make it over 0."
+            "a deterministic run uses the lower end of updates_per_step. Set that above 0."
         )
     if run.batch_size < 2 * run.sequence_length and run.demos:
         raise InputError(

@@ -70,13 +70,13 @@ def require_resumable(manifest: Manifest, spec: RunSpec, out: str) -> None:
         # The user's code may have moved. The shapes of its state show whether it still fits.
         if old != new and not (name in settings.OF_THE_CODE and all(map(is_users, (old, new)))):
             raise InputError(
-                f"the run in {out} has {name} = {old}, and cannot go on with {new}. Leave {name} "
-                "out, or start a new run in another out."
+                f"the run in {out} has {name} = {old}, and cannot go on with {new}. Omit {name}, "
+                "or start a new run with another --out."
             )
     if problem := misfit(manifest, spec):
         raise InputError(
             f"the run in {out} cannot go on in {spec.env.name}, where {problem}. Use the env that "
-            "it was trained on, or start a new run in another out."
+            "it was trained on, or start a new run with another --out."
         )
 
 

@@ -83,7 +83,8 @@ def find(run: Path, say: Say, need_rows: bool = True) -> Checkpoint | None:
     if problems:
         raise InputError(
             f"{' and '.join(problems)}, so the critics and the optimisers are lost. Restore the "
-            f"folder from a copy, or start anew in another out. {run}/policy.msgpack may load."
+            f"folder from a copy, or start a new run with another --out. {run}/policy.msgpack may "
+            "still load."
         )
     return None
 

@@ -70,8 +70,8 @@ def resumed(spec: RunSpec, last: Checkpoint, say: Say) -> dict[str, Any]:
         if old.steps and spec.settings.updates_per_step is not None:
             say(
                 f"{' and '.join(names)} changed, but the replay keeps the old env's rewards and "
-                "transitions until new ones push them out. To start without them, use another out "
-                f"and --init-from {last.folder.parent}."
+                "transitions until new ones push them out. To start without them, use another "
+                f"--out and --init-from {last.folder.parent}."
             )
     for name in changes.changed(old.settings, now, changes.FIRST_JOB):
         say(f"{name} has no effect on a run that has already begun.")

@@ -21,7 +21,8 @@ def train(seeds: list[str], parallel: Any, **options: Any) -> None:
     results = paramserver.train_many(each, parallel=parallel, **options)
     if failed := [result.out.name for result in results if result.summary["status"] == "failed"]:
         raise RunError(
-            f"{', '.join(failed)} failed, as said above. The same command and --out try again."
+            f"{', '.join(failed)} failed; see above. To retry, run the same command with the same "
+            "--out."
         )
 
 

@@ -49,7 +49,10 @@ def _add_settings(parser: ArgumentParser, names: Iterable[str], grouped: bool) -
 
 
 def _parser() -> ArgumentParser:
-    about = "Reinforcement learning over MPI: many explorers, one learner, one replay."
+    about = (
+        "Reinforcement learning over MPI. Explorer processes step the envs, and a learner trains "
+        "the policy on their experience."
+    )
     parser = _Parser(prog="paramserver", description=about)
     parser.add_argument("--version", action="version", version=f"paramserver {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -65,11 +68,13 @@ def _train(commands: Any) -> None:
         "train",
         help="train a policy",
         usage="paramserver train --env ENV [settings]",
-        description="Alone, this starts a local cluster. Under mpiexec or srun, rank 0 learns and "
-        "the others explore. Flags override --config, which overrides the env's preset. "
-        "--no-NAME turns a switch off.",
+        description=(
+            "Without a launcher, this starts a learner and its explorers (env workers) on this "
+            "machine. Under mpiexec or srun, rank 0 learns and the other ranks explore. Flags "
+            "override --config, which overrides the env's preset. --no-NAME turns a switch off."
+        ),
     )
-    train.add_argument("--seeds", metavar="N", help="train each, into OUT/seed-N", **_MANY)
+    train.add_argument("--seeds", metavar="N", help="one run per seed, in OUT/seed-N", **_MANY)
     train.add_argument("--parallel", metavar="N", help=_PARALLEL)
     _add_training(train)
 
@@ -79,10 +84,13 @@ def _tune(commands: Any) -> None:
         "tune",
         help="search for good settings",
         usage="paramserver tune --env ENV --out DIR [options] [settings]",
-        description="The first trial has the settings as given, and the others vary the space. It "
-        "ends with OUT/best.toml, for train --config. The same command continues a search.",
+        description=(
+            "A hyperparameter search. The first trial uses the settings as given, and the others "
+            "sample the search space. The best settings go to OUT/best.toml, for train --config. "
+            "Run the same command again to continue a search."
+        ),
     )
-    _add_search(tune, "how many settings to try (default: 30)")
+    _add_search(tune, "the number of trials (default: 30)")
     _add_training(tune)
 
 
@@ -97,7 +105,7 @@ def _add_search(parser: ArgumentParser, trials: str) -> None:
     add("--space", metavar="FILE", help="a TOML file of ranges (default: the algorithm's)")
     add("--parallel", help=_PARALLEL)
     add("--finalists", help="how many of the best trials are trained again (default: 3)")
-    add("--final-seeds", help="on how many new seeds each (default: 3)")
+    add("--final-seeds", help="new seeds for each finalist (default: 3)")
 
 
 def _with_policy(commands: Any, name: str, about: str, usage: str = "[options]") -> Any:
@@ -108,17 +116,26 @@ def _with_policy(commands: Any, name: str, about: str, usage: str = "[options]")
 
 
 def _eval(commands: Any) -> None:
-    _add_scoring(_with_policy(commands, "eval", "score a policy, a folder of seeds or a rule"))
+    _add_scoring(
+        _with_policy(
+            commands, "eval", "evaluate a policy, a folder of seeds or a hand-written rule"
+        )
+    )
 
 
 def _compare(commands: Any) -> None:
-    about = "All play the same fresh episodes. A rule is a function, named as module:function."
+    about = (
+        "All are evaluated on the same new episodes. A rule is a hand-written policy, named as "
+        "module:function."
+    )
     compare = commands.add_parser("compare", help="compare runs and rules", description=about)
     compare.add_argument(
         "runs", nargs="+", metavar="RUN", help="a run, a folder of seeds or a rule"
     )
     compare.add_argument(
-        "--baseline", metavar="RUN", help="the same, or random (default: the first)"
+        "--baseline",
+        metavar="RUN",
+        help="what to compare against: a RUN, or random (default: the first RUN)",
     )
     compare.add_argument("--best", action="store_true", help="take each run's best policy")
     _add_scoring(compare)
@@ -126,7 +143,7 @@ def _compare(commands: Any) -> None:
 
 def _add_scoring(score: ArgumentParser) -> None:
     score.add_argument("--episodes", default=100, metavar="N", help="how many (default: 100)")
-    score.add_argument("--seed", default=0, metavar="N", help="picks the episodes (default: 0)")
+    score.add_argument("--seed", default=0, metavar="N", help="seeds the episodes (default: 0)")
     score.add_argument("--json", action="store_true", help="print the result as JSON")
     score.add_argument("--opponent", metavar="RUN", help=_OPPONENT)
     _add_settings(score, (*settings.OF_THE_ENV, "explorers", "unset"), grouped=False)
@@ -136,7 +153,7 @@ def _play(commands: Any) -> None:
     play = _with_policy(commands, "play", "watch a policy in a window, or write a video")
     play.add_argument("--video", metavar="FILE", help="an .mp4 or a .gif; this needs no screen")
     play.add_argument("--episodes", metavar="N", help="how many (default: 5, or 1 for a video)")
-    play.add_argument("--seed", default=0, metavar="N", help="picks the episodes, as for eval")
+    play.add_argument("--seed", default=0, metavar="N", help="seeds the episodes, as for eval")
     play.add_argument("--opponent", metavar="RUN", help=_OPPONENT)
     _add_settings(play, ("env", "env_kwargs", "max_episode_steps", "unset"), grouped=False)
 
@@ -147,9 +164,13 @@ def _plot(commands: Any) -> None:
     plot.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a folder of them")
     plot.add_argument("--x", default="steps", help="steps (the default) or seconds")
     plot.add_argument("--y", default="return", help="return (the default), success or a log field")
-    plot.add_argument("--evaluations", action="store_true", help="and not the training episodes")
     plot.add_argument(
-        "--baseline", metavar="X", help="a line at a number, or a rule's or run's score"
+        "--evaluations", action="store_true", help="plot evaluations, not training episodes"
+    )
+    plot.add_argument(
+        "--baseline",
+        metavar="X",
+        help="draw a horizontal line at this number, or at the score of this rule or run",
     )
     plot.add_argument(
         "--env", metavar="X", help="where the baseline plays (default: the runs' env)"
@@ -161,7 +182,7 @@ def _export(commands: Any) -> None:
     export = _with_policy(commands, "export", "write a policy as ONNX", "--onnx FILE [options]")
     export.add_argument("--onnx", required=True, metavar="FILE", help="the .onnx file to write")
     export.add_argument("--action-masks", action="store_true", help="add an input for masks")
-    export.add_argument("--agent", metavar="NAME", help="of separate policies, only this agent's")
+    export.add_argument("--agent", metavar="NAME", help="export only this agent's separate policy")
 
 
 def _doctor(commands: Any) -> None:

@@ -48,7 +48,9 @@ def _script(words: list[str], flags: dict[str, Any]) -> list[str]:
     if flags:
         raise InputError(f"--script takes no setting such as {min(flags)}. Set it in the script.")
     if not words or not os.path.isfile(words[0]):
-        raise InputError(f"--script needs a Python file, and {' '.join(words[:1])!r} is none.")
+        raise InputError(
+            f"--script needs a Python file, and {' '.join(words[:1])!r} is not a file."
+        )
     return [os.path.abspath(words[0]), *words[1:]]
 
 

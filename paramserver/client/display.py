@@ -167,7 +167,10 @@ def span(interval: Sequence[float] | None) -> str:
 def closing_report(trained: Trained) -> str:
     summary = trained.summary
     if trained.untouched:
-        head = f"This run ended at step {summary['env_steps']:,}. Raise its limit to go on."
+        head = (
+            f"This run ended at step {summary['env_steps']:,}. Raise its limit, such as --steps, "
+            "to go on."
+        )
     else:
         status = summary["status"].replace("_", " ").capitalize()
         head = (
@@ -201,7 +204,7 @@ def _learning(learning: dict[str, Any], status: str) -> dict[str, str]:
     if trend is not None:
         rows["Curve"] = _TRENDS[trend]
     if trend == "rising" and status == "finished":
-        rows["Curve"] += ": --resume with more --steps would go on."
+        rows["Curve"] += ": continue with --resume and more --steps."
     if causes:
         rows["Cause"] = f"\n{'':10}".join(causes)
     elif trend in _ADVICE:
@@ -211,7 +214,7 @@ def _learning(learning: dict[str, Any], status: str) -> dict[str, str]:
 
 def _pace(summary: dict[str, Any], has_band: bool) -> str:
     busy, ratio = summary["busy"], f"{summary['updates_per_step'] or 0:.3g}"
-    pin = f" (--updates-per-step {ratio} pins that)" if has_band else ""
+    pin = f" (--updates-per-step {ratio} keeps this ratio)" if has_band else ""
     shares = "the learner was busy {learner:.0%} of the time, the explorers {explorers:.0%}"
     shares = shares.format(**busy)
     if busy["learner"] > busy["explorers"]:

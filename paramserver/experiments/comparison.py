@@ -110,17 +110,19 @@ def _entry(source: Any) -> _Entry:
     each = [toml_file.describe(stored_run.read(run)) for run in runs]
     if len({one.pop("seed", 0) for one in each}) < len(runs):
         raise InputError(
-            f"{name} holds several runs of one seed, so it is not one setting's seeds. Name the "
-            f"folders in it, such as {runs[0].parent if runs[0].parent != folder else runs[0]}."
+            f"{name} holds several runs of one seed, so they are not seeds of one configuration. "
+            "Name its subfolders instead, such as "
+            f"{runs[0].parent if runs[0].parent != folder else runs[0]}."
         )
     endings = ((run, (RunFolder(str(run)).summary() or {}).get("status")) for run in runs)
     if early := [
         str(run) for run, status in endings if status not in ("finished", "target_reached")
     ]:
-        _notice(f"{', '.join(early)} did not finish. The latest policy counts all the same.")
+        _notice(f"{', '.join(early)} did not finish. Unfinished runs are evaluated too.")
     if names := _differing(each):
         _notice(
-            f"the runs in {name} count as one setting's seeds, but differ in {', '.join(names)}."
+            f"the runs in {name} are treated as seeds of one configuration, but differ in "
+            f"{', '.join(names)}."
         )
     return _Entry(name, list(runs), each[0])
 

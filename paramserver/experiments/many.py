@@ -105,7 +105,8 @@ def new_folder(given: Mapping[str, Any], kind: str) -> str:
 def require_no_run(folder: str) -> None:
     if stored_run.is_run(Path(folder)):
         raise InputError(
-            f"{folder} holds one run, and this job needs a folder for several. Choose another out."
+            f"{folder} holds one run, and this job needs a folder for several. Choose another "
+            "--out."
         )
 
 

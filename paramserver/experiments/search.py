@@ -76,10 +76,12 @@ class _Search:
         self.out: str = given.pop("out", "")
         stored = self._folder and study_file.read(self._folder)
         if given.pop("resume", None) is False and stored:
-            raise InputError(f"{self.out} already holds a search. Choose another out.")
+            raise InputError(f"{self.out} already holds a search. Choose another --out.")
         has_files = self.out and (stored_run.below(Path(self.out)) or Path(self.out, BEST).exists())
         if has_files and not stored:
-            raise InputError(f"{self.out} has runs or a {BEST}, but no search. Choose another out.")
+            raise InputError(
+                f"{self.out} has runs or a {BEST}, but no search. Choose another --out."
+            )
         self._given = settings.merged(settings.parse(stored.settings if stored else {}), given)
         self._base = self._given
         self.first = many.submission({**self._given, "resume": False})
@@ -111,7 +113,7 @@ class _Search:
         if changed := changed + ["space"] * (self._space not in (None, study.space)):
             raise InputError(
                 f"the search in {self.out} began with another {', '.join(changed)}, so its trials "
-                "would not compare. Leave that as it was, or choose another out."
+                "would not be comparable. Keep the old value, or choose another --out."
             )
         study.settings = described
         if _is_hopeless(study.trials):
@@ -135,7 +137,8 @@ class _Search:
             self._study.save(self._folder)
         except OSError as error:
             raise RunError(
-                f"cannot write {error.filename}: {error.strerror}. Make room, and go on."
+                f"cannot write {error.filename}: {error.strerror}. Free disk space, and run it "
+                "again."
             ) from None
 
     def _at(self, point: Mapping[str, Any]) -> dict[str, Any]:

@@ -126,6 +126,6 @@ def lines(space: Space) -> list[str]:
         if isinstance(values, list):
             return "one of " + "; ".join(map(as_typed, values))
         kind = "whole numbers " if type(values["low"]) is int else ""
-        return f"{kind}from {values['low']:g} to {values['high']:g}{', by ratios' * values['log']}"
+        return f"{kind}from {values['low']:g} to {values['high']:g}{', log scale' * values['log']}"
 
     return [f"  {name:<20} {text(values)}" for name, values in space.items()]

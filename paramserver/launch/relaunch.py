@@ -26,8 +26,8 @@ _REPORTED = (0, RunError.exit_status, InputError.exit_status, Stopped.exit_statu
 # Those of a launcher one of whose ranks crashed or was killed.
 _CRASHED = [128 + number for number in (SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV)]
 _ADVICE = (
-    "If a simulator crashed, isolate_envs contains that. If memory ran out, use fewer explorers "
-    "or a smaller buffer_size."
+    "If a simulator crashed, set isolate_envs and max_env_restarts. If memory ran out, use fewer "
+    "explorers or a smaller buffer_size."
 )
 
 
@@ -61,7 +61,7 @@ class Losses:
         if self.count >= self.limit:
             why = f"max_relaunches ({self.limit}) is used up"
         elif self.count and steps <= self.steps:
-            why = "no checkpoint has come further since the last loss"
+            why = "no checkpoint has come further since the last crash"
         if why is not None:
             resume = f" --resume goes on from step {steps:,}." if found else ""
             raise RunError(

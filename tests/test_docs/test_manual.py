@@ -61,6 +61,12 @@ def test_every_example_of_the_page_succeeds(desk, page, monkeypatch):
     follow(page)  # Each command's exit status is asserted.
 
 
+def test_the_readmes_env_learns_to_hold_its_temperature():
+    (code,) = (code for kind, code in blocks("../README.md") if kind == "python")
+    last = run([sys.executable, "-c", code]).out.splitlines()[-1]
+    assert float(last.strip("[]")) == pytest.approx(2, abs=0.5)
+
+
 def test_the_manuals_encoder_and_algorithm_work_from_the_users_folder():
     follow("extending.md")
     assert summary("runs/q")["algo"] == "QLearning"

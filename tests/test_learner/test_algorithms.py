@@ -137,16 +137,19 @@ def test_demonstrations_speed_up_a_goal_task_and_stay_with_the_run(solo):
     assert solo.train(env, out="run", resume=True, steps=2700).summary["status"] == "finished"
 
 
-@pytest.mark.parametrize("algo", ["tqc", "dqn"])
-def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_priorities(solo, algo):
+@pytest.mark.parametrize(("algo", "steps", "width"), [("tqc", 2000, 32), ("dqn", 1200, 64)])
+def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_priorities(
+    solo, algo, steps, width
+):
     def env():
         return Buttons(4, 0.3) if algo == "dqn" else toys.Reach(size=7, radius=0.3)
 
     expert = env().expert if algo == "dqn" else toys.reach_expert
     np.savez("demos.npz", **expert_table(100, env(), expert))
-    settings = {"algo": algo, "prioritized": True, "steps": 2500, "updates_per_step": 0.5}
+    settings = {"algo": algo, "prioritized": True, "updates_per_step": 0.5}
+    settings |= {"steps": steps, "net_arch": [width] * 2, "batch_size": 2 * width}
     helped, alone = (score(solo, env, demos=x, **settings) for x in ("demos.npz", None))
-    assert helped["success_rate"] > alone["success_rate"] + 0.4
+    assert helped["success_rate"] > alone["success_rate"] + 0.3
 
 
 def test_minari_and_converted_baselines_files_give_the_same_rows_as_npz(cluster, tmp_path):

@@ -69,7 +69,9 @@ class MultiAgentEnv(CheckedEnv):
                 if "mask" in own:
                     own["mask"][row + place] = reader.masks.one(observation, info, last)
                 if not self.mask_source and reader.masks.source(info):
-                    raise ValueError("an action mask came. Give one in the infos of reset too")
+                    raise ValueError(
+                        "info has an action mask, but had none at reset. Add it there too"
+                    )
         except ValueError as error:
             raise ValueError(f"for {agent}, {error}") from None
         return place, reward, terminated, truncated, info

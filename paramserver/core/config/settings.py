@@ -50,22 +50,30 @@ class Settings:
     algo_kwargs: Keywords | None = _job(
         v.keywords, "the algorithm's own options, as key=value or JSON"
     )
-    presets: bool = _job(v.boolean, "use the settings that suit a well-known env id", True)
+    presets: bool = _job(v.boolean, "use the built-in settings for well-known env ids", True)
     seed: int = _job(v.integer(0), "the seed of the whole run", 0)
     out: str | None = _job(v.path, "the run folder (default: a new one under runs/)")
     explorers: int = _job(
-        v.integer(1, 100_000), "explorer processes (default: the cores, less 1 unless you name ppo)"
+        v.integer(1, 100_000),
+        "worker processes that step the envs (default: one per core, up to 32; training leaves a "
+        "core to each learner, unless you set algo to ppo)",
     )
     envs_per_explorer: int = _job(
         v.integer(1, 65_536),
         "envs in each explorer (default: about 8 in the whole job, or a vector env's size)",
     )
-    learners: int = _job(v.integer(1, 1024), "ranks that share each update", 1)
+    learners: int = _job(
+        v.integer(1, 1024), "learner processes, which split each batch between them", 1
+    )
     device: str = _job(v.device, "where the learner computes: auto, cpu or cuda:N", "auto")
-    callback: Any = _job(v.callbacks, "module:function, or several, called with each event")
+    callback: Any = _job(
+        v.callbacks, "one or more functions, as module:function, called with each training event"
+    )
     quiet: bool = _job(v.boolean, "print only notices and errors", False)
     render: bool = _job(v.boolean, "watch the newest policy in a window", False)
-    log_info: Names = _job(_NAMES, "keys of the env's info to log and to score", ())
+    log_info: Names = _job(
+        _NAMES, "keys of the env's info dict to log in training and evaluation", ()
+    )
 
     steps: int | None = _stop(
         v.integer(1), "env steps of all explorers together (default: the preset's, or 1e5)"
@@ -73,84 +81,107 @@ class Settings:
     stop_at_return: float | None = _stop(v.number(), "stop at an evaluation with this mean return")
     stop_at_success: float | None = _stop(v.number(0, 1), "stop at this evaluated success rate")
     max_seconds: float | None = _stop(
-        _POSITIVE, "stop after this long; alone, it lifts the default limit on steps"
+        _POSITIVE, "stop after this many seconds; the default limit on steps is then off"
     )
 
-    observation_keys: Names | None = _inputs(_NAMES, "the keys of a Dict that the policy reads")
+    observation_keys: Names | None = _inputs(
+        _NAMES, "the keys of a Dict observation that the policy reads"
+    )
     frame_stack: int = _inputs(v.integer(1, 64), "how many recent observations networks see", 1)
     image_size: int = _inputs(
         v.image_size,
-        "shrink images to between this many pixels a side and twice that; 0 never (default: 40)",
+        "downscale images by the largest whole factor that leaves this many pixels on the shorter "
+        "side; 0 keeps their size (default: 40)",
         0,
     )
     normalize_observations: bool = _inputs(
-        v.boolean, "scale observations by their running mean and spread", True
+        v.boolean, "normalise observations by their running mean and standard deviation", True
     )
 
-    network: Code | None = _nets(v.network, "your own encoder of observations, as module:name")
-    recurrent: str | None = _nets(v.word("gru", "lstm"), "give the networks a memory: gru or lstm")
-    recurrent_size: int = _nets(v.integer(1, 4096), "the memory's units (default: 64)")
+    network: Code | None = _nets(
+        v.network, "your own feature extractor, in Flax or Equinox, as module:name"
+    )
+    recurrent: str | None = _nets(
+        v.word("gru", "lstm"), "add a recurrent layer to the networks: gru or lstm"
+    )
+    recurrent_size: int = _nets(
+        v.integer(1, 4096), "the recurrent layer's hidden size (default: 64)"
+    )
     sequence_length: int = _nets(
-        v.integer(1, 4096), "steps in a row that a memory learns from (default: 8; 16 for ppo)", 1
+        v.integer(1, 4096),
+        "steps in each training sequence, with recurrent (default: 8; 16 for ppo)",
+        1,
     )
     burn_in: int = _nets(
-        v.integer(0, 4096), "earlier steps that it reads before those (default: 16; 8 for ppo)", 0
+        v.integer(0, 4096),
+        "steps before each sequence that only warm up the hidden state (default: 16; 8 for ppo)",
+        0,
     )
 
     policies: str | None = _agents(
         v.word("shared", "separate"),
-        "shared, or separate for one for each agent (default: shared if their spaces agree)",
+        "shared: one policy for all agents; separate: one for each (default: shared if their "
+        "spaces match)",
     )
     self_play: bool = _agents(
         v.boolean, "one side of a game learns against its own earlier policies", False
     )
 
     learning_rate: Schedule = _learn(
-        v.schedule, "Adam's step size, or a schedule such as start end"
+        v.schedule, "Adam's learning rate, or a linear schedule such as 1e-3 1e-4"
     )
-    batch_size: int = _learn(v.integer(1, 2**20), "transitions in one update")
+    batch_size: int = _learn(v.integer(1, 2**20), "the minibatch size of each gradient update")
     gamma: float | str = _learn(
         v.auto(v.number(0, 1)),
-        "the discount; auto grows, as far as the episodes call for",
+        "the discount factor; auto raises it during the run, higher for long episodes",
     )
     normalize_rewards: bool = _learn(
-        v.boolean, "learn in units of the rewards' own size; logs stay in the env's", False
+        v.boolean, "normalise rewards for learning; logged returns stay in the env's units", False
     )
-    tau: float = _learn(v.number(0, 1, above=True), "the step of the target networks' update")
+    tau: float = _learn(
+        v.number(0, 1, above=True), "the soft (Polyak) update coefficient of the target networks"
+    )
     net_arch: tuple[int, ...] = _learn(
         v.several(v.integer(1, 8192), "256 256", 16), "hidden layer sizes"
     )
     critic_net_arch: tuple[int, ...] | None = _learn(
-        v.several(v.integer(1, 8192), "256 256", 16), "the critic's (default: net_arch)"
+        v.several(v.integer(1, 8192), "256 256", 16),
+        "the critic's hidden layer sizes (default: net_arch)",
     )
     activation_fn: str = _learn(v.word("relu", "tanh", "elu", "silu"), "relu, tanh, elu or silu")
     layer_norm: bool = _learn(v.boolean, "layer normalisation in the critics", False)
     layer_norm_depth: int | None = _learn(
         v.integer(1, 16),
-        "how many hidden layers, from the first, get it (default with one critic: all)",
+        "apply layer_norm to this many hidden layers, from the first (default with one critic: "
+        "all)",
     )
     n_critics: int | None = _learn(
         v.integer(1, 16),
-        "the lowest critic's value counts (default: 2; 1 for ddpg, and sac with few actions)",
+        "the number of critic networks (default: 2; 1 for ddpg, and for sac with up to 4 action "
+        "dimensions)",
     )
     max_grad_norm: float = _learn(v.number(0), "clip gradients to this norm; 0 does not clip", 0.0)
     precision: str = _learn(
         v.word("auto", "float32", "bfloat16"),
-        "what wide layers multiply in: float32 or bfloat16; auto asks the processor",
+        "the dtype of wide layers' matrix products: float32 or bfloat16; auto picks bfloat16 for a "
+        "single learner on a CPU where it is faster",
         "float32",
     )
     critic_observation_keys: Names | None = _learn(
-        _NAMES, "the keys that the critic reads (default: the policy's)"
+        _NAMES, "the keys of a Dict observation that the critic reads (default: the policy's)"
     )
-    buffer_size: int = _learn(v.integer(1), "replay capacity (default: 1e6, or what fits)")
+    buffer_size: int = _learn(
+        v.integer(1), "replay buffer size (default: 1e6, or what fits in memory)"
+    )
     learning_starts: int = _learn(v.integer(0), "random steps before the first update", 0)
     updates_per_step: Pair = _learn(
         v.pair(v.number(0, 1000), "[low, high]", ordered=True),
-        "gradient updates per env step: a number, or a range; the faster side pauses to stay in it",
+        "gradient updates per env step: a number, or a range such as 0.25 1; the learner or the "
+        "explorers pause to keep the ratio within it",
     )
     n_step: int | str = _learn(
         v.auto(v.integer(1, 100)),
-        "rewards summed before bootstrapping; auto is 1 to 5, by gamma",
+        "the n of n-step returns; auto picks 1 to 5, more for a higher gamma",
         1,
     )
     policy_delay: int = _learn(
@@ -159,48 +190,57 @@ class Settings:
     action_l2: float = _learn(v.number(0), "the actor's penalty on its mean squared action", 0.0)
     ent_coef: float | str | Schedule = _learn(
         v.entropy_weight,
-        "entropy's weight, or a schedule; sac and tqc learn it with auto, or from X with auto_X",
+        "the entropy coefficient: a number or a schedule; sac and tqc learn it with auto, and "
+        "auto_0.1 starts it at 0.1",
     )
     target_entropy: float | str = _learn(
-        v.auto(v.number()), "the entropy that auto aims for; auto starts at -0.5 for each number"
+        v.auto(v.number()),
+        "the target entropy when ent_coef is auto; its own auto starts at -0.5 per continuous "
+        "action dimension",
     )
     entropy_annealing: float = _learn(
-        v.number(0, 4), "how far an auto target_entropy falls over the run, for each number", 0.0
+        v.number(0, 4),
+        "how far an auto target_entropy falls over the run, per continuous action dimension",
+        0.0,
     )
     action_noise: str = _learn(v.word(*_NOISES), f"one of {', '.join(_NOISES)}", "none")
     noise_scale: Pair = _learn(
         v.pair(v.number(0, 10), "[low, high]", ordered=True),
-        "the size of the noise, or a range to spread over the envs",
+        "the scale of action_noise: a number, or a range so that each env gets its own",
         (0.0, 0.0),
     )
     held_actions: float = _learn(
         v.number(0, 1),
-        "the share of early episodes that hold random actions (default: 0.5 for 1 or 2 entries)",
+        "the fraction of early episodes that explore with random actions, each repeated for up to "
+        "100 steps (default: 0.5 with 1 or 2 action dimensions)",
         0.0,
     )
-    prioritized: bool = _learn(v.boolean, "replay surprising transitions more", False)
-    her: bool = _learn(v.boolean, "hindsight goals (default: on for goal envs)", False)
+    prioritized: bool = _learn(v.boolean, "prioritised experience replay, by TD error", False)
+    her: bool = _learn(v.boolean, "hindsight experience replay (default: on for goal envs)", False)
     demos: str | None = _learn(v.path, "demonstrations: an .npz file or a Minari id")
-    replay_from: str | None = _learn(v.path, "start with the replay of this run")
+    replay_from: str | None = _learn(v.path, "start with the replay buffer of this run folder")
 
     rollout_steps: int = _ppo(
         v.integer(1, 10**6),
-        "each env's steps a round (default: 2048 in all; 512 if recurrent and discrete)",
+        "steps per env in each round (rollout), as SB3's n_steps (default: 2048 over all envs; 512 "
+        "if recurrent with discrete actions)",
     )
     overlap_rounds: bool = _ppo(
-        v.boolean, "collect the next round during the update, with weights one update old", False
+        v.boolean, "collect the next rollout during the update, with weights one round old", False
     )
-    n_epochs: int = _ppo(v.integer(1, 1000), "passes over each round's steps")
-    gae_lambda: float = _ppo(v.number(0, 1), "the decay of the advantage estimate")
-    clip_range: Schedule = _ppo(v.schedule, "the clip of the probability ratio, or a schedule")
+    n_epochs: int = _ppo(v.integer(1, 1000), "passes over each rollout")
+    gae_lambda: float = _ppo(v.number(0, 1), "the lambda of generalised advantage estimation (GAE)")
+    clip_range: Schedule = _ppo(v.schedule, "PPO's clipping parameter (epsilon), or a schedule")
     vf_coef: float = _ppo(v.number(0), "the weight of the value loss")
     target_kl: float | None = _ppo(
-        _POSITIVE, "end a round's updates once the KL divergence is 1.5 times this"
+        _POSITIVE, "stop a rollout's updates once the KL divergence exceeds 1.5 times this"
     )
-    log_std_init: float = _ppo(v.number(-20, 5), "the first log spread of Box actions")
+    log_std_init: float = _ppo(
+        v.number(-20, 5), "the initial log standard deviation of Box actions"
+    )
     share_network: bool = _ppo(
         v.boolean,
-        "the value is one more output of the policy's network (default with images)",
+        "the policy and the value function share one network (default: on with images)",
         False,
     )
     central_critic: bool = _ppo(
@@ -209,30 +249,43 @@ class Settings:
 
     eval_every: int | str = _eval(
         v.auto(v.integer(0)),
-        "steps between evaluations; auto spends a tenth of the explorers' time; 0 turns all off",
+        "env steps between evaluations; auto spends about a tenth of the explorers' time on them; "
+        "0 turns evaluation off",
         "auto",
     )
     eval_episodes: int = _eval(
         v.integer(1, 100_000), "episodes in one evaluation; 50 with self_play", 10
     )
     eval_env: Code | None = _eval(v.code, "evaluate on this env instead")
-    eval_env_kwargs: Keywords | None = _eval(v.keywords, "arguments that differ for evaluation")
-    eval_opponent: str | None = _eval(
-        v.path, "play the other side with this run or policy file, or random (as with self_play)"
+    eval_env_kwargs: Keywords | None = _eval(
+        v.keywords, "overrides of env_kwargs for evaluation, or the arguments of eval_env"
     )
-    save_every: int = _eval(v.integer(0), "keep policies/<steps>.msgpack at multiples of this", 0)
+    eval_opponent: str | None = _eval(
+        v.path,
+        "the opponent in evaluations: a run folder, a policy file or random (default with "
+        "self_play: random)",
+    )
+    save_every: int = _eval(
+        v.integer(0), "save policies/<steps>.msgpack every this many env steps", 0
+    )
 
     checkpoint_seconds: float = _safety(_POSITIVE, "time between checkpoints", 30.0)
-    resume: bool = _safety(v.boolean, "continue the run in out, or start it", False)
-    unset: Names = _safety(_NAMES, "stored settings to drop, or keys such as env_kwargs.size", ())
+    resume: bool = _safety(
+        v.boolean, "resume the run in the out folder, or start it if there is none", False
+    )
+    unset: Names = _safety(
+        _NAMES,
+        "stored settings of the run to drop, by name or as a key such as env_kwargs.size",
+        (),
+    )
     init_from: str | None = _safety(v.path, "start with the networks of this run")
     deterministic: bool = _safety(
-        v.boolean, "the same policy bit for bit, however the ranks are timed", False
+        v.boolean, "make training reproducible bit for bit, whatever the processes' timing", False
     )
     isolate_envs: bool = _safety(v.boolean, "give each env a process of its own", False)
     max_env_restarts: int = _safety(v.integer(0), "how often a failed env may be rebuilt", 0)
     max_relaunches: int = _safety(
-        v.integer(0), "how often a job that lost a rank is started again from its checkpoint", 3
+        v.integer(0), "how many times to restart from the checkpoint after a process crashes", 3
     )
     env_timeout: float = _safety(
         v.number(0), "seconds that one call of an env may take; 0 waits for ever", 300.0

@@ -43,7 +43,7 @@ def new_name(env: str, algo: str) -> str:
 
 
 def _unwritable(path: object, error: OSError) -> InputError:
-    return InputError(f"cannot write to {path}: {error.strerror}. Choose another out.")
+    return InputError(f"cannot write to {path}: {error.strerror}. Choose another --out.")
 
 
 class RunFolder:
@@ -60,7 +60,7 @@ class RunFolder:
         for name in (*_RUN_FILES, CHECKPOINTS):
             if (self.path / name).exists():
                 raise InputError(
-                    f"{self.name} already holds a run (it has {name}). Choose another out, or "
+                    f"{self.name} already holds a run (it has {name}). Choose another --out, or "
                     "continue that run with --resume."
                 )
 
@@ -70,7 +70,7 @@ class RunFolder:
             repeat = f", with --config {self.name}/{CONFIG}" if CONFIG in found else ""
             raise InputError(
                 f"{self.name} has {', '.join(found)} but no checkpoint, so there is no run to "
-                f"continue, and a new one would replace that. Start it in another out{repeat}."
+                f"continue, and a new one would replace that. Start it in another --out{repeat}."
             )
 
     def claim(self, say: Callable[[str], None], check_signals: Callable[[], object]) -> None:
@@ -96,7 +96,7 @@ class RunFolder:
         who = "another job" if owner is None else f"process {owner.pid} on {owner.hostname}"
         here = owner is not None and owner.hostname == socket.gethostname()
         if waited >= (_DYING_SECONDS if here else LEASE_SECONDS + 3):
-            raise InputError(f"{self.name} is in use by {who}. Stop it, or choose another out.")
+            raise InputError(f"{self.name} is in use by {who}. Stop it, or choose another --out.")
         if waited == 1 and not here:
             say(f"{self.name} was last held by {who}. Waiting {LEASE_SECONDS:g} s for its lease.")
 
