@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import os
 import statistics
 import sys
 import time
@@ -19,6 +20,7 @@ CARTPOLE = "--env gymnasium:make_vec --env-kwargs id=CartPole-v1 num_envs=256 --
 CARTPOLE += " --rollout-steps 32 --batch-size 1024 --n-epochs 4 --steps 1e6"
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 SPREAD_TARGET, SPREAD_EPISODES = -20, 100
+ONE_CORE = ("taskset", "-c", min(os.sched_getaffinity(0)))
 
 
 def pool_share():
@@ -51,20 +53,20 @@ def vector_rows(kept):
     yield ["Its last training episodes' return, after 1,000,000 steps", _each(returns, ".0f")]
 
 
-def mean_return(flags, episodes):
-    run = scored(flags, episodes)
+def mean_return(flags, episodes, launcher=ONE_CORE):
+    run = scored(flags, episodes, launcher)
     return run, run["score"]["mean_return"]
 
 
 def win_rate(flags):
-    run = scored(flags, 1000)
+    run = scored(flags, 1000, ONE_CORE)
     return run, statistics.fmean(value > 0 for value in run["score"]["returns"])
 
 
 def lost_games(flags):
     import self_play
 
-    run = train(flags, then=lambda out: {"lost": self_play.lost_games(paramserver.load(out))})
+    run = train(flags, ONE_CORE, lambda out: {"lost": self_play.lost_games(paramserver.load(out))})
     return run, run["lost"]
 
 
@@ -73,27 +75,26 @@ TASKS = {
     "simple_spread to -20: return": (
         f"--env {SPREAD} --central-critic --explorers 2 --steps 1e6 --eval-every 50000 "
         f"--eval-episodes {SPREAD_EPISODES} --stop-at-return {SPREAD_TARGET}",
-        functools.partial(mean_return, episodes=500),
+        functools.partial(mean_return, episodes=500, launcher=()),
         SEEDS,
     ),
     "Speaker and listener: return": (
-        "--env mpe2.simple_speaker_listener_v4:parallel_env --central-critic --explorers 2 "
-        "--steps 200000",
+        "--env mpe2.simple_speaker_listener_v4:parallel_env --central-critic --steps 150000",
         functools.partial(mean_return, episodes=500),
         SEEDS,
     ),
     "Tic-tac-toe: games lost to perfect play": (
-        "--env pettingzoo.classic.tictactoe_v3:env --self-play --explorers 2 --steps 500000",
+        "--env pettingzoo.classic.tictactoe_v3:env --self-play --steps 500000",
         lost_games,
         SEEDS,
     ),
     "Connect Four: share won against random moves": (
-        "--env pettingzoo.classic.connect_four_v3:env --self-play --explorers 2 --steps 1e6",
+        "--env pettingzoo.classic.connect_four_v3:env --self-play --steps 1e6",
         win_rate,
         SEEDS,
     ),
     "SlimeVolley: return against the built-in player": (
-        "--env SlimeVolley-v0 --self-play --no-presets --explorers 1 --envs-per-explorer 16 "
+        "--env SlimeVolley-v0 --self-play --no-presets --envs-per-explorer 16 "
         "--steps 2e7 --net-arch 128 128 --activation-fn relu --learning-rate 2e-3 0 --gamma 0.99 "
         "--rollout-steps 256 --batch-size 512 --n-epochs 5 --ent-coef 0.01 0 --eval-every 2000000",
         functools.partial(mean_return, episodes=200),
