@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+from learner import extra_learners
 from learner.controls import RunControls
 from learner.evaluation.task import EvalSetup
 from learner.loop import Loop
@@ -139,15 +140,7 @@ class _Training:
         """The run, the env for hindsight, and where the envs give their masks."""
         ranks, settings = self._ranks, spec.settings
         card = jax_setup.configure(spec)
-        if spec.learners < settings.learners:
-            ranks.extra_learners = range(0)
-            self._say(
-                f"{settings.learners} learners would exchange gradients for longer than they save "
-                "on networks and batches this small, so rank 0 updates alone. Leave learners out "
-                "to use those ranks as explorers."
-            )
-        if ranks.extra_learners:
-            self._connect_learners(spec)
+        self._cleanup.enter_context(extra_learners.connected(ranks, spec, self._say))
         # The explorers build their envs while the networks compile.
         episodes = self._start_explorers(spec, saved)
         updater = self._start_updater(spec, card, last or others.get("init_from"), last is not None)
@@ -229,28 +222,6 @@ class _Training:
             self._ranks.send(learner, m.LearnerState(**updater.save()))
         updater.replicate()
         return updater
-
-    def _connect_learners(self, spec: RunSpec) -> None:
-        ranks, hosts = self._ranks, self._ranks.hosts_with(self._ranks.extra_learners)
-        for rank, learner in enumerate(ranks.extra_learners, 1):
-            neighbours = hosts[:rank].count(hosts[rank])
-            ranks.send(
-                learner, m.LearnerSetup(spec.describe(), spec.env, neighbours, spec.code.pickled)
-            )
-        ranks.gather(m.Ready, ranks.extra_learners)
-        address = devices.free_address(one_host=len(set(hosts)) == 1)
-        for learner in ranks.extra_learners:
-            ranks.send(learner, m.LearnerAddress(address))
-        devices.connect(address, len(hosts), 0)
-
-        def disconnect(kind: type[BaseException] | None, *_: object) -> None:
-            # After a failure, a learner may be inside an update that the others will never join.
-            # The extra learners then wait in vain, and the job ends by an abort.
-            if kind is None or issubclass(kind, Stopped | InputError):
-                ranks.stop()
-                devices.disconnect()
-
-        self._cleanup.push(disconnect)
 
     def _claim(self, folder: RunFolder) -> None:
         folder.claim(self._say, self._ranks.require_no_signal)

@@ -29,7 +29,7 @@ class Group(Protocol):
 
 def _request(task: Submission, trainings_on_host: int) -> TrainRequest:
     assert isinstance(task.request, TrainRequest)
-    job = replace(task.request.job, trainings_on_host=trainings_on_host, one_of_many=True)
+    job = replace(task.request.job, trainings_on_host=trainings_on_host)
     return replace(task.request, job=job)
 
 

@@ -84,7 +84,9 @@ class JobRunner:
                 raise problem from None
             finally:
                 with contextlib.suppress(Exception):  # MPI itself may be what failed.
-                    is_needed = job.one_of_many and client.stop_reason() in (None, protocol.PRUNED)
+                    # Ranks that another training waits for get time to close after a failure too.
+                    goes_on = client.stop_reason() in (None, protocol.PRUNED)
+                    is_needed = job.trainings_on_host is not None and goes_on
                     ranks.join(patient=not self.status or is_needed)
                 self.stuck = bool(ranks.working) or ranks.learner_is_stuck
                 if channel is not self.channel:

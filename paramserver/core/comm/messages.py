@@ -93,10 +93,8 @@ class Job(Message):
     argv: list[str]
     # How the caller's environment differs from that with which the ranks started.
     environ: dict[str, str | None] | None = None
-    # How many trainings share the learner's host, this one included.
-    trainings_on_host: int = 1
-    # Whether other jobs wait for these ranks, which then get time to close after a failure too.
-    one_of_many: bool = False
+    # For one of several trainings: how many share the learner's host, this one included.
+    trainings_on_host: int | None = None
 
     @property
     def silence_limit(self) -> float:
@@ -111,7 +109,7 @@ class Job(Message):
             )
         imports.enter(self.folder, self.import_path, rank)
         sys.argv[:] = self.argv
-        resources.share_among(self.trainings_on_host)
+        resources.share_among(self.trainings_on_host or 1)
 
 
 class EnvSetup(Message):

@@ -1,0 +1,51 @@
+"""Joins rank 0 to the job's other learners, where they can pay."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from learner.ranks import RemoteRanks
+from learner.setup.run_spec import RunSpec
+from learner.updates import devices
+from paramserver.core.comm import messages as m
+from paramserver.core.errors import InputError, Stopped
+
+
+@contextlib.contextmanager
+def connected(ranks: RemoteRanks, spec: RunSpec, say: Callable[[str], None]) -> Iterator[None]:
+    if spec.learners < spec.settings.learners:
+        ranks.extra_learners = range(0)
+        say(
+            f"{spec.settings.learners} learners would spend more time exchanging gradients than "
+            "they save on networks and batches this small, so rank 0 updates alone. Leave "
+            "learners out to use those ranks as explorers."
+        )
+    if not ranks.extra_learners:
+        yield
+        return
+    _meet(ranks, spec)
+    # After any other failure, a learner may be inside an update that the others will never join.
+    # The extra learners then wait in vain, and the job ends by an abort.
+    try:
+        yield
+    except (Stopped, InputError):
+        _part(ranks)
+        raise
+    _part(ranks)
+
+
+def _meet(ranks: RemoteRanks, spec: RunSpec) -> None:
+    hosts = ranks.hosts_with(ranks.extra_learners)
+    for rank, learner in enumerate(ranks.extra_learners, 1):
+        neighbours = hosts[:rank].count(hosts[rank])
+        setup = m.LearnerSetup(spec.describe(), spec.env, neighbours, spec.code.pickled)
+        ranks.send(learner, setup)
+    ranks.gather(m.Ready, ranks.extra_learners)
+    address = devices.free_address(one_host=len(set(hosts)) == 1)
+    for learner in ranks.extra_learners:
+        ranks.send(learner, m.LearnerAddress(address))
+    devices.connect(address, len(hosts), 0)
+
+
+def _part(ranks: RemoteRanks) -> None:
+    ranks.stop()
+    devices.disconnect()
