@@ -89,7 +89,7 @@ TASKS = {
         SEEDS,
     ),
     "Connect Four: share won against random moves": (
-        "--env pettingzoo.classic.connect_four_v3:env --self-play --steps 1e6",
+        "--env pettingzoo.classic.connect_four_v3:env --self-play --steps 2e6",
         win_rate,
         SEEDS,
     ),
