@@ -12,7 +12,7 @@ from learner.algorithms.base import ON_POLICY, Algorithm, Batch, Metrics, Shapes
 from learner.algorithms.common import Optimizer, scheduled, take, td_target, without_last_output
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import OF_THE_CRITIC, Settings
+from paramserver.core.config.settings import Settings
 from paramserver.core.errors import InputError
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
@@ -89,9 +89,6 @@ class PPO(Algorithm):
             raise InputError("ppo cannot learn ent_coef. Give a number, such as 0.01.")
         if settings.batch_size < 2:
             raise InputError("batch_size must be at least 2 for ppo. Raise it.")
-        for name in OF_THE_CRITIC if settings.share_network else ():
-            if getattr(settings, name):
-                raise InputError(f"{name} needs a separate critic. Add --no-share-network.")
         return {} if actions.numbers else {"log_std_init": "the actions are discrete"}
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:

@@ -28,6 +28,9 @@ def check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
         )
     if not actions.continuous and run.action_noise in ("normal", "ornstein-uhlenbeck"):
         raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
+    for name in settings.OF_THE_CRITIC if run.share_network else ():
+        if getattr(run, name):
+            raise InputError(f"{name} needs a separate critic. Add --no-share-network.")
     if run.image_size and run.network:
         raise InputError(
             "your network gets images as the env gives them. Leave image_size out, and shrink them "

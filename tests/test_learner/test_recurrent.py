@@ -99,7 +99,7 @@ def test_the_learner_sees_each_row_as_its_explorer_did(options):
     @jax.jit
     @jax.vmap
     def outputs(rows):
-        batch = batches.batch(spec, rows, None, None, 0.0)
+        batch = batches.batch(spec, rows, None, None, None, 0.0)
         return [network.apply(params, x) for x in (batch.obs, batch.next_obs, batch.critic_obs)]
 
     now, later, from_zeros = outputs(sample)
