@@ -34,10 +34,12 @@ def other_runs(values: Mapping[str, Any], say: Say) -> Others:
 
 def inherited(others: Others, given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that borrowed networks and rows depend on."""
-    names = {"init_from": changes.OF_THE_NETWORKS, "replay_from": ("image_size",)}
-    names |= {"replay_from": ()} if "network" in given else {}
-    each = ((other.manifest.settings, names[source]) for source, other in others.items())
-    return {name: theirs[name] for theirs, kept in each for name in kept if name in theirs}
+    found: dict[str, Any] = {}
+    for source, other in others.items():
+        if source == "init_from" or "network" not in given:
+            names = changes.OF_THE_NETWORKS if source == "init_from" else ("image_size",)
+            found |= {k: value for k, value in other.manifest.settings.items() if k in names}
+    return found
 
 
 def as_stored(env: EnvDescription, last: Checkpoint | None, others: Others) -> EnvDescription:

@@ -47,7 +47,10 @@ class SingleEnv(CheckedEnv):
         self._layout = ObservationLayout(*setups[0].spaces)
         method = None if self._actions.continuous else attribute(self._env, "action_masks")
         self._masks = Masks(self._actions, setups[0].mask_key, method)
-        self._is_plain, self._keeps_info = False, setups[0].keep_info
+        is_short = self._layout.plain_shape is not None and self._layout.width <= _LONGEST_PLAIN
+        self._may_be_plain = is_short and not setups[0].keep_info
+        # That of the env's vectors, once a step has shown that `_read` can take them.
+        self._plain_dtype: Any = None
         self._read_keys = frozenset(self._info_keys)
 
     def _reset(self, seed: int, into: Columns, row: int) -> None:
@@ -60,12 +63,12 @@ class SingleEnv(CheckedEnv):
 
     def _read(self, result: Any, into: Columns, row: int) -> Outcome:
         """Most envs return one vector and plain numbers, which take half the time to read."""
-        if self._is_plain and type(result) is tuple and len(result) == 5:
+        if self._plain_dtype is not None and type(result) is tuple and len(result) == 5:
             observation, reward, terminated, truncated, info = result
             if (
                 type(observation) is np.ndarray
-                and observation.dtype is self._dtype
-                and observation.shape == self._shape
+                and observation.dtype is self._plain_dtype
+                and observation.shape == self._layout.plain_shape
                 and type(terminated) is type(truncated) is bool
                 and type(info) is dict
                 and self._read_keys.isdisjoint(info)
@@ -89,11 +92,8 @@ class SingleEnv(CheckedEnv):
             self._notice_unobeyed_masks(info)
         info = info and infos.readable(info, self._info_keys)
         self._observe(observation, info, terminated or truncated, into, row)
-        is_short = self._layout.plain_shape is not None and self._layout.width <= _LONGEST_PLAIN
-        if is_short and type(observation) is np.ndarray and observation.dtype.kind == "f":
-            self._is_plain = not (self._keeps_info or "mask" in into)
-            self._dtype: Any = observation.dtype
-            self._shape: Any = observation.shape
+        if self._may_be_plain and "mask" not in into and type(observation) is np.ndarray:
+            self._plain_dtype = observation.dtype if observation.dtype.kind == "f" else None
         return reward, terminated, truncated, info
 
     def _observe(self, observation: Any, info: Any, last: bool, into: Columns, row: int) -> None:
