@@ -7,7 +7,7 @@ from typing import Any
 
 from learner.evaluation.schedule import Schedule
 from learner.evaluation.task import EvalSetup, EvalTask
-from learner.server.credit import CreditRule
+from learner.server.credit import CreditRule, RoundCredit
 from paramserver.core import seeds
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy.matchup import RANDOM, Contestant
@@ -51,6 +51,10 @@ class Evaluator:
         self._clock = f"{self._unit} of {1 if settings.deterministic else settings.explorers}"
         self._schedule.began = saved.get("began", {}).get(self._clock, 0.0)
         self._step_cost: float | None = 1.0 if settings.deterministic else None
+        # An evaluated policy's episodes can be much longer than those of training.
+        self._last_seconds = 0.0
+        # A round needs every explorer, so all wait for the one that plays longest.
+        self._all_wait = isinstance(rule, RoundCredit) and not settings.deterministic
         self.best: dict[str, Any] | None = saved.get("best")
         self.best_policy: bytes | None = saved.get("best_policy")
         # The policy that reached the target, with its `env_steps` and `updates`.
@@ -74,7 +78,10 @@ class Evaluator:
         rates = [account.rate for account in self._rule.accounts]
         step_cost = self._step_cost or 1 / max(*rates, 1e-9)
         total = steps if self._settings.deterministic else seconds * len(rates)
-        cost = self._settings.eval_episodes * episode_length * step_cost
+        episodes = self._settings.eval_episodes
+        if self._all_wait:
+            episodes = math.ceil(episodes / len(rates)) * len(rates)
+        cost = max(episodes * episode_length * step_cost, self._last_seconds)
         return self._schedule.is_due(steps, cost, total)
 
     def begin(self, policy: bytes, steps: int, updates: int, closing: bool = False) -> None:
@@ -116,10 +123,7 @@ class Evaluator:
             result = EvalResult(score, policy, *self._frozen, best=True, rescored=True)
             self.best, self.unscored = result.digest, None
             return result
-        steps = sum(score.lengths)
-        if not settings.deterministic:
-            self._step_cost = task.seconds / max(steps, 1)
-        self._schedule.finish(self._frozen[0], steps if settings.deterministic else task.seconds)
+        self._schedule.finish(self._frozen[0], self._note_cost(task, sum(score.lengths)))
 
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
@@ -131,6 +135,16 @@ class Evaluator:
         if best:
             self.best, self.best_policy = result.digest, policy
         return result
+
+    def _note_cost(self, task: EvalTask, steps: int) -> float:
+        """Returns what it cost, in the schedule's unit."""
+        if self._settings.deterministic:
+            return steps
+        played = task.seconds.values()
+        self._step_cost = sum(played) / max(steps, 1)
+        explorers = len(self._rule.accounts)
+        self._last_seconds = max(played) * explorers if self._all_wait else sum(played)
+        return self._last_seconds
 
     def save(self) -> dict[str, Any]:
         schedule: dict[str, Any] = {"last": self._schedule.last, self._unit: self._schedule.spent}

@@ -49,7 +49,9 @@ class EvalTask:
         self._seeds = [episode_seeds[i - i % width] + i % width for i in range(len(episode_seeds))]
         self._free = deque(explorers)
         self._has_policy: set[int] = set()
-        self._handed_out, self.seconds = 0, 0.0
+        self._handed_out = 0
+        # That each explorer has spent on it.
+        self.seconds: dict[int, float] = defaultdict(float)
         self._played: dict[int, EvalEpisodeResult] = {}
 
     def hand_out(self) -> list[tuple[int, EvalEpisode]]:
@@ -67,7 +69,7 @@ class EvalTask:
     def record(self, explorer: int, played: EvalEpisodeResult) -> None:
         if played.evaluation == self._number:
             self._played[played.index] = played
-            self.seconds += played.seconds
+            self.seconds[explorer] += played.seconds
             if (played.index + 1) % self._setup.width == 0:
                 self._free.append(explorer)
 
