@@ -92,8 +92,8 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     ]
     asked, usual = given.get("explorers"), stored.get("explorers")
     options = run.render, run.max_relaunches, tuple(notices), run.quiet
-    # PPO's learner waits for each round, and then an explorer can use its core.
-    busy = run.learners - (run.algo == "ppo")
+    # PPO's learners wait for each round, and then explorers can use their cores.
+    busy = 0 if run.algo == "ppo" else run.learners
     return Submission(request, asked, usual, callbacks, *options, busy)
 
 

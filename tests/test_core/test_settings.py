@@ -12,6 +12,7 @@ import pytest
 import paramserver
 from learner.algorithms import ALGORITHMS
 from paramserver import presets
+from paramserver.api import explorers_for
 from paramserver.cli import flags
 from paramserver.client import requests
 from paramserver.core.config import hints, settings, toml_file
@@ -202,3 +203,11 @@ def test_every_preset_is_valid():
 def test_the_manuals_page_of_settings_is_current():
     printed = run([sys.executable, ROOT / "docs/make_settings.py"]).out
     assert printed == (ROOT / "docs/settings.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("algo", "learners", "explorers"), [("sac", 1, 7), ("sac", 2, 6), ("ppo", 1, 8), ("ppo", 2, 8)]
+)
+def test_explorers_get_the_cores_of_learners_that_wait_for_them(algo, learners, explorers):
+    task = requests.training({"env": "Pendulum-v1", "algo": algo, "learners": learners})
+    assert explorers_for(task, cores=8) == explorers
