@@ -28,5 +28,5 @@ nav:
       - Python API: api.md
       - File formats: formats.md
       - Performance: performance.md
-      - Published scores: scores.md
+      - Scores: scores.md
       - Architecture: architecture.md

@@ -39,4 +39,4 @@ if __name__ == "__main__":
         usual = [defaults[f"{env} {seed}"] for seed in suite.SEEDS]
         rows.append([env.removeprefix("shimmy:"), f"`{flags}`", returns(changed), returns(usual)])
     heads = ["Task", "Change", "Returns, by seed", "On the defaults"]
-    publish("performance.md", "ablation", heads, rows)
+    publish("scores.md", "ablation", heads, rows)

@@ -138,4 +138,4 @@ if __name__ == "__main__":
     kept = Kept("agents", parser.parse_args().afresh)
     publish("performance.md", "vector envs", ["Measure", "By run"], list(vector_rows(kept)))
     heads = ["Task", "Result, by seed", "Steps", "Seconds"]
-    publish("performance.md", "agents", heads, list(agent_rows(kept)))
+    publish("scores.md", "agents", heads, list(agent_rows(kept)))

@@ -53,4 +53,4 @@ if __name__ == "__main__":
         "The winner, on 3 new seeds",
         "Share of the trials' steps taken",
     ]
-    publish("performance.md", "search", heads, rows)
+    publish("scores.md", "search", heads, rows)

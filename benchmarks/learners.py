@@ -4,18 +4,18 @@ import functools
 import statistics
 
 from common import ENVIRONMENT, publish, train, update_rate
-from equal_work import OURS, ROUNDS
+from equal_work import ENV, OURS, ROUNDS
 
 _LARGE = "--net-arch 512 512 --batch-size 1024 --policy-delay 1 --precision float32"
 WORK = {
-    "SAC, 2 x 512, batch 1,024": f"{_LARGE} --updates-per-step 1 --max-seconds 25",
-    "PPO on its defaults": "--algo ppo --explorers 2 --max-seconds 10",
+    "SAC, 2 x 512, batch 1,024": f"{OURS} {_LARGE} --updates-per-step 1 --max-seconds 25",
+    "PPO on its defaults": f"--env {ENV} --no-presets --algo ppo --eval-every 0 --max-seconds 10",
 }
 
 
 def rates(flags):
     env = {**ENVIRONMENT, "PJRT_NPROC": "1"}
-    runs = (train(f"{OURS} {flags} --learners {count}", env=env) for count in (1, 2))
+    runs = (train(f"{flags} --learners {count}", env=env) for count in (1, 2))
     return [update_rate(run["train"]) for run in runs]
 
 

@@ -79,4 +79,4 @@ if __name__ == "__main__":
     found = list(rows(Kept("memory", options.afresh), options.only))
     if not options.only:
         heads = ["Task", "Trainer", "Seconds, by seed", "On fresh episodes"]
-        publish("performance.md", "memory", heads, found)
+        publish("scores.md", "memory", heads, found)

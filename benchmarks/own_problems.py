@@ -38,4 +38,4 @@ if __name__ == "__main__":
     parser.add_argument("--resume", action="store_true", help="keep what has been measured")
     kept = Kept("own_problems", afresh=not parser.parse_args().resume)
     heads = ["Env", "Algorithm", "Random", "Rule", "Share of the way to the rule, for each seed"]
-    publish("performance.md", "own_problems", heads, list(rows(kept)))
+    publish("scores.md", "own_problems", heads, list(rows(kept)))

@@ -1,27 +1,31 @@
 """Pong from pixels, on the defaults for any image env."""
 
+import functools
+
 from common import publish, scored
 
-FLAGS = "--env PongNoFrameskip-v4 --no-presets --frame-stack 4 --explorers 2 --steps 3e6 --seed 10"
-TARGETS = (0, 18)
+FLAGS = "--env PongNoFrameskip-v4 --no-presets --frame-stack 4 --explorers 2 --steps 3e6"
+SEEDS, TARGETS, EPISODES = (10, 11, 12), (0, 18), 30
 
 
-def pong():
-    run = scored(f"{FLAGS} --eval-every 100000 --eval-episodes 2", 20)
+def pong(seed):
+    flags = f"{FLAGS} --eval-every 100000 --stop-at-return {TARGETS[-1]} --seed {seed}"
+    run = scored(flags, EPISODES)
     curve = [[r["seconds"], r["env_steps"], r["mean_return"]] for r in run["eval"]]
-    return {"curve": curve, "last": [run["seconds"], run["summary"]["env_steps"]], **run["score"]}
+    return {"curve": curve, "return": run["score"]["mean_return"]}
+
+
+def first(curve, target):
+    for seconds, steps, value in curve:
+        if value >= target:
+            return f"{seconds / 60:.0f} minutes, {steps / 1e6:.1f}M steps"
+    return "not reached"
 
 
 def report(kept):
-    run, rows = kept("pong", pong), []
-    for target in TARGETS:
-        first = next((point for point in run["curve"] if point[2] > target), None)
-        reached = (
-            [f"{first[0] / 60:.0f}", f"{first[1]:,}", f"{first[2]:.1f}"] if first else [""] * 3
-        )
-        rows.append([f"The first evaluation above {target}", *reached])
-    seconds, steps = run["last"]
-    rows.append(
-        ["The last policy", f"{seconds / 60:.0f}", f"{steps:,}", f"{run['mean_return']:.1f}"]
-    )
-    publish("performance.md", "pong", ["", "Minutes", "Steps", "Return"], rows)
+    rows = []
+    for seed in SEEDS:
+        run = kept(f"pong {seed}", functools.partial(pong, seed))
+        rows.append([seed, *(first(run["curve"], t) for t in TARGETS), f"{run['return']:.1f}"])
+    heads = ["Seed", *(f"To {target}" for target in TARGETS), f"On {EPISODES} fresh episodes"]
+    publish("performance.md", "pong", heads, rows)

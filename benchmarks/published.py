@@ -1,4 +1,4 @@
-"""Trains the tasks that have published scores, and writes docs/scores.md.
+"""Trains the tasks that have published scores, and writes their part of docs/scores.md.
 
 Finished runs are kept in results/published.json, and are repeated only if their command or their
 preset has changed. With task names, it trains only those.

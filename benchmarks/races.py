@@ -7,8 +7,8 @@ import peers
 from common import DOCS, publish, train
 from peers import RLTOOLS, SB3, SBX
 
-SEEDS = (0, 1, 2)
-US, RECIPE = "paramserver", "SBX with our recipe"
+SEEDS = (10, 11, 12)
+US, RECIPE = "paramserver", "SBX with our settings"
 # A peer's run of more than this needs no second seed.
 _LONG_SECONDS = 600
 
@@ -22,6 +22,11 @@ class Race:
     lead: float
     rivals: dict = field(default_factory=dict)
     by_success: bool = False
+    flags: str = ""
+
+    @property
+    def command(self):
+        return f"--env {self.env} --no-presets {self.flags}"
 
 
 _DEFAULTS = {SBX: {"algo": "SAC", "train_freq": 32, "gradient_steps": 32, "steps": 10**7}}
@@ -36,15 +41,15 @@ RACES = [
     Race("Pendulum-v1", -200, 8, dict.fromkeys((SBX, SB3), _PENDULUM) | {RLTOOLS: {}}),
     Race("CartPole-v1", 475, 8, dict.fromkeys((SBX, SB3), _CARTPOLE)),
     Race("FetchReach-v4", 0.95, 6, dict.fromkeys((SBX, SB3), _REACH), by_success=True),
-    Race("InvertedDoublePendulum-v5", 9000, 5, _DEFAULTS),  # It has no preset.
-    Race("HalfCheetah-v5", 5000, 15, _DEFAULTS),
-    Race("Hopper-v5", 2500, 15, _DEFAULTS),
+    Race("InvertedDoublePendulum-v5", 9000, 6, _DEFAULTS),
+    Race("HalfCheetah-v5", 5000, 8, _DEFAULTS, flags="--steps 1e6"),
+    Race("Hopper-v5", 2500, 8, _DEFAULTS, flags="--steps 1e6"),
 ]
 
 
 def ours(race, seed):
     stop = "success" if race.by_success else "return"
-    run = train(f"--env {race.env} --stop-at-{stop} {race.target} --seed {seed}")
+    run = train(f"{race.command} --stop-at-{stop} {race.target} --seed {seed}")
     start_up = run["seconds"] - run["summary"]["seconds"]
     name = "success_rate" if race.by_success else "mean_return"
     curve = []
@@ -112,8 +117,8 @@ def median(runs):
 
 
 def contest(race, kept):
-    if f"{race.env} {US} 0" not in kept.found:
-        train(f"--env {race.env} --max-seconds 3 --eval-every 0")  # Fills the compile cache.
+    if f"{race.env} {US} {SEEDS[0]}" not in kept.found:
+        train(f"{race.command} --max-seconds 5 --eval-every 0")  # Fills the compile cache.
         if RLTOOLS in race.rivals:
             peers.run(RLTOOLS, measure="rate", seconds=0.1)
     runs = {US: [kept(f"{race.env} {US} {s}", functools.partial(ours, race, s)) for s in SEEDS]}

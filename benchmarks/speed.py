@@ -1,6 +1,6 @@
 """Measures us beside the peers, and writes the tables and the plot of docs/performance.md.
 
-It takes about four hours, with nothing else running. The peers are installed into .venv-peers, or
+It takes about three hours, with nothing else running. The peers are installed into .venv-peers, or
 into the folder that PEERS_VENV names.
 """
 

@@ -64,7 +64,7 @@ def report(kept):
             mean = stats.trim_mean([share for env in envs for share in shares[env]], 0.25)
             rows.append([f"Interquartile mean, {name}", "", "", f"{mean:.2f}", ""])
     heads = ["Task", "Published", "Returns, by seed", "Median share", "Fewest seconds"]
-    publish("performance.md", "suite", heads, rows)
+    publish("scores.md", "suite", heads, rows)
 
 
 if __name__ == "__main__":
