@@ -16,8 +16,10 @@ from helpers.run_files import checkpoint, latest, records, replay, summary
 from helpers.short_runs import COLLECT, SHORT, SHORT_PPO, TINY
 
 
-def test_every_step_of_three_explorers_lands_in_one_replay(cluster):
-    result = cluster.train(toys.Counted, out="run", **{**SHORT, "steps": 1001})
+@pytest.mark.ranks
+def test_every_step_of_three_explorers_lands_in_one_replay():
+    # The shared cluster will not do: an earlier test's env, such as EnvPool, may have imported JAX.
+    result = paramserver.train(toys.Counted, explorers=3, out="run", **{**SHORT, "steps": 1001})
     envs = [env for env in toys.counted() if not env["evaluation"]]
     stepped = sum(env["steps"] for env in envs)
     assert stepped == result.summary["replay_size"] == len(replay("run")["reward"])
