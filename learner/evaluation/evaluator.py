@@ -7,7 +7,7 @@ from typing import Any
 
 from learner.evaluation.schedule import Schedule
 from learner.evaluation.task import EvalSetup, EvalTask
-from learner.server.credit import CreditRule, RoundCredit
+from learner.server.credit import CreditRule
 from paramserver.core import seeds
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy.matchup import RANDOM, Contestant
@@ -54,7 +54,7 @@ class Evaluator:
         # An evaluated policy's episodes can be much longer than those of training.
         self._last_seconds = 0.0
         # A round needs every explorer, so all wait for the one that plays longest.
-        self._all_wait = isinstance(rule, RoundCredit) and not settings.deterministic
+        self._all_wait = rule.in_rounds and not settings.deterministic
         self.best: dict[str, Any] | None = saved.get("best")
         self.best_policy: bytes | None = saved.get("best_policy")
         # The policy that reached the target, with its `env_steps` and `updates`.

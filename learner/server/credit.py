@@ -47,6 +47,7 @@ class Account:
 class CreditRule:
     """Credit comes in whole steps of all of an explorer's `width` envs."""
 
+    in_rounds = False
     # Whether the next round is collected while the last one is learnt from.
     overlaps = False
 
@@ -141,6 +142,8 @@ class RoundCredit(CreditRule):
 
     If those give fewer than `rows` transitions, as when agents leave, every env takes more.
     """
+
+    in_rounds = True
 
     def __init__(
         self, explorers: int, width: int, quota: int, rows: int = 0, overlaps: bool = False

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from learner.server.credit import CreditRule, Demand, RoundCredit
+from learner.server.credit import CreditRule, Demand
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core.arrays import Params
 from paramserver.core.comm import env_calls
@@ -34,7 +34,7 @@ class ParameterServer:
         self.closed = False
         # In a turn-based env, the first steps complete no transition.
         self.has_rows = bool(saved.get("segments"))
-        self.in_rounds = isinstance(rule, RoundCredit)
+        self.in_rounds = rule.in_rounds
         self._budget = math.inf if budget is None else budget
         self._random_until, self._first_step = random_until, self.steps
         self._packed: bytes | None = None
