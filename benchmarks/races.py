@@ -1,11 +1,14 @@
 """The time from the command to a score, for us and for the peers."""
 
 import functools
+import statistics
 from dataclasses import dataclass, field
 
 import peers
 from common import DOCS, publish, train
 from peers import RLTOOLS, SB3, SBX
+
+from learner.replay.discount import summed_steps
 
 SEEDS = (10, 11, 12)
 US, RECIPE = "paramserver", "SBX with our settings"
@@ -63,6 +66,7 @@ def ours(race, seed):
         "reached": reached,
         "curve": curve,
         "settings": run["settings"],
+        "gamma": statistics.median(record["gamma"] for record in run["train"] if "gamma" in record),
     }
 
 
@@ -74,12 +78,11 @@ def theirs(race, peer, settings, seed, limit):
     return {"seconds": round(seconds, 2), "reached": curve[-1][1] >= race.target, "curve": curve}
 
 
-def recipe(settings):
-    """Our settings in SBX's words. Its layer norm is in the critics too."""
+def recipe(runs):
+    """Our settings in SBX's words. Its discount cannot grow, so it gets the median of ours."""
+    settings, gamma = runs[0]["settings"], statistics.median(run["gamma"] for run in runs)
     envs = settings["envs_per_explorer"] * settings["explorers"]
     shared = {name: settings[name] for name in ("batch_size", "learning_rate", "steps")}
-    # It has no discount that grows, so it gets the one that a short run of ours ends on.
-    gamma = 0.99 if settings["gamma"] == "auto" else settings["gamma"]
     shared |= {"gamma": gamma, "envs": envs, "normalize": True}
     network = {"net_arch": settings["net_arch"]}
     if settings["algo"] == "ppo":
@@ -91,16 +94,16 @@ def recipe(settings):
         )
     delay, ratio = settings["policy_delay"], settings["updates_per_step"][0]
     turns = max(round(32 / ratio / envs), 1)
+    network |= {name: settings.get(name) for name in ("layer_norm", "layer_norm_depth")}
     return shared | {
         "algo": "SAC",
-        "policy_kwargs": network
-        | {"layer_norm": settings["layer_norm"], "n_critics": settings.get("n_critics", 2)},
+        "policy_kwargs": network | {"n_critics": settings.get("n_critics", 2)},
         "train_freq": turns,
         "gradient_steps": round(turns * envs * ratio),
         "policy_delay": delay,
         # It moves its targets at every update.
         "tau": settings["tau"] / delay,
-        "n_steps": 2 if settings["n_step"] == "auto" else settings["n_step"],
+        "n_steps": summed_steps(settings["n_step"], gamma),
         "learning_starts": settings["learning_starts"],
         "ent_coef": {"auto": "auto_0.1"}.get(settings["ent_coef"], settings["ent_coef"]),
         "half_entropy": True,
@@ -126,9 +129,7 @@ def contest(race, kept):
     if limit > _LONG_SECONDS / 2:  # One long run takes less time than two of these.
         limit = max(limit, _LONG_SECONDS)
     rivals = {name: (name, settings) for name, settings in race.rivals.items()}
-    for name, (peer, settings) in (
-        rivals | {RECIPE: (SBX, recipe(runs[US][0]["settings"]))}
-    ).items():
+    for name, (peer, settings) in (rivals | {RECIPE: (SBX, recipe(runs[US]))}).items():
         runs[name] = done = []
         for seed in SEEDS:
             measure = functools.partial(theirs, race, peer, settings, seed, limit)
