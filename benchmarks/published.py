@@ -82,7 +82,7 @@ def measure(task, seed):
         "updates": run["summary"]["updates"],
         "measure": name,
         "score": round(run["score"][name], 2),
-        "curve": [[record["env_steps"], round(record[name], 2)] for record in run["eval"]],
+        "curve": [[record["env_steps"], round(record[name], 2)] for record in run["eval"][:-1]],
     }
 
 

@@ -13,7 +13,7 @@ def score(ranks: RemoteRanks, request: ScoreRequest) -> Score:
     env, who = ranks.env(), request.matchup
     matchup.require_fit(who.ours, env)
     setup = EvalSetup.of(env, who.opponent, request.self_play, who.log_info)
-    starts = seeds.episodes(request.job.seed, "score", request.episodes)
+    starts = seeds.episodes(request.job.seed, request.purpose, request.episodes)
     match = EvalTask(0, who.ours, starts, range(ranks.size), setup)
     while True:
         for explorer, played in ranks.receive():

@@ -51,9 +51,11 @@ class Loop:
         self._reporter.deliver(self._controls, at_once=True)
         if run.settings.eval_every != 0:
             last = evaluator.at_target or {"env_steps": server.steps, "updates": server.updates}
-            evaluator.begin(run.last_policy_file(), last["env_steps"], last["updates"], True)
-            while evaluator.task is not None:
-                self._turn()
+            frozen = run.last_policy_file(), last["env_steps"], last["updates"]
+            for closing in [True] if evaluator.has_ranked(last["env_steps"]) else [False, True]:
+                evaluator.begin(*frozen, closing)
+                while evaluator.task is not None:
+                    self._turn()
             self._closing = self._latest
         self._reporter.record()
         self._reporter.check_info()

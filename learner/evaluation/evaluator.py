@@ -29,6 +29,7 @@ class EvalResult:
     updates: int
     best: bool
     rescored: bool = False
+    closing: bool = False
 
     @property
     def digest(self) -> dict[str, Any]:
@@ -62,6 +63,9 @@ class Evaluator:
         # The steps of a best policy whose score came from another env.
         self.unscored: int | None = saved.get("unscored")
         self.random_returns: list[float] | None = saved.get("random_returns")
+        # The steps of the latest policy that has played the shared episodes.
+        self._ranked: int | None = saved.get("ranked")
+        self._closing = False
         self.task: EvalTask | None = None
         self._tasks = 0
         self._frozen = (0, 0)
@@ -84,13 +88,16 @@ class Evaluator:
         cost = max(episodes * episode_length * step_cost, self._last_seconds)
         return self._schedule.is_due(steps, cost, total)
 
+    def has_ranked(self, steps: int) -> bool:
+        return self.at_target is not None or self._ranked == steps
+
     def begin(self, policy: bytes, steps: int, updates: int, closing: bool = False) -> None:
-        """All but the closing evaluation share their seeds, so that their scores compare."""
+        """All but the closing evaluation share their seeds, so only their scores are ranked."""
         settings = self._settings
-        purpose = "closing" if closing else "check"
+        purpose = "closing" if closing else seeds.SHARED
         starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
         self._hand_out(Contestant(policy), starts)
-        self._frozen = steps, updates
+        self._frozen, self._closing = (steps, updates), closing
 
     def begin_owed(self) -> None:
         """Begins what must come before any other evaluation: random actions, then the old best."""
@@ -127,8 +134,9 @@ class Evaluator:
 
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
-        best = _rank_key(digest(score)) >= _rank_key(self.best)
-        result = EvalResult(score, policy, *self._frozen, best)
+        best = not self._closing and _rank_key(digest(score)) >= _rank_key(self.best)
+        result = EvalResult(score, policy, *self._frozen, best, closing=self._closing)
+        self._ranked = result.env_steps
         if on_target and self.at_target is None:
             steps, updates = self._frozen
             self.at_target = {"policy": policy, "env_steps": steps, "updates": updates}
@@ -151,6 +159,7 @@ class Evaluator:
         schedule |= {"began": {self._clock: self._schedule.began}}
         policies = {"winner": self.at_target, "best": self.best, "best_policy": self.best_policy}
         owed = {"unscored": self.unscored, "random_returns": self.random_returns}
+        owed |= {"ranked": self._ranked}
         return {"referee": schedule | policies | owed}
 
 

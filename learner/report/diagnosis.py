@@ -24,8 +24,7 @@ def judge(
 ) -> dict[str, Any]:
     """The summary's `learning`. `random` and `closing` are the returns of two evaluations."""
     periods = history.periods(trend.PERIODS)
-    scores = (trend.of_returns(returns) if returns else None for returns in (random, closing))
-    course = trend.judge(periods, *scores)
+    course = trend.judge(periods, random, closing)
     # A healthy run can have a constant input or a confident policy, so those need a bad result.
     is_bad = course in (trend.NEVER_MOVED, trend.FELL_BACK)
     checks = CHECKS if is_bad else {"no_reward": _no_reward}

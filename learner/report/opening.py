@@ -98,7 +98,7 @@ def _reading(leaf: Leaf, normalised: bool) -> str:
         text = "an image of {} x {} with {} channel(s), by convolutions".format(*leaf.image_shape)
         return text + f"; image_size has made it {space.shrink} times smaller" * (space.shrink > 1)
     if space.kind in CATEGORICAL:
-        return f"{space.size} choice(s), one-hot as {sum(space.counts)} inputs"
+        return f"{space.size} discrete value(s), one-hot as {sum(space.counts)} inputs"
     flattened = f", flattened from {space.shape}" if len(space.shape) > 1 else ""
     text = f"{space.size:,} number(s){flattened}{', normalised' * normalised}"
     is_rounded = (

@@ -36,7 +36,7 @@ class Records:
 
     def evaluation(self, result: EvalResult) -> dict[str, Any]:
         """Its steps and updates are those of the policy that was frozen for it."""
-        frozen = {**result.digest, "updates": result.updates}
+        frozen = {**result.digest, "updates": result.updates, "closing": result.closing}
         for field, prefix in (("agent_returns", "mean_return"), ("info", "info")):
             frozen |= {f"{prefix}/{name}": value for name, value in frozen.pop(field, {}).items()}
         return {**self._stamp("eval"), **frozen, "returns": result.score.returns}

@@ -8,7 +8,7 @@ from learner.report.records import Records
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Client, Controls, Notice
 from paramserver.core.comm.messages import Chunk, info_names
-from paramserver.core.score import info_means, present
+from paramserver.core.score import figure, info_means, present
 
 _RECORD_SECONDS = 1.0
 _DELIVERY_SECONDS = 0.02
@@ -42,12 +42,13 @@ class Reporter:
     def evaluation(self, result: EvalResult) -> None:
         score = result.score
         if result.rescored:
-            self.say(f"the best policy was scored again: its return is {score.mean_return:.5g}.")
+            value = figure(score.mean_return)
+            self.say(f"the best policy was scored again: its return is {value}.")
             return
         self._log.write(self.records.evaluation(result))
         figures = score.mean_return, score.success_rate, score.returns, result.best
         named = score.agent_returns, info_means([score])
-        self._events.append(events.Evaluation(result.env_steps, *figures, *named))
+        self._events.append(events.Evaluation(result.env_steps, *figures, *named, result.closing))
         if score.success_rate is None and self.records.spec.settings.stop_at_success is not None:
             self.say(
                 "stop_at_success needs is_success or success in the env's info, and this "

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from paramserver.core.config import parsers, settings, stored_run
+from paramserver.core.config import parsers, settings
 from paramserver.core.errors import InputError
 from paramserver.core.policy import policy
 from paramserver.core.policy.matchup import RANDOM, Contestant
@@ -20,8 +20,11 @@ def contestant(name: str, source: Any, best: bool = False) -> Contestant:
         return Contestant(policy.to_bytes(source))
     if not is_rule(source):
         path = Path(settings.checked(name, parsers.path, source))
-        if stored_run.holds_several(path):
-            raise InputError(f"{path} holds several runs. Name one of them, or use compare.")
+        if isinstance(source, str) and source.isidentifier() and not path.exists():
+            raise InputError(
+                f"there is no run or file {source}. Check the path, or name a rule as "
+                f"module:{source}."
+            )
         return Contestant(policy.to_bytes(policy.load(path, best)))
     if source == "random":
         return RANDOM

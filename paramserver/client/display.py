@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
+from paramserver.core.score import figure
 
 LINE_SECONDS = 10.0
 _MOST_AGENTS = 8
@@ -80,16 +81,19 @@ class Display:
             )
         return self._bar is not None
 
-    def move_bar(self, position: float, text: str) -> None:
+    def move_bar(self, position: float, text: str, resumed: float | None = None) -> None:
+        """`resumed` is the part that an earlier job did, which says nothing of the time left."""
         with self._lock:
             if self._bar is not None:
                 self._bar.n = position
+                self._bar.initial = self._bar.initial if resumed is None else resumed
                 self._bar.set_postfix_str(text)
 
     def show(self, event: events.Event) -> None:
-        if isinstance(event, events.Evaluation):
+        # The closing report gives the closing score, which is on other episodes.
+        if isinstance(event, events.Evaluation) and not event.closing:
             result = outcome(event.mean_return, event.success_rate)
-            self._latest = f", eval {event.mean_return:.5g}"
+            self._latest = f", eval {figure(event.mean_return)}"
             if self._bar is None:
                 best = " (best so far)" if event.best else ""
                 self.report(f"evaluation at step {event.env_steps:,}: {result}{best}")
@@ -123,23 +127,23 @@ class Display:
 
 def outcome(mean_return: float, success_rate: float | None) -> str:
     success = "" if success_rate is None else f", success {success_rate:.0%}"
-    return f"return {mean_return:.5g}{success}"
+    return f"return {figure(mean_return)}{success}"
 
 
-def score_line(result: dict[str, Any]) -> str:
+def score_line(result: dict[str, Any], kind: str = "") -> str:
     """`result` is a `score.digest`."""
     line = f"{outcome(result['mean_return'], result['success_rate'])} over {result['episodes']}"
-    line += " episodes" if result["episodes"] > 1 else " episode"
+    line += f" {kind}episode" + ("s" if result["episodes"] > 1 else "")
     if interval := result["confidence_interval"]:
         line += f" (95% interval of the return: {span(interval)})"
     if result["capped"]:
         line += f"; {result['capped']} did not end and were capped (see max_episode_steps)"
-    info = (f"; {name} {value:.5g}" for name, value in result.get("info", {}).items())
+    info = (f"; {name} {figure(value)}" for name, value in result.get("info", {}).items())
     return line + by_agent(result.get("agent_returns", {})) + "".join(info)
 
 
 def by_agent(returns: dict[str, float]) -> str:
-    shown = [f"{name} {value:.5g}" for name, value in returns.items()]
+    shown = [f"{name} {figure(value)}" for name, value in returns.items()]
     more = ", ..." if len(shown) > _MOST_AGENTS else ""
     return f"; by agent: {', '.join(shown[:_MOST_AGENTS])}{more}" if shown else ""
 
@@ -161,7 +165,7 @@ def as_typed(value: Any) -> str:
 
 
 def span(interval: Sequence[float] | None) -> str:
-    return "" if interval is None else "{:.5g} to {:.5g}".format(*interval)
+    return "" if interval is None else " to ".join(map(figure, interval))
 
 
 def closing_report(trained: Trained) -> str:
@@ -178,11 +182,11 @@ def closing_report(trained: Trained) -> str:
             f"{summary['episodes']:,} episodes in {summary['seconds']:.1f} s."
         )
     rows = {}
-    if summary["eval"]:
-        rows["Score"] = score_line(summary["eval"])
-    if (best := summary["best_eval"]) and best != summary["eval"]:
+    if last := summary["eval"]:
+        rows["Score"] = score_line(last, "fresh ")
+    if (best := summary["best_eval"]) and not (last and best["env_steps"] == last["env_steps"]):
         result = outcome(best["mean_return"], best["success_rate"])
-        rows["Best"] = f"step {best['env_steps']:,}, with {result} on the seeds that picked it"
+        rows["Best"] = f"step {best['env_steps']:,}, with {result} on the episodes that picked it"
     if learning := summary["learning"]:
         rows |= _learning(learning, summary["status"])
     if not summary["episodes"]:

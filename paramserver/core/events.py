@@ -83,6 +83,7 @@ class Evaluation(Event):
     best: bool
     agent_returns: dict[str, float] = field(default_factory=dict)
     info: dict[str, float] = field(default_factory=dict)
+    closing: bool = False
 
 
 @contextmanager

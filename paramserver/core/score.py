@@ -56,6 +56,11 @@ def around(mean: float, error: float, freedom: float) -> tuple[float, float]:
     return mean - radius, mean + radius
 
 
+def figure(value: float, sign: str = "") -> str:
+    """For a person to read. A sum of money is easier without an exponent."""
+    return format(value, sign + (",.0f" if 1e4 <= abs(value) < 1e12 else ".5g"))
+
+
 def present(names: Sequence[str], values: Sequence[float]) -> dict[str, float]:
     """The values by name, without the NaNs that stand for an absent agent or key."""
     return {name: x for name, x in zip(names, values, strict=False) if not math.isnan(x)}

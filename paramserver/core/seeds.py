@@ -2,6 +2,9 @@
 
 import hashlib
 
+# The purpose of the episodes that a run's evaluations share.
+SHARED = "check"
+
 
 def derive(seed: int, purpose: str, *numbers: int) -> int:
     """A seed of 31 bits, since many simulators hand it to a C `int`."""

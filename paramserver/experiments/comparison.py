@@ -21,7 +21,7 @@ from paramserver.core.config.settings import Code
 from paramserver.core.errors import InputError
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.policy.matchup import Contestant
-from paramserver.core.score import Score
+from paramserver.core.score import Score, figure
 from paramserver.experiments.difference import difference, verdict
 from paramserver.keywords import Player, Scoring
 from paramserver.launch import rank
@@ -64,9 +64,14 @@ def compare(
 
 
 def scored(
-    runs: Sequence[Any], baseline: Any, env: Any, options: dict[str, Any], env_of: Any = None
+    runs: Sequence[Any],
+    baseline: Any,
+    env: Any,
+    options: dict[str, Any],
+    env_of: Any = None,
+    purpose: str | None = None,
 ) -> list[Row]:
-    """`env_of` is a run whose env counts, in place of the first's."""
+    """`env_of` is a run whose env counts, in place of the first's. `purpose` picks episodes."""
     rank.enter()
     if not runs:
         raise InputError('compare takes runs or rules, as in compare("runs/a", baseline=my_rule).')
@@ -78,6 +83,7 @@ def scored(
     task = requests.scoring(env_of or (trained or entries)[0].sources[0], env=env, **options)
     request = task.request
     assert isinstance(request, ScoreRequest)
+    request = replace(request, purpose=purpose or request.purpose)
     # All are loaded before any plays, so that a mistake costs no time.
     players = [[_player(e, source, best) for source in e.sources] for e in entries]
     with LocalCluster() as cluster:
@@ -167,22 +173,23 @@ def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:
 
 
 def report(rows: list[Row]) -> str:
-    keys = list(dict.fromkeys(name for row in rows for name in row["info"]))
-    heads = ["Name", "Seeds", "Return", "95% interval", "Success", *keys]
-    cells = [[*heads, "Difference", "95% interval", "Verdict"]]
+    heads = ["Name", "Seeds", "Return", "95% interval", "Success"]
+    cells = [[*heads, "Difference", "Its 95% interval", "Verdict"]]
     for row in rows:
         success = "" if row["success_rate"] is None else f"{row['success_rate']:.0%}"
-        info = (f"{row['info'][name]:.5g}" if name in row["info"] else "" for name in keys)
-        own = str(row["seeds"] or ""), f"{row['mean_return']:.5g}", span(row["confidence_interval"])
-        gap = "" if row["difference"] is None else f"{row['difference']:+.5g}"
+        own = str(row["seeds"] or ""), figure(row["mean_return"]), span(row["confidence_interval"])
+        gap = "" if row["difference"] is None else figure(row["difference"], "+")
         against = gap, span(row["difference_interval"]), row["verdict"] if rows[1:] else ""
-        cells.append([row["name"], *own, success, *info, *against])
+        cells.append([row["name"], *own, success, *against])
     lines = [table(cells), f"All played the same {rows[0]['episodes']} episodes."]
     if single := [row["name"] for row in rows if row["seeds"] == 1]:
         lines.append(
             f"With one seed, the interval of {', '.join(single)} is over episodes. Another seed "
             "may lie far outside it: train several with --seeds."
         )
+    if keys := dict.fromkeys(name for row in rows for name in row["info"]):
+        means = [[k, *(figure(r["info"][k]) if k in r["info"] else "" for r in rows)] for k in keys]
+        lines += ["", table([["Info", *(row["name"] for row in rows)], *means])]
     if names := next((list(row["settings"]) for row in rows if row["settings"]), None):
         runs = [row for row in rows if row["settings"]]
         values = [[name, *(as_typed(row["settings"][name]) for row in runs)] for name in names]

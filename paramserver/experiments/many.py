@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shlex
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -18,6 +19,7 @@ from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.errors import Error, InputError
 from paramserver.core.formats import run_folder
 from paramserver.core.policy.policy import load
+from paramserver.core.score import figure
 from paramserver.core.system import signals
 from paramserver.experiments.overview import Overview
 from paramserver.experiments.pool import pool
@@ -162,17 +164,23 @@ def _closing_report(
     rows, returns = [["Run", "Status", "Steps", "Return", "Curve"]], []
     for training, summary in zip(todo, (result.summary for result in results), strict=True):
         returns += [summary["eval"]["mean_return"]] if summary["eval"] else []
-        trend = (summary.get("learning") or {}).get("trend") or ""
-        figures = f"{summary['env_steps']:,}", f"{returns[-1]:.5g}" if summary["eval"] else ""
+        trend = (
+            (learning["trend"] or "cannot tell") if (learning := summary.get("learning")) else ""
+        )
+        figures = f"{summary['env_steps']:,}", figure(returns[-1]) if summary["eval"] else ""
         rows.append(
             [training.name, *(x.replace("_", " ") for x in (summary["status"], *figures, trend))]
         )
     lines = [table(rows)]
     pairs = ((a, b) for given in each for a, b in ((given, each[0]), (each[0], given)))
     alike = all(set(settings.differing(*pair)) <= {"seed", "out"} for pair in pairs)
-    if alike and (interval := score.interval(returns)):
+    interval = score.interval(returns)
+    if alike and interval:
         mean = statistics.fmean(returns)
         lines.append(
-            f"Over {len(returns)} seeds: return {mean:.5g} (95% interval: {span(interval)})"
+            f"Over {len(returns)} seeds: return {figure(mean)} (95% interval: {span(interval)})"
         )
+    if alike and interval and parent:
+        runs = os.path.join(shlex.quote(parent), "*")
+        lines.append(f"Each played other episodes. To pick one: paramserver compare {runs}")
     return "\n".join(lines + ([f"Folder: {parent}"] if parent else []))

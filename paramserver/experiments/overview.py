@@ -6,6 +6,7 @@ import time
 from paramserver.client.display import LINE_SECONDS, Display, outcome
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
+from paramserver.core.score import figure
 
 _BAR = "{percentage:3.0f}%|{bar:12}| [{elapsed}<{remaining}]{postfix}"
 _MOST_SHOWN = 8
@@ -16,12 +17,13 @@ class Overview:
         self.display, self._running = display, dict[str, Line]()
         self._began = self._printed = time.monotonic()
         self._total = self._ended = 0
+        self._resumed = 0.0
         self._described = self._has_bar = False
         self._said: set[str] = set()
 
     def expect(self, trainings: int) -> None:
         self.display.end()
-        self._total, self._ended = trainings, 0
+        self._total, self._ended, self._resumed = trainings, 0, 0.0
         self._has_bar = self.display.open_bar(trainings, form=_BAR)
 
     def add(self, name: str) -> "Line":
@@ -29,7 +31,7 @@ class Overview:
         return line
 
     def remove(self, name: str) -> None:
-        del self._running[name]
+        self._resumed += self._running.pop(name).resumed
         self._ended += 1
         self.refresh()
 
@@ -58,11 +60,13 @@ class Overview:
         lines, now = list(self._running.values()), time.monotonic()
         text = f"{self._ended} of {self._total} done"
         if self._has_bar:
-            returns = ", ".join(f"{line.name} {line.recent}" for line in lines if line.recent)
-            position = self._ended + sum(line.share for line in lines)
-            self.display.move_bar(position, f"{text}; {returns}" if returns else text)
+            if returns := sorted(line.recent for line in lines if line.recent is not None):
+                ends = dict.fromkeys(map(figure, (returns[0], returns[-1])))
+                text += f", return {' to '.join(ends)}"
+            resumed = self._resumed + sum(line.resumed for line in lines if line.share)
+            self.display.move_bar(self._ended + sum(line.share for line in lines), text, resumed)
         elif lines and now >= self._printed + LINE_SECONDS:
-            each = [f"{x.name} step {x.steps:,}, return {x.recent or 'none yet'}" for x in lines]
+            each = list(map(str, lines))
             more = [f"and {len(each) - _MOST_SHOWN} more"] if len(each) > _MOST_SHOWN else []
             parts = [text, *each[:_MOST_SHOWN], *more]
             self.display.report(f"{now - self._began:.0f} s: {'; '.join(parts)}")
@@ -74,16 +78,27 @@ class Line:
 
     def __init__(self, overview: Overview, name: str) -> None:
         self._overview, self.name = overview, name
-        self.steps, self.share, self.recent = 0, 0.0, ""
+        self.steps, self.share = 0, 0.0
+        # The share that an earlier job did. A run that never begins had already ended.
+        self.resumed = 1.0
+        self.recent: float | None = None
         self._budget: int | None = None
 
+    def __str__(self) -> str:
+        recent = "none yet" if self.recent is None else figure(self.recent)
+        return f"{self.name} step {self.steps:,}, return {recent}"
+
     def tell(self, news: News) -> None:
-        self._budget = news.steps if isinstance(news, Began) else self._budget
+        if isinstance(news, Began):
+            self._budget = news.steps
+            self.share = self.resumed = self._share(news.env_steps)
         self._overview.tell(self.name, news)
 
     def show(self, event: events.Event) -> None:
         if isinstance(event, events.Progress):
-            self.steps, recent = event.env_steps, event.metrics["episode_return"]
-            self.share = min(self.steps / self._budget, 1) if self._budget else 0
-            self.recent = "" if recent is None else f"{recent:.4g}"
+            self.steps, self.recent = event.env_steps, event.metrics["episode_return"]
+            self.share = self._share(self.steps)
             self._overview.refresh()
+
+    def _share(self, steps: int) -> float:
+        return min(steps / self._budget, 1) if self._budget else 0

@@ -69,8 +69,8 @@ class Scheduler:
                 break
             if (ended := self._take()) is None:
                 continue
-            if isinstance(ended.outcome, Stopped) and ended.outcome.reason != PRUNED:
-                self._stop = ended.outcome.reason
+            if reason := _interruption(ended):
+                self._stop = reason
             else:
                 yield ended
         if reason := self.stop_reason:
@@ -115,11 +115,17 @@ class Scheduler:
             self.overview.tell(training.name, Notice("a rank is stuck, so its group is given up."))
         else:
             self._free.append(group)
-        self.overview.remove(training.name)
+        if not _interruption(training):
+            self.overview.remove(training.name)
         return training
 
     def call(self, function: Callable[..., None], *arguments: Any) -> None:
         self._inbox.put(functools.partial(function, *arguments))
+
+
+def _interruption(training: Training) -> str | None:
+    outcome = training.outcome
+    return outcome.reason if isinstance(outcome, Stopped) and outcome.reason != PRUNED else None
 
 
 class _Client:

@@ -15,6 +15,7 @@ from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.config.settings import Code
 from paramserver.core.errors import Error, InputError, RunError
 from paramserver.core.formats.run_folder import RunFolder
+from paramserver.core.score import figure
 from paramserver.experiments import many, search_space, strategy, study_file
 from paramserver.experiments.finalists import closing_return, ranked_finalists
 from paramserver.experiments.scheduler import Scheduler, Training
@@ -206,7 +207,8 @@ class _Search:
         summary = RunFolder(os.path.join(self.out, training.name)).summary() or {}
         trial.env_steps = summary.get("env_steps", trial.env_steps)
         if trial.status == "pruned":
-            result = f"return {trial.mean_return:.5g}"
+            assert trial.mean_return is not None
+            result = f"return {figure(trial.mean_return)}"
             self._display.report(f"{training.name}: pruned at step {trial.env_steps:,}, {result}")
         elif isinstance(error := training.outcome, Error) and any(
             words in str(error) for words in _NOT_THE_TRIALS

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from paramserver.client.display import as_typed, span, table
+from paramserver.core.score import figure
 
 _MOST_LISTED = 10
 
@@ -70,4 +71,4 @@ def report(study: Study, steps: int) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.5g}"
+    return "" if value is None else figure(value)

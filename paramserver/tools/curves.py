@@ -47,7 +47,8 @@ def read(folder: Path, x: str, y: str, kind: str) -> Curve:
     migrations.check_version("metrics", max(versions, default=1), path)
     with files.reading(path, "log"):
         records = [migrations.migrate("metrics", r["format_version"], r) for r in records]
-        records = [record for record in records if record["kind"] == kind]
+        # The closing evaluation plays other episodes than the rest of the curve.
+        records = [r for r in records if r["kind"] == kind and not r.get("closing")]
         points = [(r[X_FIELDS[x]], r[name]) for r in records if _is_number(r.get(name))]
         xs, ys = np.array(sorted(points, key=lambda point: point[0]), float).reshape(-1, 2).T
     known = {key for record in records for key, value in record.items() if _is_number(value)}

@@ -8,6 +8,7 @@ from paramserver.client import display, requests
 from paramserver.core import seeds
 from paramserver.core.comm.client_protocol import ScoreRequest
 from paramserver.core.config.settings import Code
+from paramserver.core.score import figure
 from paramserver.keywords import Player, StrPath
 from paramserver.launch import packages
 
@@ -48,7 +49,7 @@ def play(
                 played = show.episode(index, seed, lambda: None)
                 returns.append(played.total)
                 success = {None: "", True: ", a success", False: ", no success"}[played.success]
-                result = f"return {played.total:.5g} in {played.length} steps{success}"
+                result = f"return {figure(played.total)} in {played.length} steps{success}"
                 print(f"episode {index + 1}: {result}{display.by_agent(played.agent_returns)}")
         if film is not None:
             film.save()

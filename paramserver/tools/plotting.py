@@ -4,10 +4,12 @@ import contextlib
 import difflib
 import io
 import os
+import statistics
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from paramserver.core import seeds
 from paramserver.core.config import parsers
 from paramserver.core.config.settings import UNSAVED, Code
 from paramserver.core.errors import InputError
@@ -46,7 +48,7 @@ def plot(
         raise InputError(f"the file to write must end in .png or .svg, and {out} does not.")
     groups = curves.grouped(_read(runs, x, y, "eval" if evaluations else "train"))
     pyplot = extras.require("matplotlib.pyplot", "plot", "plot")
-    level = None if baseline is None else _level(baseline, y, groups[0][0].folder, env)
+    level = None if baseline is None else _level(baseline, y, groups[0], env, evaluations)
     from matplotlib.ticker import EngFormatter, PercentFormatter
 
     with pyplot.rc_context(_STYLE):
@@ -76,16 +78,23 @@ def plot(
     return figure
 
 
-def _level(baseline: Any, y: str, run: Path, env: Code | None) -> tuple[str, float]:
-    """The baseline's name and its height."""
+def _level(
+    baseline: Any, y: str, runs: list[curves.Curve], env: Code | None, evaluations: bool
+) -> tuple[str, float]:
+    """The baseline's name and its height. Beside evaluations, it plays the same episodes."""
     with contextlib.suppress(ValueError):
         return "baseline", parsers.number()(baseline)
     if y not in ("return", "success"):
         raise InputError(f"a baseline for {y} must be a number. Give one, or plot the return.")
-    (row,) = comparison.scored([baseline], None, env, {}, env_of=run)
-    if (value := row["mean_return" if y == "return" else "success_rate"]) is None:
+    each: list[dict[str, Any]] = [{}]
+    if evaluations:
+        each = [{"seed": run.seed, "episodes": run.settings["eval_episodes"]} for run in runs]
+    purpose = seeds.SHARED if evaluations else None
+    rows = [comparison.scored([baseline], None, env, o, runs[0].folder, purpose)[0] for o in each]
+    values = [row["mean_return" if y == "return" else "success_rate"] for row in rows]
+    if None in values:
         raise InputError("the baseline's episodes reported no success. Plot the return.")
-    return row["name"], value
+    return rows[0]["name"], statistics.fmean(values)
 
 
 def _read(runs: tuple[StrPath, ...], x: str, y: str, kind: str) -> list[curves.Curve]:

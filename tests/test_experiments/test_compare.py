@@ -14,6 +14,7 @@ from scipy import stats
 import paramserver
 from paramserver.experiments.difference import difference, verdict
 
+import toys
 from agent_toys import Copying, Nim
 from helpers.commands import COMMAND, run
 from helpers.run_files import records
@@ -115,6 +116,18 @@ def test_a_rules_fault_is_named(solo, rule, message):
         solo.evaluate(rule, "CartPole-v1")
 
 
+def test_a_rule_of_the_wrong_shape_is_named_when_the_env_fails(solo):
+    with pytest.raises(paramserver.Error, match=r"rule's action has shape \(\).*Box.*\(1,\)"):
+        solo.evaluate(lambda seen: 0.5, toys.Walk)
+
+
+@pytest.mark.parametrize(("action", "notices"), [(1.0, 0), (1.5, 1), (-7, 1)])
+def test_a_rule_outside_the_bounds_gets_one_notice(action, notices):
+    Path("mine.py").write_text(f"def rule(seen):\n    return [{action}]\n")
+    done = run([*COMMAND, "eval", "mine:rule", "--env", "toys:Walk", "--explorers", 1])
+    assert done.err.count(f"holds {action:g}, which is outside Box(-1") == notices
+
+
 def test_info_reaches_episode_events_evaluations_and_each_callback_quietly(solo, capsys):
     first, second = [], []
     more = {"observation_keys": ["price"], "log_info": ["t"], "quiet": True}
@@ -152,6 +165,10 @@ def test_runs_seeds_and_a_rule_are_compared_on_the_same_episodes(solo, capsys):
         paramserver.compare(".")
     with pytest.raises(paramserver.InputError, match=r"holds several runs.*compare"):
         solo.evaluate("a")
+    with pytest.raises(paramserver.InputError, match=r"holds several runs.*a/seed-0"):
+        paramserver.export("a", "a.onnx")
+    with pytest.raises(paramserver.InputError, match="name a rule as module:lean"):
+        paramserver.compare("a", baseline="lean")
 
     for baseline, height in ((lambda seen: int(seen[2] + seen[3] > 0), 100), (12.5, 12.5)):
         line = paramserver.plot("a", baseline=baseline).axes[0].lines[-1]

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -85,6 +86,20 @@ def test_a_signal_checkpoints_all_and_the_same_command_continues(launcher):
     before = contents("run")
     run(command)
     assert contents("run") == before
+
+
+def test_the_bar_does_not_count_interrupted_runs_as_done():
+    Path("mine.py").write_text(
+        "import os, signal\n"
+        "def interrupt(event):\n"
+        "    if event.kind == 'episode':\n"
+        "        os.kill(os.getpid(), signal.SIGUSR1)\n"
+    )
+    settings = {**COLLECT, "steps": 3000, "parallel": 2, "callback": "mine:interrupt"}
+    command = [str(word) for word in seeds_command("toys:Dawdler", [0, 1], (), **settings)]
+    shown = run([sys.executable, "-c", f"import pty; pty.spawn({command})"]).out
+    assert "The same command goes on" in shown and "0 of 2 done" in shown
+    assert "1 of 2 done" not in shown and "100%" not in shown
 
 
 def test_a_script_goes_on_with_one_world_afterwards():

@@ -118,5 +118,13 @@ def test_the_trend_of_a_noisy_curve(means, expected, factor, constant):
 
 def test_a_steep_rise_over_few_episodes_has_not_levelled_off():
     returns = [[15, 16, 17], [20, 22, 24], [40, 60, 80], [50, 100, 150], [60, 140, 220]]
-    random, closing = trend.of_returns([19, 20, 21]), trend.of_returns([145, 150, 155])
+    random, closing = [19, 20, 21], [145, 150, 155]
     assert trend.judge([*map(trend.of_returns, returns)], random, closing) is None
+
+
+def test_a_gain_over_random_actions_shows_beside_the_luck_of_the_episodes():
+    luck = np.array([0, 400, -300, 900, -700])
+    periods = [trend.of_returns(luck)] * 5
+    gains, noise = np.array([95, 110, 100, 90, 105]), np.array([95, -110, 100, -90, 105])
+    assert trend.judge(periods, list(luck), list(luck + gains)) == trend.LEVEL
+    assert trend.judge(periods, list(luck), list(luck + noise)) == trend.NEVER_MOVED

@@ -73,20 +73,45 @@ def test_the_best_policy_is_the_frozen_one_and_the_closing_score_is_fresh(cluste
 
     settings = {**SHORT, "steps": 1200, "eval_every": 200, "eval_episodes": 7, "save_every": 400}
     result = cluster.train(env, out="run", **settings)
-    evaluations = records("run", "eval")
+    *evaluations, last = records("run", "eval")
+    assert last["closing"] and not any(record["closing"] for record in evaluations)
     assert [record["env_steps"] // 200 for record in evaluations] == [1, 2, 3, 4, 5, 6]
     best = max(evaluations, key=lambda record: record["mean_return"])
     assert result.summary["best_eval"]["mean_return"] == best["mean_return"]
 
     periodic, closing = (episode_seeds(0, purpose, 7) for purpose in ("check", "closing"))
     assert not set(periodic) & set(closing)
-    assert evaluations[-1]["returns"] == [play(result.policy, toys.Walk(), s) for s in closing]
-    seeds = closing if best is evaluations[-1] else periodic
+    for record, seeds in ((evaluations[-1], periodic), (last, closing)):
+        assert record["returns"] == [play(result.policy, toys.Walk(), seed) for seed in seeds]
     policy = paramserver.load("run", best=True)
-    assert best["returns"] == [play(policy, toys.Walk(), seed) for seed in seeds]
+    assert best["returns"] == [play(policy, toys.Walk(), seed) for seed in periodic]
     assert {path.name for path in Path("run/policies").iterdir()} == {
         f"{steps}.msgpack" for steps in (400, 800, 1200)
     }
+
+
+class Lottery(toys.Walk):
+    """Its return is the episode's seed, whatever the policy does."""
+
+    def reset(self, *, seed=None, options=None):
+        self.prize = float(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return self.observe(), self.prize, True, False, {}
+
+
+def test_lucky_closing_episodes_neither_pick_the_best_nor_bend_the_curve(solo, capsys):
+    shared, closing = (np.mean(episode_seeds(0, purpose, 2)) for purpose in ("check", "closing"))
+    assert closing > shared
+    settings = {**SHORT, "eval_every": 100, "eval_episodes": 2, "quiet": False}
+    summary = solo.train(Lottery, out="run", **settings).summary
+    assert summary["eval"]["mean_return"] == pytest.approx(closing)
+    assert summary["best_eval"]["mean_return"] == pytest.approx(shared)
+    assert f"{summary['eval']['mean_return']:,.0f} over 2 fresh" in capsys.readouterr().out
+    figure = paramserver.plot("run", evaluations=True, baseline="random", env=Lottery)
+    curve, baseline = figure.axes[0].lines
+    assert np.allclose([*curve.get_ydata(), *baseline.get_ydata()], shared)
 
 
 def test_evaluation_can_use_another_variant(cluster):

@@ -22,6 +22,7 @@ from paramserver.core.spaces import convert
 from paramserver.core.spaces.env_description import EnvDescription
 from workers.envs import infos
 from workers.envs.factory import attribute, wrong_reset
+from workers.envs.rule_actions import ActionCheck
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 _open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
@@ -69,6 +70,7 @@ class CheckedEnv(ABC):
         self._time_limit = time_limit or math.inf
         self.mask_source: str | None = None
         self._seed = self._steps = 0
+        self._rule_actions = ActionCheck()
 
     def configure(self, setups: list[EnvSetup]) -> None:
         """There is one for all agents, or one for each."""
@@ -98,11 +100,15 @@ class CheckedEnv(ABC):
         if self._exact:
             seed_globals(seeds.derive(self._seed, "step", self._steps))
         if self._rules:
+            self._rule_actions.misfit = None
             action = self._by_rules(action)
         try:  # As `user_call`, which costs as much as a quick env's checks.
             result = self._env.step(action)
         except (Exception, SystemExit) as error:
-            raise raised("step", error) from None
+            fault = raised("step", error)
+            if self._rules and (misfit := self._rule_actions.misfit):
+                fault = EnvFault(f"{fault}\nThe likely cause: {misfit}")
+            raise fault from None
         try:
             return self._read(result, into, row)
         except ValueError as error:
@@ -112,6 +118,8 @@ class CheckedEnv(ABC):
         """It gets the observation as the env gave it, and the env gets its action as it is."""
         if (action := user_call("the rule", self._rules[stream], observation)) is None:
             raise InputError("the rule returned None. Let it return an action for the env.")
+        views = self.description.by_agent
+        self._rule_actions.note(action, views[stream % len(views)].action_space)
         return action
 
     @abstractmethod

@@ -39,6 +39,8 @@ class ScoreRequest(Message):
     episodes: int
     # Whether the policy's run had that setting.
     self_play: bool = False
+    # With the job's seed, it decides the episodes.
+    purpose: str = "score"
 
 
 class CheckRequest(Message):

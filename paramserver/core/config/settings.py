@@ -195,7 +195,7 @@ class Settings:
     )
     target_entropy: float | str = _learn(
         v.auto(v.number()),
-        "the target entropy when ent_coef is auto; its own auto starts at -0.5 per continuous "
+        "the entropy that a learnt ent_coef aims for; auto starts at -0.5 for each continuous "
         "action dimension",
     )
     entropy_annealing: float = _learn(
