@@ -53,6 +53,7 @@ class EvaluatorFields(TypedDict, total=False):
     best: dict[str, Any] | None
     best_policy: bytes | None
     unscored: int | None
+    ranked: int | None
     random_returns: list[float] | None
 
 
