@@ -193,7 +193,7 @@ def test_in_a_changed_env_the_best_policy_is_scored_again(solo, capsys):
     assert result.summary["best_eval"]["mean_return"] == -100
     said = capsys.readouterr().err
     assert "old env's rewards" in said and "scored again: its return is -100" in said
-    assert [record["mean_return"] for record in records("run", "eval")] == [100, -100]
+    assert [record["mean_return"] for record in records("run", "eval")] == [100, 100, -100, -100]
 
 
 def test_an_argument_that_cannot_be_stored_is_asked_for_and_its_change_is_allowed_for(solo):
