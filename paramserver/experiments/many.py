@@ -174,13 +174,12 @@ def _closing_report(
     lines = [table(rows)]
     pairs = ((a, b) for given in each for a, b in ((given, each[0]), (each[0], given)))
     alike = all(set(settings.differing(*pair)) <= {"seed", "out"} for pair in pairs)
-    interval = score.interval(returns)
-    if alike and interval:
+    if alike and (interval := score.interval(returns)):
         mean = statistics.fmean(returns)
         lines.append(
             f"Over {len(returns)} seeds: return {figure(mean)} (95% interval: {span(interval)})"
         )
-    if alike and interval and parent:
-        runs = os.path.join(shlex.quote(parent), "*")
-        lines.append(f"Each played other episodes. To pick one: paramserver compare {runs}")
+        if parent:
+            runs = os.path.join(shlex.quote(parent), "*")
+            lines.append(f"Each played other episodes. To pick one: paramserver compare {runs}")
     return "\n".join(lines + ([f"Folder: {parent}"] if parent else []))

@@ -87,9 +87,10 @@ def _level(
     if y not in ("return", "success"):
         raise InputError(f"a baseline for {y} must be a number. Give one, or plot the return.")
     each: list[dict[str, Any]] = [{}]
+    purpose = None
     if evaluations:
+        purpose = seeds.SHARED
         each = [{"seed": run.seed, "episodes": run.settings["eval_episodes"]} for run in runs]
-    purpose = seeds.SHARED if evaluations else None
     rows = [comparison.scored([baseline], None, env, o, runs[0].folder, purpose)[0] for o in each]
     values = [row["mean_return" if y == "return" else "success_rate"] for row in rows]
     if None in values:
