@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import paramserver
-from paramserver.core.config import settings, stored_run
+from paramserver.core.config import settings
 from paramserver.core.errors import InputError, RunError
+from paramserver.core.formats import files
 
 
 def train(seeds: list[str], parallel: Any, **options: Any) -> None:
@@ -31,7 +32,7 @@ def score(policy: str, **options: Any) -> str:
     from paramserver.client import display
     from paramserver.core.score import digest
 
-    if stored_run.holds_several(Path(policy).expanduser()):
+    if files.holds_several_runs(Path(policy).expanduser()):
         as_json, text = options["json"], compare([policy], None, **options)
         return json.dumps(json.loads(text)[0]) if as_json else text
     as_json = options.pop("json")

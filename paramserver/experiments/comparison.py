@@ -19,6 +19,7 @@ from paramserver.core.comm.client_protocol import ScoreRequest
 from paramserver.core.config import settings, stored_run, toml_file
 from paramserver.core.config.settings import Code
 from paramserver.core.errors import InputError
+from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.policy.matchup import Contestant
 from paramserver.core.score import Score, figure
@@ -110,7 +111,7 @@ def _entry(source: Any) -> _Entry:
         name = getattr(source, "__name__", type(source).__name__.lower())
         return _Entry("rule" if name == "<lambda>" else name, [source])
     folder, name = Path(source).expanduser(), os.fspath(source)
-    if not folder.is_dir() or not (runs := stored_run.below(folder)):
+    if not folder.is_dir() or not (runs := files.runs_in(folder)):
         return _Entry(name, [source])
     runs = [folder] if folder in runs else runs
     each = [toml_file.describe(stored_run.read(run)) for run in runs]

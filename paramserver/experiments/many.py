@@ -15,9 +15,9 @@ from paramserver.client.display import Display, span, table
 from paramserver.client.requests import Submission
 from paramserver.core import score
 from paramserver.core.comm.client_protocol import Trained, TrainRequest
-from paramserver.core.config import parsers, settings, stored_run, toml_file
+from paramserver.core.config import parsers, settings, toml_file
 from paramserver.core.errors import Error, InputError
-from paramserver.core.formats import run_folder
+from paramserver.core.formats import files, run_folder
 from paramserver.core.policy.policy import load
 from paramserver.core.score import figure
 from paramserver.core.system import signals
@@ -95,7 +95,7 @@ def with_config(given: Mapping[str, Any], config: Any) -> dict[str, Any]:
 def submission(given: Mapping[str, Any]) -> Submission:
     if given.get("render"):
         raise InputError("render shows one training. Leave it out, and use paramserver play.")
-    has_run = "out" in given and stored_run.below(Path(given["out"]))
+    has_run = "out" in given and files.runs_in(Path(given["out"]))
     return requests.training({"resume": True, **given, **({} if has_run else {"unset": None})})
 
 
@@ -105,7 +105,7 @@ def new_folder(given: Mapping[str, Any], kind: str) -> str:
 
 
 def require_no_run(folder: str) -> None:
-    if stored_run.is_run(Path(folder)):
+    if files.is_run(Path(folder)):
         raise InputError(
             f"{folder} holds one run, and this job needs a folder for several. Choose another "
             "--out."

@@ -11,9 +11,10 @@ from paramserver.api import reported
 from paramserver.client.display import Display
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import PRUNED, Notice, Resolved, TrainRequest
-from paramserver.core.config import parsers, settings, stored_run, toml_file
+from paramserver.core.config import parsers, settings, toml_file
 from paramserver.core.config.settings import Code
 from paramserver.core.errors import Error, InputError, RunError
+from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.score import figure
 from paramserver.experiments import many, search_space, strategy, study_file
@@ -78,7 +79,7 @@ class _Search:
         stored = self._folder and study_file.read(self._folder)
         if given.pop("resume", None) is False and stored:
             raise InputError(f"{self.out} already holds a search. Choose another --out.")
-        has_files = self.out and (stored_run.below(Path(self.out)) or Path(self.out, BEST).exists())
+        has_files = self.out and (files.runs_in(Path(self.out)) or Path(self.out, BEST).exists())
         if has_files and not stored:
             raise InputError(
                 f"{self.out} has runs or a {BEST}, but no search. Choose another --out."

@@ -54,7 +54,7 @@ class Losses:
 
     def allow_another(self) -> str:
         """Returns the notice of a relaunch, or raises RunError if there must be none."""
-        runs = stored_run.below(Path(self.out)) if self.out else []
+        runs = files.runs_in(Path(self.out)) if self.out else []
         found = [newest[1] for run in runs if (newest := stored_run.newest_checkpoint(run))]
         steps = sum(found)
         why = None

@@ -31,7 +31,7 @@ class Curve:
 
 
 def folders(given: Path) -> list[Path]:
-    if found := [run for run in stored_run.below(given) if (run / files.METRICS).exists()]:
+    if found := [run for run in files.runs_in(given) if (run / files.METRICS).exists()]:
         return found
     raise InputError(f"{given} is no run folder, and holds none. Give the out of a training.")
 

@@ -1,6 +1,5 @@
 """The settings of a stored run. Its checkpoint is the truth, and `config.toml` a copy to read."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,21 +33,6 @@ def read(run: Path) -> dict[str, Any]:
     if (found := newest_checkpoint(run)) is not None:
         return found[0]
     return toml_file.read(run / CONFIG) if (run / CONFIG).is_file() else {}
-
-
-def below(folder: Path) -> list[Path]:
-    """The runs in `folder` and up to two levels below, as seeds and searches leave them."""
-    places = [place for depth in ("*/", "*/*/") for place in folder.glob(depth)]
-    return sorted(place for place in (folder, *places) if is_run(place))
-
-
-def holds_several(folder: Path) -> bool:
-    return not is_run(folder) and bool(below(folder))
-
-
-def is_run(folder: Path) -> bool:
-    signs = (os.path.exists(folder / name) for name in (files.METRICS, files.POLICY))
-    return any(signs) or any(folder.glob(f"{files.CHECKPOINTS}/state-*.msgpack"))
 
 
 def compare_config(run: Path, stored: dict[str, Any]) -> tuple[dict[str, Any], bool]:

@@ -109,6 +109,21 @@ def manifests(run: Path) -> list[tuple[int, Path]]:
     return sorted(((int(n), path) for n, path in found if n.isdecimal()), reverse=True)
 
 
+def is_run(folder: Path) -> bool:
+    signs = (os.path.exists(folder / name) for name in (METRICS, POLICY))
+    return any(signs) or bool(manifests(folder))
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The runs in `folder` and up to two levels below, as seeds and searches leave them."""
+    places = [place for depth in ("*/", "*/*/") for place in folder.glob(depth)]
+    return sorted(place for place in (folder, *places) if is_run(place))
+
+
+def holds_several_runs(folder: Path) -> bool:
+    return not is_run(folder) and bool(runs_in(folder))
+
+
 def newer(source: object, sign: object) -> InputError:
     return InputError(f"{source} was written by a newer paramserver ({sign}). Upgrade paramserver.")
 

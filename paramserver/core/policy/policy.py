@@ -198,10 +198,9 @@ def load(path: str | os.PathLike[str], best: bool = False) -> Policy:
     """The last policy of a run folder, its best one with `best=True`, or a policy file."""
     file = Path(path).expanduser()
     if file.is_dir():
-        inner = (run for depth in ("*/", "*/*/") for run in sorted(file.glob(depth + files.POLICY)))
-        if not (file / files.POLICY).exists() and (first := next(inner, None)):
+        if files.holds_several_runs(file):
             raise InputError(
-                f"{file} holds several runs. Name one of them, such as {first.parent}. "
+                f"{file} holds several runs. Name one of them, such as {files.runs_in(file)[0]}. "
                 "paramserver compare shows which is best."
             )
         if best and (file / files.POLICY).exists() and not (file / files.BEST).exists():
