@@ -70,5 +70,7 @@ class MunchausenDQN(Algorithm):
 
 
 if __name__ == "__main__":
-    result = paramserver.train("CartPole-v1", algo=MunchausenDQN, stop_at_return=475)
+    # On few episodes, a mediocre policy can reach the target by luck.
+    until = {"stop_at_return": 475, "eval_episodes": 30}
+    result = paramserver.train("CartPole-v1", algo=MunchausenDQN, **until)
     print(f"The return is {result.summary['eval']['mean_return']:.0f}.")
