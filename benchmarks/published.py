@@ -8,10 +8,8 @@ import argparse
 import contextlib
 import functools
 import json
-import re
 import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 import fetch_demos
 from common import DOCS, Kept, publish, scored
@@ -76,7 +74,6 @@ def measure(task, seed):
         run = scored(f"{task.command} --seed {seed}", EPISODES)
     name = "mean_return" if run["score"]["success_rate"] is None else "success_rate"
     return {
-        "processor": re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0],
         "seconds": run["seconds"],
         "steps": run["summary"]["env_steps"],
         "updates": run["summary"]["updates"],
@@ -147,12 +144,6 @@ def write(kept):
         [f"`{name}`", f"`paramserver train {task.command}`"] for name, task in TASKS.items()
     ]
     publish("scores.md", "commands", ["Task", "Command, with `--seed` 0, 1 or 2"], commands)
-    machines = {}
-    for name, found in results.items():
-        for processor in {run["processor"] for run in found}:
-            machines.setdefault(processor, []).append(f"`{name}`")
-    rows = [[processor, ", ".join(names)] for processor, names in machines.items()]
-    publish("scores.md", "processors", ["Processor", "Tasks"], rows)
     if any(results.values()):
         draw(results)
 
