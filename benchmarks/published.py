@@ -16,7 +16,7 @@ from common import DOCS, Kept, publish, scored
 
 from paramserver import presets
 
-EPISODES, LONG_SECONDS, DEMOS = 50, 300, "pick.npz"
+EPISODES, DEMOS = 50, "pick.npz"
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Task:
     published: str
     flags: str = ""
     minutes: int = 20
+    seeds: int = 3
 
     @property
     def preset(self):
@@ -44,26 +45,37 @@ _DDPG = "CleanRL 10,374 at 1M, with action noise"
 _PICK = "RL Zoo: a return of -9.3 at 1M, with TQC and no demonstrations"
 TASKS = {
     "cheetah": Task(
-        "HalfCheetah-v5", "tqc", "9,600", "RL Zoo: TQC 12,090, TD3 9,656, SAC 9,535 at 1M"
+        "HalfCheetah-v5", "tqc", "9,600", "RL Zoo: TQC 12,090, TD3 9,656, SAC 9,535 at 1M", seeds=1
     ),
     "hopper": Task("Hopper-v5", "tqc", "3,100", "RL Zoo: TQC 3,754, TD3 3,606, SAC 2,326 at 1M"),
     "walker": Task("Walker2d-v5", "tqc", "4,000", "RL Zoo: TD3 4,718, TQC 4,381, SAC 3,863 at 1M"),
-    "ddpg-parameter": Task("HalfCheetah-v5", "ddpg", "5,000", _DDPG, "--action-noise parameter"),
+    "ddpg-parameter": Task(
+        "HalfCheetah-v5", "ddpg", "5,000", _DDPG, "--action-noise parameter", seeds=1
+    ),
     "ddpg-action": Task("HalfCheetah-v5", "ddpg", "", _DDPG, "--action-noise normal"),
     "hopper-ppo": Task(
         "Hopper-v5", "ppo", "2,400", "RL Zoo 2,410, CleanRL 2,383 at 1M", "--explorers 2"
     ),
     "bullet": Task(
-        "Walker2DBulletEnv-v0", "tqc", "1,500", "RL Zoo: TQC 2,509, SAC 2,292, TD3 2,214 at 1M"
+        "Walker2DBulletEnv-v0",
+        "tqc",
+        "1,500",
+        "RL Zoo: TQC 2,509, SAC 2,292, TD3 2,214 at 1M",
+        seeds=1,
     ),
     "push": Task(
         "FetchPush-v4", "ddpg", "90%", "baselines 100% at 1.9M, on 19 processes", minutes=40
     ),
     "pick": Task("FetchPickAndPlace-v4", "ddpg", "90%", _PICK, f"--demos {DEMOS}", minutes=40),
     "slime": Task(
-        "SlimeVolley-v0", "ppo", "", "slimevolleygym: above 0 at 3M, 1.38 at best", "--explorers 2"
+        "SlimeVolley-v0",
+        "ppo",
+        "",
+        "slimevolleygym: above 0 at 3M, 1.38 at best",
+        "--explorers 2",
+        seeds=1,
     ),
-    "pen": Task("HandManipulatePen-v1", "ddpg", "", ""),
+    "pen": Task("HandManipulatePen-v1", "ddpg", "", "", seeds=1),
 }
 
 
@@ -85,9 +97,9 @@ def measure(task, seed):
 
 def runs(task, kept, may_train):
     found = []
-    for seed in range(3):
+    for seed in range(task.seeds):
         key = f"{task.command} --seed {seed}, with the preset {json.dumps(task.preset)}"
-        if (found and found[0]["seconds"] >= LONG_SECONDS) or not (may_train or key in kept.found):
+        if not (may_train or key in kept.found):
             break
         found.append(kept(key, functools.partial(measure, task, seed)))
     return found
