@@ -137,17 +137,30 @@ def test_demonstrations_speed_up_a_goal_task_and_stay_with_the_run(solo):
     assert solo.train(env, out="run", resume=True, steps=2700).summary["status"] == "finished"
 
 
-@pytest.mark.parametrize(("algo", "steps", "width"), [("tqc", 2000, 32), ("dqn", 1200, 64)])
-def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_priorities(
-    solo, algo, steps, width
-):
-    def env():
-        return Buttons(4, 0.3) if algo == "dqn" else toys.Reach(size=7, radius=0.3)
+# Without demonstrations, these runs have too few steps to learn the task.
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"algo": "tqc", "steps": 1000, "updates_per_step": 1, "batch_size": 64},
+        {
+            "algo": "dqn",
+            "steps": 300,
+            "updates_per_step": 3,
+            "batch_size": 128,
+            "net_arch": [64, 64],
+        },
+    ],
+    ids=lambda settings: settings["algo"],
+)
+def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_priorities(solo, settings):
+    discrete = settings["algo"] == "dqn"
 
-    expert = env().expert if algo == "dqn" else toys.reach_expert
+    def env():
+        return Buttons(3, 0.3) if discrete else toys.Reach(size=7, radius=0.3)
+
+    expert = env().expert if discrete else toys.reach_expert
     np.savez("demos.npz", **expert_table(100, env(), expert))
-    settings = {"algo": algo, "prioritized": True, "updates_per_step": 0.5}
-    settings |= {"steps": steps, "net_arch": [width] * 2, "batch_size": 2 * width}
+    settings = {**settings, "prioritized": True}
     helped, alone = (score(solo, env, demos=x, **settings) for x in ("demos.npz", None))
     assert helped["success_rate"] > alone["success_rate"] + 0.3
 

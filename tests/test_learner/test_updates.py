@@ -32,6 +32,7 @@ def test_a_gpu_that_is_not_there_is_named(solo):
 @pytest.mark.ranks
 def test_one_call_on_two_learners_equals_that_on_one(settings, capsys):
     settings = {**settings, **SHARED, "deterministic": True, "eval_every": 0}
+    settings["precision"] = "float32"  # On some processors, auto gives a single learner bfloat16.
     with paramserver.LocalCluster(1) as cluster:
         for learners in (1, 2):
             result = cluster.train(toys.Walk, out=str(learners), learners=learners, **settings)
