@@ -1,12 +1,13 @@
 """Records as TensorBoard events. A file that is being watched must never shrink."""
 
-import struct
+import io
 import time
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.record_writer import masked_crc32c
+# Not tensorboardX, which imports PyTorch wherever that is installed. That takes seconds.
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 _FILE = "events.out.tfevents.paramserver"
 
@@ -38,6 +39,6 @@ def event(record: dict[str, Any]) -> bytes:
 
 
 def _framed(message: Any) -> bytes:
-    data = message.SerializeToString()
-    parts = struct.pack("<Q", len(data)), data
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+    framed = io.BytesIO()
+    RecordWriter(framed).write(message.SerializeToString())
+    return framed.getvalue()

@@ -257,3 +257,9 @@ def test_importing_the_package_loads_neither_jax_nor_mpi():
         print({"jax", "mpi4py", "gymnasium"} & sys.modules.keys())
     """)
     assert run(command).out == "set()\n"
+
+
+def test_the_learner_does_not_import_other_frameworks_that_are_installed():
+    for name in ("torch", "tensorflow"):
+        Path(f"{name}.py").write_text("print(__name__)")
+    assert run(script("import learner.train_job; print('done')")).out == "done\n"
