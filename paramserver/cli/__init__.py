@@ -38,6 +38,7 @@ def _run(argv: list[str]) -> None:
             os.dup2(2, 1)
         # Only rank 0 comes back, so there is one message whatever is wrong.
         rank.enter()
+        rank.collect_garbage_less_often()
     options = flags.parse(argv)
     del sys.argv[1:]  # An env that parses its own arguments must not see ours.
     command = pkgutil.resolve_name(_COMMANDS[options.pop("command")])

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import gc
 import os
 import socket
 import sys
@@ -20,8 +19,7 @@ def main() -> NoReturn:
     with signals.catching():
         here = rank.enter()
         assert here is not None
-        # JAX makes objects by the hundred thousand, which the default would scan again and again.
-        gc.set_threshold(50_000)
+        rank.collect_garbage_less_often()
         with contextlib.suppress(EOFError, OSError), socket.socket(socket.AF_UNIX) as connection:
             connection.connect(sys.argv[-1])
             to_client = wire.ClientSocket(connection)

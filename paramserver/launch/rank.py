@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import faulthandler
 import functools
+import gc
 import os
 import socket
 import sys
@@ -80,6 +81,12 @@ def enter() -> Rank | None:
     if world is not None and world.rank:
         world.serve()
     return world
+
+
+def collect_garbage_less_often() -> None:
+    """For a rank 0 that is our own program. A user's script keeps its own threshold."""
+    # JAX makes objects by the hundred thousand, which the default would scan again and again.
+    gc.set_threshold(50_000)
 
 
 def is_main() -> bool:
