@@ -2,16 +2,25 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
 
 from learner.ranks import RemoteRanks
 from learner.setup.run_spec import RunSpec
-from learner.updates import devices
+from learner.updates import cards, devices
 from paramserver.core.comm import messages as m
 from paramserver.core.errors import InputError, Stopped
 
+# The names and shapes in a message.
+_HEADER_BYTES = 2**20
+
 
 @contextlib.contextmanager
-def connected(ranks: RemoteRanks, spec: RunSpec, say: Callable[[str], None]) -> Iterator[None]:
+def connected(
+    ranks: RemoteRanks, spec: RunSpec, card: int, say: Callable[[str], None]
+) -> Iterator[None]:
+    """`card` is the GPU that rank 0 may use."""
     if spec.learners < spec.settings.learners:
         ranks.extra_learners = range(0)
         say(
@@ -22,7 +31,7 @@ def connected(ranks: RemoteRanks, spec: RunSpec, say: Callable[[str], None]) -> 
     if not ranks.extra_learners:
         yield
         return
-    _meet(ranks, spec)
+    _meet(ranks, spec, card)
     # After any other failure, a learner may be inside an update that the others will never join.
     # The extra learners then wait in vain, and the job ends by an abort.
     try:
@@ -33,13 +42,24 @@ def connected(ranks: RemoteRanks, spec: RunSpec, say: Callable[[str], None]) -> 
     _part(ranks)
 
 
-def _meet(ranks: RemoteRanks, spec: RunSpec) -> None:
+def require_sendable(ranks: RemoteRanks, what: str, arrays: Any) -> None:
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays))
+    if ranks.extra_learners and size > m.MAX_BYTES - _HEADER_BYTES:
+        raise InputError(
+            f"several learners must send each other {what}, which takes {size / 2**30:.1f} GiB, "
+            "and a message holds 1 GiB. Use one learner, or a smaller rollout_steps, batch_size "
+            "or net_arch."
+        )
+
+
+def _meet(ranks: RemoteRanks, spec: RunSpec, card: int) -> None:
     hosts = ranks.hosts_with(ranks.extra_learners)
     for rank, learner in enumerate(ranks.extra_learners, 1):
         neighbours = hosts[:rank].count(hosts[rank])
         setup = m.LearnerSetup(spec.describe(), spec.env, neighbours, spec.code.pickled)
         ranks.send(learner, setup)
-    ranks.gather(m.Ready, ranks.extra_learners)
+    theirs = [ready.card for ready in ranks.gather(m.Ready, ranks.extra_learners)]
+    cards.require_distinct([cards.identity(spec.settings.device, card), *theirs], hosts)
     address = devices.free_address(one_host=len(set(hosts)) == 1)
     for learner in ranks.extra_learners:
         ranks.send(learner, m.LearnerAddress(address))

@@ -16,7 +16,7 @@ from learner.run_writer import RunWriter
 from learner.state import RunState
 from paramserver.core.comm.messages import Chunk, EvalEpisodeResult, LearnerBatch
 from paramserver.core.errors import Stopped
-from paramserver.core.formats.files import POLICY, SUMMARY
+from paramserver.core.formats.files import SUMMARY
 
 # After a failure, an update that is still running gets this long before its state is given up.
 _SETTLE_SECONDS = 1.5
@@ -50,16 +50,18 @@ class Loop:
             self._turn()
         self._reporter.deliver(self._controls, at_once=True)
         if run.settings.eval_every != 0:
-            last = evaluator.at_target or {"env_steps": server.steps, "updates": server.updates}
-            frozen = run.last_policy_file(), last["env_steps"], last["updates"]
-            for closing in [True] if evaluator.has_ranked(last["env_steps"]) else [False, True]:
-                evaluator.begin(*frozen, closing)
-                while evaluator.task is not None:
-                    self._turn()
+            if not evaluator.has_ranked(server.steps):
+                self._play(run.last_policy(), closing=False)
+            self._play(run.chosen_policy(), closing=True)
             self._closing = self._latest
         self._reporter.record()
         self._reporter.check_info()
         self._reporter.deliver(self._controls, at_once=True)
+
+    def _play(self, frozen: dict[str, Any], closing: bool) -> None:
+        self._evaluator.begin(frozen["policy"], frozen["env_steps"], frozen["updates"], closing)
+        while self._evaluator.task is not None:
+            self._turn()
 
     def _turn(self) -> None:
         run, server, ranks = self._run, self._server, self._ranks
@@ -115,6 +117,7 @@ class Loop:
         sample, slots = run.sampler.next(progress)
         if run.settings.action_noise == "parameter":
             stack = {name: column[0] for name, column in sample["obs"].items()}
+            stack["vector"] = run.origin.add(stack["vector"])
             run.noise.adapt(run.server.weights, stack, run.sampler.rng)
         ours, *theirs = run.updater.placement.slices(sample)
         run.updater.start(ours, slots, progress, started)
@@ -125,7 +128,7 @@ class Loop:
     def _finish_updates(self) -> None:
         run = self._run
         while (update := run.updater.finished()) is not None:
-            run.server.finish_update(run.noise.attach(update.weights))
+            run.server.finish_update(run.for_explorers(update.weights))
             run.stats.updated(
                 update.metrics | {"gamma": run.sampler.gamma(run.progress)}, update.seconds
             )
@@ -136,7 +139,7 @@ class Loop:
         run, server, evaluator = self._run, self._server, self._evaluator
         if (result := evaluator.result()) is not None:
             self._latest = result
-            run.stats.evaluated(result.score)
+            run.stats.evaluated(result)
             self._reporter.evaluation(result)
             if result.best:
                 self._writer.write_best()
@@ -183,7 +186,7 @@ class Loop:
         if not run.server.running and not run.updater.diverged:
             attempt(writer.checkpoint, writer.checkpoints.wait)
         if problems or run.server.running:
-            attempt(lambda: write(POLICY, run.last_policy_file()))
+            attempt(writer.write_policies)
         attempt(writer.write_best)
 
         failed_before = ending is not None and ending.error is not None

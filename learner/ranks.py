@@ -1,6 +1,5 @@
 """Rank 0's view of the explorers during one job. Their failures surface here, as exceptions."""
 
-import errno
 import re
 import socket
 import time
@@ -12,7 +11,15 @@ from paramserver.core.comm import messages as m
 from paramserver.core.comm.client_protocol import Client, Notice
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
-from paramserver.core.errors import Error, InputError, RunError, Stopped
+from paramserver.core.errors import (
+    DiskError,
+    Error,
+    InputError,
+    RunError,
+    Stopped,
+    is_disk_error,
+    of_kind,
+)
 from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.system.launcher_env import RIGHT_FORM
 
@@ -21,8 +28,8 @@ T = TypeVar("T")
 _JOIN_SECONDS = 30.0
 # How long explorers get to close their envs, after a job that ended well and after any other.
 _PATIENT, _HURRIED = 30.0, 2.0
+# XLA and Python's threads raise a plain RuntimeError, so only its text shows this.
 _OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|bad_alloc|can't start new thread|Cannot allocate memory"
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 class RemoteRanks:
@@ -72,9 +79,9 @@ class RemoteRanks:
         for rank, message in self._channel.receive():
             explorer = rank - self._first
             if isinstance(message, m.Failure):
-                if message.bad_input:
-                    raise InputError(message.text)
-                raise RunError(f"{self.name(explorer)}: {message.text}")
+                if isinstance(error := of_kind(message.kind, message.text), InputError):
+                    raise error
+                raise of_kind(message.kind, f"{self.name(explorer)}: {message.text}")
             if isinstance(message, m.Absent):
                 raise InputError(f"rank {rank} ended without joining the job. {RIGHT_FORM}")
             if not self._noted(explorer, message):
@@ -165,12 +172,13 @@ def explained(error: BaseException) -> Error:
     """Any failure on rank 0, as the error that the user gets."""
     if isinstance(error, Error):
         return error
-    if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
-        return RunError(
+    if isinstance(error, OSError) and is_disk_error(error):
+        return DiskError(
             f"cannot write {error.filename or 'to the run folder'}: {error.strerror}. The last "
             "whole checkpoint is kept. Make room, then continue with --resume."
         )
-    if isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, str(error)):
+    may_be_memory = isinstance(error, RuntimeError | OSError | ImportError)
+    if isinstance(error, MemoryError) or (may_be_memory and re.search(_OUT_OF_MEMORY, str(error))):
         return RunError(
             f"rank 0 ran out of memory ({str(error)[:200] or 'MemoryError'}). Give the job more "
             "memory, or use a smaller net_arch, batch_size or buffer_size."

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from learner.replay.ring import Ring
+from learner.replay.ring import Ring, complete
 from learner.report.log import Log
 from learner.state import RunState
 from learner.storage import checkpoints
@@ -39,7 +39,7 @@ class RunWriter:
 
     def _keep_demos(self, rows: Columns) -> None:
         demos = Ring(self._run.sampler.buffer.schema, len(rows["reward"]))
-        demos.add(rows)
+        demos.add(complete(rows, demos.schema))
         try:
             sealed = files.seal("segment", demos.export(0, len(demos)))
         except (InputError, ValueError):  # msgpack itself refuses an array of 4 GiB.
@@ -57,7 +57,12 @@ class RunWriter:
             self.folder.write(BEST, run.evaluator.best_policy)
 
     def write_best(self) -> None:
-        self.folder.write(BEST, self._run.evaluator.best_policy or self._run.last_policy_file())
+        self.folder.write(
+            BEST, self._run.evaluator.best_policy or self._run.last_policy()["policy"]
+        )
+
+    def write_policies(self) -> None:
+        self.folder.write_all(self._run.policy_files())
 
     @property
     def checkpoint_is_due(self) -> bool:
@@ -70,7 +75,7 @@ class RunWriter:
 
     def _start_checkpoint(self, log: dict[str, int], sync_log: Callable[[], None]) -> None:
         manifest = Manifest(**self._run.save(), log=log, segments=self.checkpoints.plan())
-        self.checkpoints.start(manifest, sync_log, self._run.last_policy_file())
+        self.checkpoints.start(manifest, sync_log, self._run.policy_files())
         self._saved_at = time.monotonic()
 
     def keep_policies(self) -> None:

@@ -13,6 +13,7 @@ from learner.evaluation.task import EvalSetup
 from learner.loop import Loop
 from learner.ranks import RemoteRanks, explained
 from learner.replay.goals import GoalEnv, Goals
+from learner.replay.origin import Origin
 from learner.report import opening
 from learner.report.records import Ending, Records
 from learner.report.reporter import Reporter
@@ -25,7 +26,7 @@ from learner.state import RunState
 from learner.storage import changes, checkpoints, restore
 from learner.storage.checkpoints import Checkpoint
 from learner.storage.copies import Copies
-from learner.updates import devices, jax_setup
+from learner.updates import cards, devices, jax_setup
 from learner.updates.updater import Updater
 from paramserver.core.comm import env_calls
 from paramserver.core.comm import messages as m
@@ -39,9 +40,8 @@ from paramserver.core.comm.client_protocol import (
     TrainRequest,
 )
 from paramserver.core.config.settings import OF_THE_COMMAND, proper_name
-from paramserver.core.errors import InputError, Stopped
+from paramserver.core.errors import FolderError, InputError, Stopped
 from paramserver.core.formats import files
-from paramserver.core.formats.files import POLICY
 from paramserver.core.formats.run_folder import RunFolder, new_name
 from paramserver.core.policy import matchup, policy
 
@@ -57,7 +57,8 @@ def train(
     with ExitStack() as cleanup:
         training = _Training(ranks, request, client, cleanup)
         if request.dry_run:
-            return Resolved(training.resolve(None)[0].describe())
+            spec, _ = training.resolve(None)
+            return Resolved(spec.describe(), spec.env.code)
         return training.run(build)
 
 
@@ -85,20 +86,31 @@ class _Training:
                 return Trained(folder.name, ended, has_band, untouched=True)
         for notice in resolve_settings.without_effect(request.given, spec.settings):
             self._say(notice)
-        saved = restore.resumed(spec, last, self._say) if last else restore.borrowed(spec, others)
+        if last is None:
+            saved = restore.borrowed(spec, others)
+        else:
+            saved = restore.resumed(spec, last, others, self._say)
         run, goal_env, mask_source = self._build(spec, saved, last, others, build_goal_env)
 
         folder = folder or RunFolder(new_name(spec.env.name, spec.algorithm_name))
         if not self._claimed:
             self._claim(folder)
             folder.require_no_run()
-        writer = RunWriter(run, folder, last, self._say)
+        if last and saved.get("sets_aside") and not ended:
+            kept = shlex.quote(str(checkpoints.set_aside(last)))
+            self._say(
+                "the env has changed, so the run learns from new steps alone. If its rewards and "
+                f"dynamics are as before, resume with --replay-from {kept} to use the old ones too."
+            )
+        # Only a replay that is the checkpoint's own keeps its files.
+        own = last if saved.get("complete") or last is None else dataclasses.replace(last, whole=[])
+        writer = RunWriter(run, folder, own, self._say)
         if copies:
             copies.announce(request.given, self._say)
         if ended and last:
             writer.write_copies(last.manifest.settings)
             writer.write_best()
-            folder.write(POLICY, run.last_policy_file())
+            writer.write_policies()
             return Trained(folder.name, ended, has_band, untouched=True)
         self._client.tell(Claimed(folder.name))
         run.stats.relaunches += request.relaunched
@@ -121,8 +133,8 @@ class _Training:
             stated |= set(old.stated) - set(map(proper_name, request.given.get("unset", ())))
             request = dataclasses.replace(request, stored=request.stored or old.settings)
             request = resolve_settings.following(request, stated, old.steps)
-        others = {} if last else restore.other_runs(request.given, self._say)
-        inherited = restore.inherited(others, request.given)
+        others = restore.other_runs(request.given, last, self._say)
+        inherited = {} if last else restore.inherited(others, request.given)
         request = dataclasses.replace(request, stored=inherited | request.stored)
         env = restore.as_stored(env, last, others)
         code = UserCode(request.code)
@@ -139,27 +151,36 @@ class _Training:
     ) -> tuple[RunState, GoalEnv | None, str | None]:
         """The run, the env for hindsight, and where the envs give their masks."""
         ranks, settings = self._ranks, spec.settings
-        card = jax_setup.configure(spec)
-        self._cleanup.enter_context(extra_learners.connected(ranks, spec, self._say))
+        # The learners of the host's earlier trainings have taken the cards before ours.
+        before = self._request.job.place_on_host * settings.learners
+        card = cards.choose(settings.device, before, 0)
+        jax_setup.configure(spec, card)
+        self._cleanup.enter_context(extra_learners.connected(ranks, spec, card, self._say))
         # The explorers build their envs while the networks compile.
         episodes = self._start_explorers(spec, saved)
         updater = self._start_updater(spec, card, last or others.get("init_from"), last is not None)
+        origin = Origin([one.layout for one in spec.policies], settings, saved.get("origin"))
         goal_env, goals = None, None
         if settings.her:
             goal_env = build_goal_env(self._request.job.recipe, settings.envs + ranks.size)
             self._cleanup.callback(goal_env.close)
             for call in env_calls.unpack_all(saved.get("calls", ())):
                 goal_env.call(call)
-            goals = Goals(spec.layout, goal_env.compute_reward, goal_env.compute_terminated)
+            functions = goal_env.compute_reward, goal_env.compute_terminated
+            goals = Goals(spec.layout, *functions, origin.add)
         readies = ranks.gather(m.Ready)
-        sources, eval_env = [ready.mask_source for ready in readies], readies[0].eval_env
-        if any(sources) != all(sources):
-            raise InputError("only some envs give an action mask. Give one from every reset.")
-        if sources[0] and "replay_from" in others:
-            restore.require_masks(others["replay_from"], spec)
-
-        sampler = spec.sampler(bool(sources[0]), goals)
-        saved |= restore.load_demos(spec, last, sampler.buffer.schema, self._say)
+        eval_env = readies[0].eval_env
+        mask_source = next(filter(None, (ready.mask_source for ready in readies)), None)
+        if mask_source and not spec.separate:
+            saved["masked"] = [True]
+        masked = bool(mask_source) or any(saved.get("masked", ()))
+        if source := others.get("replay_from"):
+            if masked and source is not last:
+                restore.require_masks(source, spec)
+            masked |= any(source.manifest.masked)
+        saved |= restore.load_demos(spec, last, masked, origin, self._say)
+        sampler = spec.sampler(masked or "mask" in saved.get("demos", ()), goals)
+        saved["borrowed_rows"] = map(origin.subtract, saved.get("borrowed_rows", ()))
         with files.reading(settings.replay_from if others else settings.out, "checkpoint"):
             sampler.restore(saved)
         eval_setup = EvalSetup()
@@ -167,7 +188,7 @@ class _Training:
             eval_setup = EvalSetup.of(
                 eval_env, self._request.opponent, settings.self_play, settings.log_info
             )
-        run = RunState(spec, episodes, updater, sampler, saved, eval_setup)
+        run = RunState(spec, episodes, updater, sampler, origin, saved, eval_setup)
         first_policy = _loaded(run)
         for env in filter(None, (ready.eval_env for ready in readies)):
             if problem := matchup.misfit(first_policy, env) or env.unlike(eval_env or env):
@@ -176,10 +197,12 @@ class _Training:
                     "Make them alike."
                 )
         if sampler.update_ratio.high:
-            updater.compile_ahead(updater.placement.slices(sampler.example())[0])
+            example = updater.placement.slices(sampler.example())[0]
+            extra_learners.require_sendable(ranks, "a batch of one update", example)
+            updater.compile_ahead(example)
             if settings.learning_starts >= (settings.steps or math.inf):
                 self._say("learning_starts is not below steps, so nothing will be learnt.")
-        return run, goal_env, sources[0]
+        return run, goal_env, mask_source
 
     def _start_explorers(self, spec: RunSpec, saved: dict[str, Any]) -> OpenEpisodes:
         settings, exact = spec.settings, spec.settings.deterministic
@@ -219,7 +242,9 @@ class _Training:
         if source is not None:
             restore.load_networks(updater, spec, source, whole=resumed)
         for learner in self._ranks.extra_learners:
-            self._ranks.send(learner, m.LearnerState(**updater.save()))
+            state = updater.save()
+            extra_learners.require_sendable(self._ranks, "the networks' state", state)
+            self._ranks.send(learner, m.LearnerState(**state))
         updater.replicate()
         return updater
 
@@ -250,6 +275,8 @@ class _Training:
         before = last.manifest.settings if last else self._request.stored
         ended = summary.get("status") in ("finished", "target_reached")
         if ended and not changes.asks_for_more(before, spec.settings):
+            if last is not None:
+                self._check_env_of_ended(folder, last, spec)
             names = given.keys() - {*OF_THE_COMMAND, "explorers"}
             names |= {proper_name(entry.partition(".")[0]) for entry in given.get("unset", ())}
             now = {**spec.describe(), **given}
@@ -259,6 +286,22 @@ class _Training:
         if last is None:
             folder.require_no_files()
         return None
+
+    def _check_env_of_ended(self, folder: RunFolder, last: Checkpoint, spec: RunSpec) -> None:
+        """The result of one of several trainings is averaged and ranked with the others'."""
+        names = changes.changed(last.manifest.settings, spec.describe(), changes.ENVS)
+        is_edited = not names and changes.code_changed(last.manifest, spec)
+        if self._request.job.trainings_on_host is None:
+            if is_edited:
+                self._say("the env's code has changed since this run ended.")
+        elif names := names or ["version of the env's code"] * is_edited:
+            raise FolderError(
+                f"{folder.name} holds a run that ended with another {', '.join(names)}, so its "
+                "result cannot be mixed with new ones. Move it away to train it again, or choose "
+                "another --out."
+            )
+        elif last.manifest.env.code is None:
+            self._say("it cannot be checked whether the env's code has changed since this run.")
 
 
 def _loaded(run: RunState) -> policy.Policy:

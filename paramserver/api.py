@@ -27,7 +27,10 @@ _MOST_DEFAULT_EXPLORERS = 32
 
 @dataclass(frozen=True)
 class Result:
-    """A run that has ended: the content of its `summary.json`, its last policy and its folder."""
+    """A run that has ended: the content of its `summary.json`, its policy and its folder.
+
+    The policy is the last, unless an earlier one proved better.
+    """
 
     summary: dict[str, Any]
     policy: Policy

@@ -14,7 +14,7 @@ Ends = float | Sequence[float]
 # One number, values at even distances over the run, or (progress, value) points.
 Schedule = Ends | Sequence[tuple[float, float]] | Mapping[float, float]
 # A policy, its file or its run, a rule from an observation to an action, or "random".
-Player = Policy | StrPath | Callable[[Any], Any]
+Player = Policy | StrPath | Callable[..., Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -32,6 +32,7 @@ class _Shared(TypedDict, total=False):
 class Scoring(_Shared, total=False):
     episodes: int
     best: bool
+    last: bool
     opponent: Player | None
 
 

@@ -462,7 +462,8 @@ class Cue(gymnasium.Env):
 
     def show(self, value):
         space = self.observation_space
-        return np.full(space.shape, value, space.dtype), {"action_mask": [1, 1, 0]}
+        info = {} if self.action_space.shape else {"action_mask": [1, 1, 0]}
+        return np.full(space.shape, value, space.dtype), info
 
     def step(self, action):
         if self.np_random.random() < self.crash:

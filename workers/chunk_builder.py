@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from paramserver.core.arrays import Columns
+from paramserver.core.arrays import Columns, concatenate
 from paramserver.core.comm.messages import ROW, Chunk, info_names
 from paramserver.core.formats import codec
 from workers.envs import infos
@@ -70,8 +70,8 @@ class ChunkBuilder:
 
     def take(self, version: int, oldest: int, seconds: float) -> Chunk:
         befores, afters, others = zip(*self._parts, strict=True)
-        rows = _joined(befores) | _joined(others)
-        rows |= {f"next_{name}": column for name, column in _joined(afters).items()}
+        rows = concatenate(befores) | _joined(others)
+        rows |= {f"next_{name}": column for name, column in concatenate(afters).items()}
         if not (kept := rows["env"] != DROPPED).all():
             rows = {name: column[kept] for name, column in rows.items()}
         if self._keep_info:

@@ -12,6 +12,7 @@ from workers.chunk_builder import DROPPED, ChunkBuilder
 from workers.envs.batch import EnvBatch
 from workers.episode_info import EpisodeInfo
 from workers.exploration import Exploration, spread
+from workers.last_rows import LastRows
 from workers.players import Player, Players
 from workers.self_play import SelfPlay
 
@@ -29,6 +30,7 @@ class Collector:
         self._scored: dict[int, Array] = {}
         self._info = EpisodeInfo(envs, self._setup.log_info)
 
+        self._last_rows = LastRows(envs.size, agents) if agents > 1 else None
         self._actors = [Actor(spec) for spec in start.policy_specs]
         self._scales = spread(start.noise_scale, numbers, total_envs).repeat(agents)
         noise_seed = seeds.derive(seed, "noise", numbers[0], start.episodes[0].number)
@@ -103,10 +105,14 @@ class Collector:
                 self._rng.bit_generator.state = rng.bit_generator.state
             before, chosen = envs.seen, self._players.act(forced)
             result = envs.step(chosen["action"])
-            streams, reward, terminated, truncated, step, info, steps, ended, failed = result
+            streams, reward, terminated, truncated, step, info, steps, ended, failed, _ = result
             rows = {"reward": reward, "terminated": terminated, "truncated": truncated}
             rows |= take(chosen | self._rows, streams) | {"step": step}
-            chunk.add(take(before, streams), take(envs.seen, streams), rows, info)
+            before, after = take(before, streams), take(envs.seen, streams)
+            if self._last_rows is None:
+                chunk.add(before, after, rows, info)
+            else:
+                self._last_rows.add(chunk, before, after, rows, result, envs.acting)
             chunk.steps += steps
             self._info.add(result)
             for env in ended:

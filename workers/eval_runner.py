@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from paramserver.core.arrays import Array, Columns, Rows
-from paramserver.core.comm.messages import EnvSetup, EvalEpisode, EvalEpisodeResult
-from paramserver.core.errors import RunError
+from paramserver.core.comm.messages import SHORT_CAP, EnvSetup, EvalEpisode, EvalEpisodeResult
+from paramserver.core.errors import Diverged
 from paramserver.core.policy import policy
 from paramserver.core.policy.actor import ActorState
 from paramserver.core.policy.matchup import Matchup
@@ -23,13 +23,11 @@ from workers.envs.supervised import SupervisedEnv
 from workers.episode_info import EpisodeInfo
 from workers.players import Player, Players, RandomPlayer
 
-# Where an env states no time limit, an episode is cut after this many steps.
-CAP = 10_000
-
 
 class EvalRunner:
-    def __init__(self, env: SupervisedEnv) -> None:
-        self._env = env
+    def __init__(self, env: SupervisedEnv, say: Callable[[str], None] | None = None) -> None:
+        """`say` is told once of an episode that may never end."""
+        self._env, self._say = env, say
 
     def use(self, matchup: Matchup) -> None:
         self._matchup = matchup
@@ -64,7 +62,13 @@ class EvalRunner:
         on_step()
         info = EpisodeInfo(envs, self._matchup.log_info)
         done: dict[int, tuple[Episode, dict[str, float]]] = {}
-        for _ in range(env.time_limit or CAP):
+        for steps in range(max(env.time_limit or 0, task.cap)):
+            if steps == SHORT_CAP and env.time_limit is None and self._say is not None:
+                self._say(
+                    f"an episode has not ended after {steps:,} steps, and is played on for up to "
+                    f"{task.cap:,}. If episodes never end, set max_episode_steps."
+                )
+                self._say = None
             result = envs.step(players.act()["action"])
             if result.failed:
                 return None
@@ -117,7 +121,7 @@ def _greedy(one: Policy, streams: int) -> Player:
     def choose(_: Rows, state: ActorState, seen: Columns, first: Array) -> tuple[Array, ActorState]:
         choice, state = actor.step(weights, state, seen, first)
         if not np.isfinite(choice.outputs).all():
-            raise RunError("training diverged: the policy's outputs are not finite.")
+            raise Diverged("training diverged: the policy's outputs are not finite.")
         return choice.mode(), state
 
     return Player(actor, choose, streams)

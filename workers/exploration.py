@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from paramserver.core.arrays import Array, Columns, Params, Rows, take
-from paramserver.core.errors import RunError
+from paramserver.core.errors import Diverged
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor, ActorState
 from workers.held_actions import HeldActions
@@ -74,7 +74,7 @@ class Exploration:
             weights = networks.with_layers(weights, [take(x, rows) for x in self._perturbed])
         policy, state = self._actor.step(weights, state, seen, is_first)
         if not math.isfinite(np.vdot(policy.outputs, policy.outputs)):  # Quicker than isfinite.
-            raise RunError(
+            raise Diverged(
                 "training diverged: the policy's outputs are no longer finite. Lower "
                 "learning_rate, or scale the rewards down."
             )

@@ -63,7 +63,9 @@ class Explorer(Role):
         same = self._job.eval_recipe == self._job.recipe
         factory = self._factory if same else Factory(self._job.eval_recipe)
         env = SupervisedEnv(factory, EnvSlot(number, True), self._context)
-        self._eval_runner = EvalRunner(env)
+        # One explorer speaks for all.
+        say = None if self._place else lambda text: self._send(m.Note(text))
+        self._eval_runner = EvalRunner(env, say)
         return env
 
     def handle(self, message: Any) -> None:

@@ -1,6 +1,7 @@
 """What the loop asks of an algorithm: pure functions over one state."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,6 +19,7 @@ from paramserver.core.config.settings import Settings
 from paramserver.core.policy.distributions import HEADS
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.images import Convolutions
 
 State = dict[str, Any]
 Metrics = dict[str, Array]
@@ -108,6 +110,8 @@ class Shapes:
     actions: ActionLayout
     # The user's encoder for each of the two, if there is one.
     encoders: tuple[Encoder | None, ...] = (None, None)
+    # For each of the two, the built-in encoder's convolutions of each image.
+    convolutions: tuple[Sequence[Convolutions], ...] = ((), ())
 
 
 class Algorithm(ABC):
@@ -142,23 +146,30 @@ class Algorithm(ABC):
     ) -> Network:
         """It reads `batch.obs`, and by default has the outputs that `head` needs."""
         outputs = outputs or HEADS[str(self.head(self.actions))].width(self.actions)
-        inputs, hidden = (self._shapes.obs, self._shapes.encoders[0]), self.settings.net_arch
         return Network(
-            self.settings, *inputs, self.actions, hidden, outputs, False, layer_norm, last_gain
+            settings=self.settings,
+            example=self._shapes.obs,
+            encoder=self._shapes.encoders[0],
+            convolutions=self._shapes.convolutions[0],
+            actions=self.actions,
+            hidden=self.settings.net_arch,
+            outputs=outputs,
+            layer_norm=layer_norm,
+            last_gain=last_gain,
         )
 
     def critic_network(self, outputs: int = 1, reads_action: bool = False) -> Network:
         """It reads `batch.critic_obs`."""
-        settings, inputs = self.settings, (self._shapes.critic_obs, self._shapes.encoders[1])
-        hidden, layer_norm = settings.critic_net_arch or settings.net_arch, settings.layer_norm
         return Network(
-            settings,
-            *inputs,
-            self.actions,
-            hidden,
-            outputs,
-            reads_action,
-            layer_norm,
+            settings=self.settings,
+            example=self._shapes.critic_obs,
+            encoder=self._shapes.encoders[1],
+            convolutions=self._shapes.convolutions[1],
+            actions=self.actions,
+            hidden=self.settings.critic_net_arch or self.settings.net_arch,
+            outputs=outputs,
+            reads_action=reads_action,
+            layer_norm=self.settings.layer_norm,
             is_critic=True,
         )
 

@@ -17,7 +17,6 @@ from paramserver.core.errors import InputError
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
-_REWARD_CLIP = 10.0
 _HIGHEST_WEIGHT = 2.0
 
 Rows = dict[str, Any]
@@ -136,8 +135,7 @@ class PPO(Algorithm):
         log_prob, entropy = self.likelihood(outputs, params["actor"], rows)
         log_ratio = log_prob - rows["log_prob"]
         advantage = rows["advantage"] - rows["advantage"].mean()
-        spread = rows["spread"] if "spread" in rows else advantage.std()
-        advantage *= rows.get("weight", 1.0) / (spread + 1e-8)
+        advantage *= rows.get("weight", 1.0) / (rows["spread"] + 1e-8)
         actor_loss = -clipped_objective(log_ratio, advantage, clip)
         critic_loss = ((value - rows["target"]) ** 2).mean()
         loss = actor_loss + settings.vf_coef * critic_loss - ent_coef * entropy
@@ -148,7 +146,11 @@ class PPO(Algorithm):
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         settings, count, progress = self.settings, len(batch.reward), batch.progress
         sequences = count // settings.sequence_length
-        returns, scale = _return_scale(state["returns"], batch)
+        # The critic's unit is the root mean square of the returns, and 1 until that is measured.
+        returns = state["returns"]
+        if settings.normalize_rewards:
+            returns = _with_round(returns, batch)
+        scale = jnp.where(returns["square"] > 0, jnp.sqrt(returns["square"]), 1)
         rows = self.prepare(state["networks"].params, batch, scale)
         if settings.normalize_rewards:
             # Before the first reward, advantages are the critic's noise, which would end exploring.
@@ -201,19 +203,15 @@ class PPO(Algorithm):
         value, next_value, log_prob, *earlier = (column.ravel()[:count] for column in estimates)
         if earlier:
             rows["weight"] = jnp.exp(log_prob - earlier[0]).clip(max=_HIGHEST_WEIGHT)
-        reward = batch.reward / scale
-        if not self.settings.normalize_rewards:
-            reward = reward.clip(-_REWARD_CLIP, _REWARD_CLIP)
-        lam = self.settings.gae_lambda
+        reward, lam = batch.reward / scale, self.settings.gae_lambda
         advantage = gae(reward, batch.discount, batch.continues, value, next_value, lam)
-        if self.settings.normalize_rewards:
-            # A minibatch's own spread would shrink a rare reward, and blow up all else.
-            rows["spread"] = jnp.full(count, advantage.std())
+        # A minibatch's own spread would shrink a rare reward, and blow up all else.
+        rows["spread"] = jnp.full(count, advantage.std())
         return {**rows, "log_prob": log_prob, "advantage": advantage, "target": advantage + value}
 
 
-def _return_scale(returns: dict[str, Array], batch: Batch) -> tuple[dict[str, Array], Array]:
-    """The root mean square of the discounted returns so far, which rewards are divided by."""
+def _with_round(returns: dict[str, Array], batch: Batch) -> dict[str, Array]:
+    """The mean square of the discounted returns, over all rounds up to this one."""
     rounds = returns["rounds"] + 1
     square = returns["square"] + (batch.return_square.mean() - returns["square"]) / rounds
-    return {"rounds": rounds, "square": square}, jnp.where(square > 0, jnp.sqrt(square), 1)
+    return {"rounds": rounds, "square": square}

@@ -115,7 +115,8 @@ class SAC(ActorCritic):
         key, choice_key = jax.random.split(key)
         logs = policy.log_probs()
         noisy, probs = logs + jax.random.gumbel(choice_key, logs.shape), jnp.exp(logs)
-        chosen = actions.one_hot(jnp, jnp.stack([noisy[:, s].argmax(1) for s in actions.spans], 1))
+        indices = actions.per_entry(jnp, noisy, lambda x: x.argmax(axis=2), -jnp.inf)
+        chosen = actions.one_hot(jnp, indices)
         entropy, log_prob = -(probs * logs).sum(1, keepdims=True), (chosen * logs).sum(1)
         if actions.discrete:
             return Draw(chosen, entropy, log_prob, probs)
@@ -185,7 +186,8 @@ class SAC(ActorCritic):
         targets: list[Any] = [each * actions.numbers][: actions.numbers]
         if actions.choices:
             allowed = jnp.ones((1, actions.choices)) if batch.mask is None else batch.mask
-            highest = sum(jnp.log(allowed[:, span].sum(axis=1)).mean() for span in actions.spans)
+            counts = actions.per_entry(jnp, allowed, lambda x: x.sum(axis=2), 0)
+            highest = jnp.log(counts).sum(axis=1).mean()
             targets.append(highest * scheduled(_CHOICE_ENTROPY, batch.progress))
         return jnp.array(targets if isinstance(given, str) else [given, *targets[1:]])
 

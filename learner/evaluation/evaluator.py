@@ -1,6 +1,8 @@
 """Evaluation during training: when it happens, what it found, and which policy is the best."""
 
 import math
+import statistics
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +11,7 @@ from learner.evaluation.schedule import Schedule
 from learner.evaluation.task import EvalSetup, EvalTask
 from learner.server.credit import CreditRule
 from paramserver.core import seeds
+from paramserver.core.comm.messages import LONG_CAP, SHORT_CAP
 from paramserver.core.config.settings import Settings
 from paramserver.core.policy.matchup import RANDOM, Contestant
 from paramserver.core.score import Score, digest
@@ -17,6 +20,10 @@ from paramserver.core.score import Score, digest
 _TOO_SLOW = 5
 # Games against an opponent are won or lost by chance, so those get all of `eval_episodes`.
 _RANDOM_EPISODES = 5
+# An episode may take as many steps as the whole run, and at least this many.
+_LEAST_CAP = 100_000
+# The best policy replaces the last where it leads by more than this many standard errors.
+_ERRORS = 2
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,15 @@ class Evaluator:
         self.random_returns: list[float] | None = saved.get("random_returns")
         # The steps of the latest policy that has played the shared episodes.
         self._ranked: int | None = saved.get("ranked")
+        # Whether that one did clearly worse than the best, whose returns these are.
+        self._fell_back: bool = saved.get("fell_back", False)
+        self._best_returns: list[float] = saved.get("best_returns", [])
+        self._is_endless: bool = saved.get("is_endless", False)
+        opponent = setup.opponent and setup.opponent.policy
+        self._opponent = zlib.crc32(opponent) if opponent else None
+        if self.best and saved.get("opponent", self._opponent) != self._opponent:
+            self.unscored, self.best = self.best["env_steps"], None
+            self.random_returns, self._ranked = None, None
         self._closing = False
         self.task: EvalTask | None = None
         self._tasks = 0
@@ -91,6 +107,20 @@ class Evaluator:
     def has_ranked(self, steps: int) -> bool:
         return self.at_target is not None or self._ranked == steps
 
+    def better_than_last(self, steps: int) -> dict[str, Any] | None:
+        """The best `policy` with its `env_steps` and `updates`, if it has proved better.
+
+        `steps` are the last policy's. If that was not evaluated, the latest evaluation speaks for
+        it, but for no longer than the fall had lasted by then.
+        """
+        best, ranked = self.best, self._ranked
+        if not (self._fell_back and best and ranked) or self.at_target is not None:
+            return None
+        if steps - ranked > ranked - best["env_steps"]:
+            return None
+        counts = {"env_steps": best["env_steps"], "updates": best.get("updates", 0)}
+        return {"policy": self.best_policy, **counts}
+
     def begin(self, policy: bytes, steps: int, updates: int, closing: bool = False) -> None:
         """All but the closing evaluation share their seeds, so only their scores are ranked."""
         settings = self._settings
@@ -116,19 +146,23 @@ class Evaluator:
         rates = [account.rate for account in self._rule.accounts]
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._tasks += 1
-        self.task = EvalTask(self._tasks, ours, starts, players, self.setup)
+        cap = min(max(self._settings.steps or 0, _LEAST_CAP), LONG_CAP)
+        cap = SHORT_CAP if self._is_endless else cap
+        self.task = EvalTask(self._tasks, ours, starts, players, self.setup, cap)
 
     def result(self) -> EvalResult | None:
         task, settings = self.task, self._settings
         if task is None or not task.done:
             return None
         self.task, score = None, task.score()
+        self._is_endless |= score.capped > 0
         if (policy := task.matchup.ours.policy) is None:
             self.random_returns = score.returns
             return None
         if self.unscored is not None:
             result = EvalResult(score, policy, *self._frozen, best=True, rescored=True)
-            self.best, self.unscored = result.digest, None
+            self._set_best(result)
+            self.unscored, self._fell_back = None, False
             return result
         self._schedule.finish(self._frozen[0], self._note_cost(task, sum(score.lengths)))
 
@@ -136,13 +170,29 @@ class Evaluator:
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
         best = not self._closing and _rank_key(digest(score)) >= _rank_key(self.best)
         result = EvalResult(score, policy, *self._frozen, best, closing=self._closing)
-        self._ranked = result.env_steps
+        if not self._closing:
+            self._ranked = result.env_steps
+            self._fell_back = not best and self._is_clearly_below_best(score)
         if on_target and self.at_target is None:
             steps, updates = self._frozen
             self.at_target = {"policy": policy, "env_steps": steps, "updates": updates}
         if best:
-            self.best, self.best_policy = result.digest, policy
+            self._set_best(result)
         return result
+
+    def _set_best(self, result: EvalResult) -> None:
+        self.best, self.best_policy = result.digest | {"updates": result.updates}, result.policy
+        self._best_returns = result.score.returns
+
+    def _is_clearly_below_best(self, score: Score) -> bool:
+        """The best of many scores is partly luck, and the last policy has learnt the longest."""
+        assert self.best is not None
+        count, rates = len(score.returns), (self.best["success_rate"] or 0, score.success_rate or 0)
+        if rates[0] - rates[1] > _ERRORS * math.sqrt(sum(p * (1 - p) for p in rates) / count):
+            return True
+        gaps = [best - own for best, own in zip(self._best_returns, score.returns, strict=True)]
+        error = statistics.stdev(gaps) / math.sqrt(count) if count > 1 else 0
+        return statistics.fmean(gaps) > _ERRORS * error
 
     def _note_cost(self, task: EvalTask, steps: int) -> float:
         """Returns what it cost, in the schedule's unit."""
@@ -159,7 +209,8 @@ class Evaluator:
         schedule |= {"began": {self._clock: self._schedule.began}}
         policies = {"winner": self.at_target, "best": self.best, "best_policy": self.best_policy}
         owed = {"unscored": self.unscored, "random_returns": self.random_returns}
-        owed |= {"ranked": self._ranked}
+        owed |= {"ranked": self._ranked, "fell_back": self._fell_back, "opponent": self._opponent}
+        owed |= {"best_returns": self._best_returns, "is_endless": self._is_endless}
         return {"referee": schedule | policies | owed}
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from paramserver.core.comm.messages import EvalEpisode, EvalEpisodeResult
+from paramserver.core.comm.messages import LONG_CAP, SHORT_CAP, EvalEpisode, EvalEpisodeResult
 from paramserver.core.policy import matchup
 from paramserver.core.policy.matchup import Contestant, Matchup
 from paramserver.core.score import Score
@@ -33,7 +33,11 @@ class EvalSetup:
 
 
 class EvalTask:
-    """One evaluation of one frozen policy. An explorer gets episodes whenever it is free."""
+    """One evaluation of one frozen policy. An explorer gets episodes whenever it is free.
+
+    If an episode has not ended after `cap` steps, `cap` falls to `SHORT_CAP`, and every episode
+    that took longer is played again. So the score does not depend on who played which.
+    """
 
     def __init__(
         self,
@@ -42,43 +46,58 @@ class EvalTask:
         episode_seeds: list[int],
         explorers: Iterable[int],
         setup: EvalSetup,
+        cap: int = LONG_CAP,
     ) -> None:
+        self.cap = cap
         self.matchup = Matchup(ours, setup.opponent, setup.log_info)
         self._number, self._setup, width = number, setup, setup.width
         # A vector env gives its envs consecutive seeds.
         self._seeds = [episode_seeds[i - i % width] + i % width for i in range(len(episode_seeds))]
         self._free = deque(explorers)
         self._has_policy: set[int] = set()
-        self._handed_out = 0
+        # The first index of each group of episodes that the env plays at once.
+        self._waiting = deque(range(0, len(self._seeds), width))
+        # For each explorer at work: its order, and the results of it so far.
+        self._playing: dict[int, tuple[EvalEpisode, list[EvalEpisodeResult]]] = {}
         # That each explorer has spent on it.
         self.seconds: dict[int, float] = defaultdict(float)
-        self._played: dict[int, EvalEpisodeResult] = {}
+        self._played: dict[int, tuple[EvalEpisode, list[EvalEpisodeResult]]] = {}
 
     def hand_out(self) -> list[tuple[int, EvalEpisode]]:
         episodes = []
-        while self._free and self._handed_out < len(self._seeds):
-            explorer, index = self._free.popleft(), self._handed_out
+        while self._free and self._waiting:
+            explorer, index = self._free.popleft(), self._waiting.popleft()
             count = min(self._setup.width, len(self._seeds) - index)
             news = None if explorer in self._has_policy else self.matchup
-            episode = EvalEpisode(self._number, index, self._seeds[index], news, count)
+            episode = EvalEpisode(self._number, index, self._seeds[index], news, count, self.cap)
             episodes.append((explorer, episode))
             self._has_policy.add(explorer)
-            self._handed_out += count
+            self._playing[explorer] = episode, []
         return episodes
 
     def record(self, explorer: int, played: EvalEpisodeResult) -> None:
-        if played.evaluation == self._number:
-            self._played[played.index] = played
-            self.seconds[explorer] += played.seconds
-            if (played.index + 1) % self._setup.width == 0:
-                self._free.append(explorer)
+        if played.evaluation != self._number:
+            return
+        self.seconds[explorer] += played.seconds
+        order, results = self._playing[explorer]
+        results.append(played)
+        if len(results) < order.count:
+            return
+        self._played[order.index] = self._playing.pop(explorer)
+        self._free.append(explorer)
+        if any(result.capped for result in results):
+            self.cap = SHORT_CAP
+        for index, (order, results) in list(self._played.items()):
+            if order.cap > self.cap and any(result.length > self.cap for result in results):
+                self._waiting.append(index)
+                del self._played[index]
 
     @property
     def done(self) -> bool:
-        return len(self._played) == len(self._seeds)
+        return not self._waiting and not self._playing
 
     def score(self) -> Score:
-        episodes = [self._played[index] for index in range(len(self._seeds))]
+        episodes = [result for index in sorted(self._played) for result in self._played[index][1]]
         successes = [episode.success for episode in episodes if episode.success is not None]
         by_agent = defaultdict(list)
         for name, value in (item for e in episodes for item in e.agent_returns.items()):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,12 +17,7 @@ from paramserver.core.config.settings import Settings
 from paramserver.core.policy import networks, recurrent
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
-
-# (taps, stride, channels) of each convolution; see `networks.features`.
-_ATARI_ENCODER = ((2, 4, 32), (2, 2, 64), (3, 1, 64))
-_SHRUNK_ENCODER = ((2, 2, 16), (2, 2, 32))
-_SMALL_ENCODER = ((2, 2, 16), (3, 1, 32))
-_SMALL_BELOW, _SHRUNK_BELOW = 36, 80
+from paramserver.core.spaces.images import Convolutions
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,8 @@ class Network:
     example: Inputs
     # The user's own, in place of the built-in one.
     encoder: Encoder | None
+    # The built-in one's, for each image.
+    convolutions: Sequence[Convolutions]
     actions: ActionLayout
     hidden: tuple[int, ...]
     outputs: int
@@ -45,7 +43,8 @@ class Network:
         """Weights are uniform with a variance of gain**2 / fan-in, as are biases before a norm."""
         kind, size, params = self.settings.recurrent, self.settings.recurrent_size, {}
         if self.encoder is None:
-            encoders = [self._encoder_shapes(*image.shape[1:]) for image in self.example.parts]
+            images = zip(self.convolutions, self.example.parts, strict=True)
+            encoders = [_encoder_shapes(layers, *image.shape[1:]) for layers, image in images]
             width = self.example.features.shape[-1] + sum(n for _, n in encoders)
         else:
             key, encoder_key = jax.random.split(key)
@@ -105,14 +104,13 @@ class Network:
             return networks.features(xp, params, inputs, kernels.correlate)
         return [self.encoder.apply(params["encoder"], inputs.parts)]
 
-    def _encoder_shapes(
-        self, height: int, width: int, channels: int
-    ) -> tuple[list[tuple[int, ...]], int]:
-        shapes: list[tuple[int, ...]] = []
-        side = min(height, width)
-        is_shrunk = self.settings.image_size and side < _SHRUNK_BELOW
-        encoder = _SHRUNK_ENCODER if is_shrunk else _ATARI_ENCODER
-        for taps, stride, out in _SMALL_ENCODER if side < _SMALL_BELOW else encoder:
-            shapes.append((taps, taps, stride, stride, channels, out))
-            height, width, channels = height // stride - taps + 1, width // stride - taps + 1, out
-        return shapes, height * width * channels
+
+def _encoder_shapes(
+    convolutions: Convolutions, height: int, width: int, channels: int
+) -> tuple[list[tuple[int, ...]], int]:
+    """The shape of each layer's weights, and how many features the last layer gives."""
+    shapes: list[tuple[int, ...]] = []
+    for taps, stride, out in convolutions:
+        shapes.append((taps, taps, stride, stride, channels, out))
+        height, width, channels = height // stride - taps + 1, width // stride - taps + 1, out
+    return shapes, height * width * channels

@@ -21,6 +21,14 @@ _REDUCTIONS = {"sum": "sum", "max": "max", "min": "min", "or": "max", "and": "mi
 _NEUTRAL = {"sum": 0.0, "max": -np.inf, "min": np.inf}
 
 
+_MAY_WRAP = ("add", "sub", "mul", "neg", "square", "integer_pow")
+
+
+def _is_narrow(variable: Any) -> bool:
+    """Whole numbers that overflow before float32 would round them."""
+    return _kind(variable) == "i" and variable.aval.dtype not in (np.int32, np.int64)
+
+
 def _kind(variable: Any) -> str:
     """b for booleans, i for whole numbers and f for any float."""
     return {"b": "b", "i": "i", "u": "i"}.get(variable.aval.dtype.kind, "f")
@@ -29,6 +37,8 @@ def _kind(variable: Any) -> str:
 def _elementwise(graph: GraphBuilder, eqn: Any, *operands: Any) -> Any:
     if len(operands) > 3:
         raise NotImplementedError("among more than two cases")
+    if eqn.primitive.name in _MAY_WRAP and _is_narrow(eqn.outvars[0]):
+        raise NotImplementedError(f"on {eqn.outvars[0].aval.dtype}, whose values may wrap around")
     result = graph.elementwise(eqn.primitive.name, *operands)
     divides_whole_numbers = eqn.primitive.name == "div" and _kind(eqn.outvars[0]) == "i"
     return graph.elementwise("trunc", result) if divides_whole_numbers else result
@@ -45,7 +55,30 @@ def _convert(graph: GraphBuilder, eqn: Any, x: Node) -> Any:
     before, after = _kind(eqn.invars[0]), _kind(eqn.outvars[0])
     if after == "b" != before:
         return graph.elementwise("ne", x, 0.0)
-    return graph.elementwise("trunc", x) if (before, after) == ("f", "i") else x
+    if (before, after) == ("f", "i"):
+        whole, limits = graph.elementwise("trunc", x), np.iinfo(eqn.outvars[0].aval.dtype)
+        return _clamp(graph, eqn, float(limits.min), whole, float(limits.max))
+    types = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
+    if before == after == "i" and _is_narrow(eqn.outvars[0]) and not np.can_cast(*types):
+        span, lowest = 2.0 ** (8 * types[1].itemsize), float(np.iinfo(types[1]).min)
+        turns = graph.elementwise("div", graph.elementwise("sub", x, lowest), span)
+        return graph.elementwise(
+            "sub", x, graph.elementwise("mul", graph.elementwise("floor", turns), span)
+        )
+    return x
+
+
+def _clamp(graph: GraphBuilder, eqn: Any, low: Any, x: Any, high: Any) -> Any:
+    return graph.elementwise("min", graph.elementwise("max", x, low), high)
+
+
+def _round(graph: GraphBuilder, eqn: Any, x: Node) -> Any:
+    if eqn.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+        return graph.elementwise("rint", x)
+    # Halves go away from zero.
+    whole = graph.elementwise("trunc", x)
+    rest = graph.elementwise("mul", graph.elementwise("sub", x, whole), 2.0)
+    return graph.elementwise("add", whole, graph.elementwise("trunc", rest))
 
 
 def _integer_pow(graph: GraphBuilder, eqn: Any, x: Node) -> Any:
@@ -115,6 +148,12 @@ def _gather(graph: GraphBuilder, eqn: Any, table: Any, rows: Any) -> Any:
     flat = graph.reshape(rows, (columns.size,))
     rows = graph.take(flat, columns[..., numbers.start_index_map.index(axis)])
     found = graph.lookup(jax.numpy.moveaxis(table, axis, 0), rows)
+    if eqn.params["mode"] == jax.lax.GatherScatterMode.FILL_OR_DROP:
+        kept = _clamp(graph, eqn, 0.0, rows, table.shape[axis] - 1.0)
+        is_inside = graph.elementwise("eq", rows, kept)
+        is_inside = graph.reshape(is_inside, (*rows.shape, *[1] * (table.ndim - 1)))
+        fill = np.nan if eqn.params["fill_value"] is None else eqn.params["fill_value"]
+        found = graph.elementwise("select_n", is_inside, np.float32(fill), found)
     shape, of_row = eqn.outvars[0].aval.shape, list(numbers.offset_dims)
     order = [i for i in range(len(shape)) if i not in of_row] + of_row
     return graph.transpose(
@@ -201,7 +240,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("copy", "name", "stage", "stop_gradient"), lambda graph, eqn, x: x),
     "add_any": lambda graph, eqn, x, y: graph.elementwise("add", x, y),
     "broadcast_in_dim": _broadcast,
-    "clamp": lambda g, eqn, low, x, high: g.elementwise("min", g.elementwise("max", x, low), high),
+    "clamp": _clamp,
     "concatenate": lambda graph, eqn, *parts: graph.concatenate(parts, eqn.params["dimension"]),
     "conv_general_dilated": _convolve,
     "convert_element_type": _convert,
@@ -209,7 +248,7 @@ RULES: dict[str, Rule] = {
     "gather": _gather,
     "integer_pow": _integer_pow,
     "pad": _pad,
-    "round": lambda graph, eqn, x: graph.elementwise("rint", x),
+    "round": _round,
     "stack": _stack,
     "transpose": lambda graph, eqn, x: graph.transpose(x, eqn.params["permutation"]),
 }

@@ -32,6 +32,10 @@ class Trace:
     def uses_half_precision(self) -> bool:
         return "f16[" in str(self._jaxpr)
 
+    @property
+    def draws_random_numbers(self) -> bool:
+        return "random_bits" in str(self._jaxpr)
+
     def graph(self, params: Params) -> tuple[Graph, list[Any]]:
         """The graph is the same for any `params`, which may be traced themselves."""
         builder = GraphBuilder(len(self._parts))

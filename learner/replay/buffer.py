@@ -20,6 +20,10 @@ class ReplayBuffer(Ring):
             self._lock.wait_for(lambda: self._held is None or oldest_kept <= self._held)
             return super().add(rows)
 
+    def add_masks(self, choices: int) -> None:
+        with self._lock:
+            super().add_masks(choices)
+
     def hold(self, first: int | None) -> None:
         """Keeps the rows from number `first` on. None releases them."""
         with self._lock:

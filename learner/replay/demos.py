@@ -9,16 +9,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from learner.replay.ring import Schema, complete
-from paramserver.core.arrays import Array, Columns
+from paramserver.core.arrays import Array, Columns, concatenate
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
 from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import ObservationLayout
+from paramserver.core.spaces.space import label
 from paramserver.core.system import extras, resources
 
 _MASKS = ("action_masks", "next_action_masks")
+NO_MASKS = (
+    "it has action masks, and they have none. Add the arrays action_masks and next_action_masks, "
+    "or in a Minari dataset the info action_mask"
+)
+# Of any one number of the actions, at most this share may lie outside the bounds. It is clipped.
+_TRACE = 0.01
 _LAYOUT = (
     "It needs observations, next_observations, actions, rewards, terminations and truncations, "
     "with a row for each step, and observations/KEY or actions/KEY for each part of a Dict."
@@ -26,22 +32,33 @@ _LAYOUT = (
 
 
 def read(
-    source: str, layout: ObservationLayout, actions: ActionLayout, columns: Schema, mask_key: Any
+    source: str, layout: ObservationLayout, actions: ActionLayout, masked: bool, mask_key: Any
 ) -> Columns:
-    """`mask_key` is the key under which an observation holds the action mask, or None."""
+    """`masked` says that the env gives masks, and `mask_key` where its observation has them."""
     is_file = source.endswith(".npz") or Path(source).is_file()
     tables = [_npz(source, layout, actions, mask_key)] if is_file else _minari(source, mask_key)
     try:
-        parts = [_rows(table, layout, actions, "mask" in columns) for table in tables]
-        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    except (ValueError, TypeError, IndexError) as error:
+        rows = concatenate([_rows(table, layout, actions, masked) for table in tables])
+        rows["action"] = _inside_bounds(rows["action"], actions)
+    except (ValueError, TypeError, LookupError) as error:
         raise InputError(f"the demonstrations {source} do not fit this env: {error}.") from None
     count = len(rows["reward"])
     starts = np.append(True, (rows["terminated"] | rows["truncated"])[:-1])
     rows["episode"] = starts.cumsum() - 1
     rows["step"] = np.arange(count) - np.flatnonzero(starts)[rows["episode"]]
     rows["env"] = np.zeros(count, np.int32)
-    return complete(rows, columns)
+    return rows
+
+
+def _inside_bounds(taken: Array, actions: ActionLayout) -> Array:
+    shares = actions.share_outside(taken)
+    if shares.max(initial=0) > _TRACE:
+        part = next(part for part in actions.parts if shares.argmax() < part.span.stop)
+        raise ValueError(
+            f"{shares.max():.0%} of {label('actions', part.path)} lie outside {part.space}. Give "
+            "them in the env's own units. If the env itself clipped them, clip them likewise"
+        )
+    return np.asarray(actions.clipped(taken), actions.dtype)
 
 
 def _rows(
@@ -51,7 +68,7 @@ def _rows(
     count = len(taken)
     rows = {
         "action": taken,
-        "reward": convert.numbers("rewards", table["rewards"]).astype(np.float32).ravel(),
+        "reward": convert.numbers("rewards", table["rewards"]).astype(np.float64).ravel(),
         "terminated": convert.flags("terminations", table["terminations"]).ravel(),
         "truncated": convert.flags("truncations", table["truncations"]).flatten(),
     }
@@ -60,15 +77,21 @@ def _rows(
         rows |= {prefix + name: column for name, column in seen.items()}
     if {len(column) for column in rows.values()} != {count}:
         raise ValueError(f"there are {count} actions, so every array needs {count} rows")
-    if not np.isfinite(rows["reward"]).all():
+    if not (abs(rows["reward"]) <= convert.FLOAT32_MAX).all():
         raise ValueError("a reward is not finite")
-    if masked:
+    has_masks = all(table.get(name) is not None for name in _MASKS)
+    if masked and not has_masks:
+        raise ValueError(NO_MASKS)
+    if has_masks and not actions.continuous:
         rows |= _masks(table, rows["action"], actions)
 
     # Where the next row does not carry on from this one, an episode was cut, flagged or not.
     rows["truncated"][-1] = True
     for name in layout.columns:
-        jumps = rows[f"next_{name}"][:-1] != rows[name][1:]
+        after, following = rows[f"next_{name}"][:-1], rows[name][1:]
+        if name == "vector":  # One of the two arrays may have been saved as float32.
+            after, following = after.astype(np.float32), following.astype(np.float32)
+        jumps = after != following
         rows["truncated"][:-1] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
     infos = table.get("infos", {})
     each = ({key: values[i] for key, values in infos.items()} for i in range(count))
@@ -77,18 +100,13 @@ def _rows(
 
 
 def _masks(table: dict[str, Any], taken: Array, actions: ActionLayout) -> Columns:
-    if any(table.get(name) is None for name in _MASKS):
-        raise ValueError(
-            "it has action masks, and they have none. Add the arrays action_masks and "
-            "next_action_masks, or in a Minari dataset the info action_mask"
-        )
     mask, next_mask = (actions.mask(table[name], (len(taken),)) for name in _MASKS)
     chosen = taken[:, actions.numbers :].astype(int)
     allowed = np.take_along_axis(mask, chosen + [span.start for span in actions.spans], axis=1)
     if not allowed.all():
         raise ValueError(f"action_masks forbids the action of row {allowed.all(axis=1).argmin()}")
     # An episode's last mask may allow nothing.
-    return {"mask": mask, "next_mask": next_mask | ~next_mask.any(axis=1, keepdims=True)}
+    return {"mask": mask, "next_mask": next_mask | ~actions.playable(next_mask)[:, None]}
 
 
 def _npz(
@@ -123,7 +141,7 @@ def _table(
     table["infos"] = {key[6:]: file[key] for key in file if key.startswith("infos/")}
     paths = [("actions", *part.path) for part in actions.parts]
     for name, masks in zip(("observations", "next_observations"), _MASKS, strict=True):
-        table[masks] = file.get(masks if masks in file else f"{name}/{mask_key}")
+        table[masks] = file[masks] if masks in file else _below(file, f"{name}/{mask_key}")
         paths += [(name, *leaf.path) for leaf in layout.leaves]
     for path in paths:
         node = table
@@ -131,6 +149,12 @@ def _table(
             node = node.setdefault(parent, {})
         node[path[-1]] = file["/".join(map(str, path))]
     return table
+
+
+def _below(file: Any, name: str) -> Any:
+    """The array of this name, or the arrays of its parts side by side, or None."""
+    parts = [file[key] for key in sorted(file) if key == name or key.startswith(f"{name}/")]
+    return np.hstack([part.reshape(len(part), -1) for part in parts]) if parts else None
 
 
 def _minari(name: str, mask_key: str | None) -> Iterator[dict[str, Any]]:
@@ -156,7 +180,8 @@ def _minari_table(episode: Any, mask_key: str | None) -> dict[str, Any]:
     infos = (episode.infos or {}).items()
     masks = episode.observations[mask_key] if mask_key else dict(infos).get("action_mask")
     return {
-        **({} if masks is None else {"action_masks": masks[:-1], "next_action_masks": masks[1:]}),
+        "action_masks": jax.tree.map(lambda x: x[:-1], masks),
+        "next_action_masks": jax.tree.map(lambda x: x[1:], masks),
         "observations": jax.tree.map(lambda x: x[:-1], episode.observations),
         "next_observations": jax.tree.map(lambda x: x[1:], episode.observations),
         "actions": episode.actions,

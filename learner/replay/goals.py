@@ -1,6 +1,7 @@
 """A goal env's reward and termination, for goals that it was never given."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm.messages import Call
-from paramserver.core.errors import InputError, RunError
+from paramserver.core.errors import InputError, RunError, user_traceback
 from paramserver.core.formats import codec
 from paramserver.core.spaces.observations import Leaf, ObservationLayout
 
@@ -81,7 +82,10 @@ class Batched:
 
     def _singly(self, achieved: Array, desired: Array, infos: Array) -> Array:
         given = map(codec.decode, infos) if self.reads_info else [_NoInfo()] * len(infos)
-        values = list(map(self._function, achieved, desired, given))
+        try:
+            values = list(map(self._function, achieved, desired, given))
+        except Exception as error:
+            raise RunError(f"the env raised in {self._name}:\n{user_traceback(error)}") from None
         if np.size(values) != len(achieved):
             raise RunError(f"{self._name} must return one number for one pair of goals.")
         return np.asarray(values, np.float32).ravel()
@@ -99,15 +103,22 @@ def goal_leaves(layout: ObservationLayout) -> tuple[Leaf, Leaf]:
 
 
 class Goals:
-    """Where an env has no `compute_terminated`, its own episodes show if success ends them."""
+    """Where an env has no `compute_terminated`, its own episodes show how near a goal ends them."""
 
     def __init__(
-        self, layout: ObservationLayout, reward: Function, terminated: Function | None
+        self,
+        layout: ObservationLayout,
+        reward: Function,
+        terminated: Function | None,
+        add_origin: Callable[[Array, int], Array] = lambda stored, first: stored,
     ) -> None:
+        """`add_origin` is `Origin.add`."""
+        self._add_origin = add_origin
         self.achieved, self.desired = goal_leaves(layout)
         self._reward = Batched(reward, "compute_reward")
         self._terminated = None if terminated is None else Batched(terminated, "compute_terminated")
-        self.seen = {"ended": False, "went_on": False}
+        # The highest `nearness` of any real step that terminated, and of any that did not.
+        self.closest = {"ended": -math.inf, "went_on": -math.inf}
 
     def reward(self, achieved: Array, desired: Array, infos: Array) -> Array:
         """The goals are (rows, width), as in the replay."""
@@ -120,8 +131,8 @@ class Goals:
         """Whether these goals, on their own account, terminate the episode."""
         if self._terminated is not None:
             return np.asarray(self._terminated(*self._shaped(achieved, desired), infos) != 0)
-        if self.seen["ended"] and not self.seen["went_on"]:
-            return self.reached(achieved, desired, infos)
+        if self.closest["ended"] > self.closest["went_on"]:
+            return self.nearness(achieved, desired, infos) > self.closest["went_on"]
         return np.zeros(len(achieved), bool)
 
     def trimmed(self, rows: Columns) -> Columns:
@@ -141,15 +152,20 @@ class Goals:
         return rows["next_vector"][:, self.achieved.span], rows["vector"][:, self.desired.span]
 
     def observe(self, rows: Columns) -> None:
-        if self._terminated is None and not self.seen["went_on"]:
-            reached = self.reached(*self._real_goals(rows), rows["info"])
-            self.seen["ended"] |= bool((reached & rows["terminated"]).any())
-            self.seen["went_on"] |= bool((reached & ~rows["terminated"]).any())
+        if self._terminated is None and self.closest["went_on"] < 0:
+            nearness = self.nearness(*self._real_goals(rows), rows["info"])
+            for name, chosen in (("ended", rows["terminated"]), ("went_on", ~rows["terminated"])):
+                self.closest[name] = float(nearness[chosen].max(initial=self.closest[name]))
+
+    def nearness(self, achieved: Array, desired: Array, infos: Array) -> Array:
+        """The reward, less that of being right at the goal."""
+        return self.reward(achieved, desired, infos) - self.reward(achieved, achieved, infos)
 
     def reached(self, achieved: Array, desired: Array, infos: Array) -> Array:
-        return self.reward(achieved, desired, infos) >= self.reward(achieved, achieved, infos)
+        return self.nearness(achieved, desired, infos) >= 0
 
     def _shaped(self, *goals: Array) -> tuple[Array, Array]:
         leaf = self.achieved
-        achieved, desired = (g.reshape(-1, *leaf.shape).astype(leaf.space.dtype) for g in goals)
+        own = (self._add_origin(goal, leaf.span.start) for goal in goals)
+        achieved, desired = (g.reshape(-1, *leaf.shape).astype(leaf.space.dtype) for g in own)
         return achieved, desired

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from learner.replay.buffer import ReplayBuffer
+from learner.replay.demos import NO_MASKS
 from learner.replay.hindsight import Hindsight
 from learner.replay.prioritized import Priorities
 from learner.replay.ring import Ring, complete
@@ -17,6 +18,7 @@ from learner.replay.transitions import Sample
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core.arrays import Array, Columns
 from paramserver.core.config.settings import Settings
+from paramserver.core.errors import InputError
 
 _BUFFER_SIZE = 1_000_000
 _MOST_UPDATES_PER_CALL = 32
@@ -59,6 +61,14 @@ class ReplaySampler(Sampler):
 
     def add(self, rows: Columns) -> None:
         super().add(rows if self._goals is None else self._goals.trimmed(rows))
+
+    def add_masks(self, choices: list[int]) -> None:
+        if self._demos is not None:
+            raise InputError(
+                f"the demonstrations do not fit this env: {NO_MASKS}. To go on without them, add: "
+                "--resume --unset demos"
+            )
+        super().add_masks(choices)
 
     def _added(self, rows: Columns, slots: Array, ended: Array) -> None:
         if self._hindsight is not None:
@@ -116,7 +126,7 @@ class ReplaySampler(Sampler):
     def save(self) -> dict[str, Any]:
         saved = super().save()
         if self._goals is not None:
-            saved["memory"]["goals"] = dict(self._goals.seen)
+            saved["memory"]["goals"] = dict(self._goals.closest)
         if self._priorities is not None:
             slots = self.buffer.slots(self.buffer.start, self.buffer.end)
             saved["memory"]["priorities"] = self._priorities.get(slots)
@@ -134,7 +144,7 @@ class ReplaySampler(Sampler):
         super().restore(saved)
         memory = saved.get("memory", {})
         if self._goals is not None:
-            self._goals.seen.update(memory.get("goals", {}))
+            self._goals.closest.update(memory.get("goals", {}))
         if self._priorities is not None and "priorities" in memory and saved["complete"]:
             kept, end = min(len(self.buffer), len(memory["priorities"])), self.buffer.end
             newest = memory["priorities"][len(memory["priorities"]) - kept :]

@@ -18,8 +18,8 @@ _MEMORY = 100
 _LARGEST = 100
 # It is forgotten at this rate, in case the env changes.
 _FADING = 1e-3
-# Rewards that differ by less than this share of their size are one constant, to float32.
-_RESOLUTION = 1e-5
+# Rewards that differ by less than this share of their size are one constant, to float64.
+_RESOLUTION = 1e-13
 
 
 @dataclass

@@ -15,13 +15,14 @@ from paramserver.core.spaces.observations import ObservationLayout
 Schema = dict[str, tuple[tuple[int, ...], Any]]
 NONE = -1
 MAX_CAPACITY = 2**30
+MASKS = ("mask", "next_mask")
 
 
 def schema(
     layout: ObservationLayout, actions: ActionLayout, masked: bool, infos: bool, carry: int = 0
 ) -> Schema:
     """The shape and dtype of each column of a row. `carry` is the width of a recurrent policy's."""
-    seen: Schema = dict(layout.columns)
+    seen: Schema = layout.columns | {"vector": ((layout.width,), np.float32)}
     if masked and not actions.continuous:
         seen["mask"] = ((actions.choices,), np.bool_)
     return {
@@ -80,6 +81,13 @@ class Ring:
         if name in self._frames:
             return self._frames[name].take(slots)
         return self.columns[name].take(slots, axis=0)
+
+    def add_masks(self, choices: int) -> None:
+        """Gives it columns for masks. Those of the rows so far allow everything."""
+        new: Schema = dict.fromkeys(MASKS, ((choices,), np.bool_))
+        self.schema, self.columns = self.schema | new, self.columns | zeros(new, self.capacity)
+        for name in MASKS:
+            self.columns[name][self.slots(self.start, self.end)] = True
 
     def add(self, rows: Columns) -> tuple[Array, Array]:
         """Appends at most `capacity` rows, which are in order of time for each env.

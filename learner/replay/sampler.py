@@ -1,5 +1,6 @@
 """What the loop asks of a sampler: it stores rows, and makes the batches of one compiled call."""
 
+import itertools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -84,6 +85,10 @@ class Sampler(ABC):
             part = rows if count <= most else {k: v[first : first + most] for k, v in rows.items()}
             self._added(part, *self.buffer.add(part))
 
+    def add_masks(self, choices: list[int]) -> None:
+        """For an env that gives its first mask after the start. `choices` are each policy's."""
+        self.buffer.add_masks(max(choices))
+
     def _added(self, rows: Columns, slots: Array, ended: Array) -> None:  # noqa: B027
         """`ended` are the slots of rows that are now known to end their episode."""
 
@@ -99,7 +104,7 @@ class Sampler(ABC):
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.buffer.start = self.buffer.end = saved.get("first_row", 0)
-        for rows in saved.get("rows", ()):
+        for rows in itertools.chain(saved.get("rows", ()), saved.get("borrowed_rows", ())):
             self.add(ring.complete(rows, self.buffer.schema))
         self.remember(saved.get("memory", {}))
 
@@ -116,7 +121,9 @@ class Sampler(ABC):
         if self._settings.normalize_rewards:
             self.rewards.observe(reward, left, gamma)
             scale = self.rewards.scale(self._form(gamma)[1]) if rescale else 1.0
-            sample["reward"] = (self.rewards.centre(reward, left) / scale).astype(np.float32)
+            reward = self.rewards.centre(reward, left) / scale
+        # Until here both were float64, in which a large constant in the rewards cancels.
+        sample["reward"], sample["discount"] = reward.astype(np.float32), left.astype(np.float32)
         sample["reward_scale"] = np.full(reward.shape, scale, np.float32)
         sample["value_shift"] = np.full(reward.shape, self.rewards.shift, np.float32)
 
@@ -130,7 +137,7 @@ class Sampler(ABC):
     def _zeros(self, shape: tuple[int, int], **more: type) -> Sample:
         empty = self._transitions(self.buffer, np.zeros(0, np.intp), 0)
         zeros = jax.tree.map(lambda x: np.zeros((*shape, *x.shape[1:]), x.dtype), empty)
-        more |= {"reward_scale": np.float32, "value_shift": np.float32}
+        more |= dict.fromkeys(("reward", "discount", "reward_scale", "value_shift"), np.float32)
         return {**zeros, **{name: np.zeros(shape, dtype) for name, dtype in more.items()}}
 
     def _rows_that_fit(self) -> int:

@@ -35,6 +35,13 @@ class SeparateSamplers(Sampler):
         self.buffer = ReplayBuffer(columns, capacity)
         self.update_ratio = replace(first.update_ratio, rollout_rows=capacity)
 
+    def add_masks(self, choices: list[int]) -> None:
+        super().add_masks(choices)
+        for agent, sampler in enumerate(self._samplers.values()):
+            if choices[agent]:
+                sampler.add_masks([choices[agent]])
+                self._examples[agent] = ring.zeros(sampler.buffer.schema, 0)
+
     def _added(self, rows: Columns, slots: Array, ended: Array) -> None:
         agents = rows["env"] % len(self._samplers)
         for agent, sampler in enumerate(self._samplers.values()):

@@ -26,7 +26,7 @@ def transitions(
     """
     last = slots
     reward, terminated = outcome(slots)
-    discount = np.full(len(slots), gamma, np.float32)
+    discount = np.full(len(slots), gamma, np.float64)
     for _ in range(n_step - 1):
         following = ring.next[last]
         goes_on = (following != NONE) & ~terminated

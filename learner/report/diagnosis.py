@@ -1,7 +1,7 @@
 """Why a run learnt badly, as far as its own numbers show, and the setting to try."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,20 +17,34 @@ _AT_BOUND = 0.85
 # Nats for each entry of a Box, which is a spread of about 0.02; and a share of a choice's most.
 _LOWEST_ENTROPY, _LOWEST_SHARE = -2.5, 0.03
 _MOST_NAMED = 5
+# These causes are not one policy's.
+_OF_THE_RUN = ("no_reward", "zero_sum")
 
 
 def judge(
-    spec: RunSpec, history: History, random: list[float] | None, closing: list[float] | None
+    spec: RunSpec,
+    history: History,
+    random: list[float] | None,
+    closing: list[float] | None,
+    by_agent: Mapping[str, History],
 ) -> dict[str, Any]:
-    """The summary's `learning`. `random` and `closing` are the returns of two evaluations."""
-    periods = history.periods(trend.PERIODS)
-    course = trend.judge(periods, random, closing)
+    """The summary's `learning`. `random` and `closing` are the returns of two evaluations.
+
+    `by_agent` has the history of each agent that has a policy of its own.
+    """
+    course = trend.judge(history.periods(trend.PERIODS), random, closing, history.scores)
     # A healthy run can have a constant input or a confident policy, so those need a bad result.
     is_bad = course in (trend.NEVER_MOVED, trend.FELL_BACK)
     checks = CHECKS if is_bad else {"no_reward": _no_reward}
-    found = {name: check(spec, history, periods[-1]) for name, check in checks.items()}
-    causes = {name: text for name, text in found.items() if text}
-    for name in (name for name in ("no_reward", "zero_sum") if name in causes):
+    whole = {"": (spec, history)}
+    each = {f"for {name}, ": (spec.separate[name], own) for name, own in by_agent.items()}
+    causes: dict[str, str] = {}
+    for name, check in checks.items():
+        for whose, (one, own) in (whole if name in _OF_THE_RUN else each or whole).items():
+            last = own.periods(trend.PERIODS)[-1]
+            if name not in causes and (last.steps or name in _OF_THE_RUN):
+                causes |= {name: whose + text} if (text := check(one, own, last)) else {}
+    for name in (name for name in _OF_THE_RUN if name in causes):
         causes = {name: causes[name]}  # All else follows from that.
     random_return = sum(random) / len(random) if random else None
     return {"random_return": random_return, "trend": course, "causes": causes}

@@ -12,6 +12,8 @@ from paramserver.core.arrays import Array, Columns
 _BINS = 80
 _FIRST_WIDTH = 16
 _RECENT_CALLS = 20
+# It keeps this many evaluations, and the returns of this many episodes of each.
+_MOST_SCORES, _MOST_RETURNS = 40, 100
 # A bin holds these sums, and then that of each entry of the action.
 _SUMS = 6
 
@@ -39,6 +41,9 @@ class Period:
 
 
 class History:
+    # The columns that `add` needs.
+    READS = ("reward", "terminated", "action", "vector")
+
     def __init__(self, inputs: int, actions: int, saved: Mapping[str, Any]) -> None:
         self._bins = np.array(saved.get("bins", np.zeros((_BINS, _SUMS + actions))))
         self._width: int = saved.get("width", _FIRST_WIDTH)
@@ -48,6 +53,8 @@ class History:
         # The first value of each input, or NaN once it has had another.
         self._constants: Array | None = saved.get("constants")
         self._inputs = inputs
+        # The steps and the returns of evaluations on the shared episodes.
+        self.scores: list[tuple[int, list[float]]] = list(saved.get("scores", []))
         self.metrics: deque[dict[str, float]] = deque(maxlen=_RECENT_CALLS)
 
     def add(self, rows: Columns) -> None:
@@ -73,6 +80,12 @@ class History:
         """They count with the latest rows."""
         self._bins[self._latest, 3:_SUMS] += len(totals), totals.sum(), totals @ totals
 
+    def add_score(self, steps: int, returns: list[float]) -> None:
+        self.scores.append((steps, returns[:_MOST_RETURNS]))
+        if len(self.scores) > _MOST_SCORES:  # The one that is nearest to its neighbours goes.
+            places = np.array([steps for steps, _ in self.scores])
+            del self.scores[1 + int((places[2:] - places[:-2]).argmin())]
+
     @property
     def constant_inputs(self) -> Array:
         """Their places in the observation's vector."""
@@ -91,5 +104,5 @@ class History:
         return sum(values) / len(values) if values else None
 
     def save(self) -> dict[str, Any]:
-        sums = {"bins": self._bins.copy(), "width": self._width}
+        sums = {"bins": self._bins.copy(), "width": self._width, "scores": list(self.scores)}
         return {**sums, "reward_range": self.reward_range, "constants": self._constants}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from learner.report import tensorboard
+from paramserver.core.formats import files
 from paramserver.core.formats.files import METRICS
 from paramserver.core.formats.migrations import VERSIONS
 
@@ -27,6 +28,10 @@ class Log:
     def __init__(self, folder: Path, sizes: dict[str, int], resumed_at: int | None) -> None:
         """Whatever came after the checkpoint that holds `sizes` is cut off."""
         paths = {METRICS: folder / METRICS, _EVENTS: tensorboard.new_file(folder)}
+        if (log := paths[METRICS]).exists() and log.stat().st_nlink > 1:
+            files.replace(
+                log, log.read_bytes()
+            )  # A copy by hard links shares it with its original.
         self._files = {name: path.open("ab", buffering=0) for name, path in paths.items()}
         size = sizes.get(METRICS, 0)
         self.was_cut = self._files[METRICS].tell() < size

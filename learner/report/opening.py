@@ -1,5 +1,7 @@
 """The first lines of a run: what was understood of the env, and how it will be learnt."""
 
+import math
+
 from learner.evaluation.task import EvalSetup
 from learner.setup.run_spec import RunSpec
 from paramserver.core.policy.matchup import RANDOM
@@ -76,7 +78,7 @@ def _spaces(spec: RunSpec, mask_source: str | None) -> dict[str, str]:
     )
     if settings.frame_stack > 1:
         seen_text += f"{_NEW_LINE}the last {settings.frame_stack} of each"
-    mask = f", masked by {mask_source}" if mask_source else ", with no mask"
+    mask = f", masked by {mask_source}" if mask_source else ", with no mask at reset"
     return {
         "Observation": seen_text,
         "Action": f"{actions.space}{'' if actions.continuous else mask}",
@@ -95,14 +97,11 @@ def _for_encoder(leaf: Leaf, normalised: bool) -> str:
 def _reading(leaf: Leaf, normalised: bool) -> str:
     space = leaf.space
     if space.is_image:
-        text = "an image of {} x {} with {} channel(s), by convolutions".format(*leaf.image_shape)
-        return text + f"; image_size has made it {space.shrink} times smaller" * (space.shrink > 1)
+        shrink, channels = leaf.reading.shrink, leaf.image_shape[2]
+        height, width = (math.ceil(side / shrink) for side in space.sides)
+        text = f"an image of {height} x {width} with {channels} channel(s), by convolutions"
+        return text + f"; image_size has made it {shrink} times smaller" * (shrink > 1)
     if space.kind in CATEGORICAL:
         return f"{space.size} discrete value(s), one-hot as {sum(space.counts)} inputs"
     flattened = f", flattened from {space.shape}" if len(space.shape) > 1 else ""
-    text = f"{space.size:,} number(s){flattened}{', normalised' * normalised}"
-    is_rounded = (
-        space.dtype.kind in "iu"
-        and max(abs(b.astype(float)).max(initial=0) for b in space.bounds) > 2**24
-    )
-    return text + f", as float32, which rounds those above {2**24:,}" * bool(is_rounded)
+    return f"{space.size:,} number(s){flattened}{', normalised' * normalised}"

@@ -37,6 +37,9 @@ class Records:
     def evaluation(self, result: EvalResult) -> dict[str, Any]:
         """Its steps and updates are those of the policy that was frozen for it."""
         frozen = {**result.digest, "updates": result.updates, "closing": result.closing}
+        if result.closing and self.evaluator.better_than_last(self.server.steps):
+            # The log stays in order, though this policy is an earlier one.
+            frozen |= {"policy_steps": frozen.pop("env_steps"), "updates": self.server.updates}
         for field, prefix in (("agent_returns", "mean_return"), ("info", "info")):
             frozen |= {f"{prefix}/{name}": value for name, value in frozen.pop(field, {}).items()}
         return {**self._stamp("eval"), **frozen, "returns": result.score.returns}
@@ -48,7 +51,7 @@ class Records:
         learning, returns = None, closing.score.returns if closing else None
         if server.updates:
             random = self.evaluator.random_returns
-            learning = diagnosis.judge(self.spec, stats.history, random, returns)
+            learning = diagnosis.judge(self.spec, stats.history, random, returns, stats.by_agent)
         shares = zip(stats.hosts, stats.steps.tolist(), strict=True)
         return {
             "format_version": VERSIONS["summary"],
@@ -71,6 +74,7 @@ class Records:
                 {"rank": rank, "host": host, "env_steps": steps}
                 for rank, (host, steps) in enumerate(shares, settings.learners)
             ],
+            "policy": "best" if self.evaluator.better_than_last(server.steps) else "last",
             "eval": closing and closing.digest,
             "best_eval": self.evaluator.best,
             "learning": learning,

@@ -45,6 +45,11 @@ class Reporter:
             value = figure(score.mean_return)
             self.say(f"the best policy was scored again: its return is {value}.")
             return
+        if score.capped:
+            self.say(
+                "evaluation episodes did not end, and were cut off. Scores and the best policy "
+                "rest on their beginnings alone: set max_episode_steps to the length that matters."
+            )
         self._log.write(self.records.evaluation(result))
         figures = score.mean_return, score.success_rate, score.returns, result.best
         named = score.agent_returns, info_means([score])

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from learner.evaluation.evaluator import EvalResult
 from learner.report.history import History
 from learner.setup.run_spec import RunSpec
+from paramserver.core.arrays import take
 from paramserver.core.comm.messages import Chunk
-from paramserver.core.score import Score
 
 _RECENT = 100
 
@@ -22,6 +23,12 @@ class RunStats:
         self._began: float = time.monotonic() - saved.get("seconds", 0)
         saved, explorers = saved.get("tally", {}), spec.settings.explorers
         self.history = History(spec.actor.layout.width, spec.actions.size, saved.get("history", {}))
+        # Of each agent that has a policy of its own.
+        stored = saved.get("policies") or [{}] * len(spec.separate)
+        self.by_agent = {
+            name: History(one.actor.layout.width, one.actions.size, own)
+            for (name, one), own in zip(spec.separate.items(), stored, strict=True)
+        }
         self.episodes: int = saved.get("episodes", 0)
         self.restarts: int = saved.get("restarts", 0)
         self.relaunches: int = saved.get("relaunches", 0)
@@ -56,6 +63,9 @@ class RunStats:
         self.steps += self._unstored
         self._unstored[:] = 0
         self.history.add(chunk.rows)
+        for place, history in enumerate(self.by_agent.values()):
+            own = np.flatnonzero(chunk.rows["env"] % len(self.by_agent) == place)
+            history.add(take({name: chunk.rows[name] for name in History.READS}, own))
         if ended := chunk.episodes:
             self.episodes += len(ended["total"])
             if not self._has_opponent:
@@ -63,14 +73,19 @@ class RunStats:
             names = ("total", "length", "success", *["returns"][: len(self._agents)])
             self._recent.extend(np.column_stack([ended[k][-_RECENT:] for k in names]).tolist())
 
-    def evaluated(self, score: Score) -> None:
-        """In a game both sides learn, so only a fixed opponent shows progress."""
-        if self._has_opponent:
-            self.history.add_returns(np.array(score.returns))
+    def evaluated(self, result: EvalResult) -> None:
+        if result.closing or result.rescored:
+            return
+        self.history.add_score(result.env_steps, result.score.returns)
+        if self._has_opponent:  # Both sides learn, so only a fixed opponent shows progress.
+            self.history.add_returns(np.array(result.score.returns))
 
     def updated(self, metrics: dict[str, float], seconds: float) -> None:
         self.learner_seconds += seconds
         self.history.metrics.append(metrics)
+        for agent, history in self.by_agent.items():
+            own = {k.removesuffix(f"/{agent}"): value for k, value in metrics.items()}
+            history.metrics.append(own)
         for name, value in metrics.items():
             self._add(name, value, 1)
 
@@ -115,6 +130,7 @@ class RunStats:
         counts = {"episodes": self.episodes, "restarts": self.restarts}
         counts["relaunches"] = self.relaunches
         lists = {"hosts": list(self.hosts), "steps": self.steps.tolist(), "recent": [*self._recent]}
+        lists["policies"] = [history.save() for history in self.by_agent.values()]
         return {
             "seconds": self.seconds,
             "tally": {**counts, **lists, "history": self.history.save()},

@@ -1,6 +1,8 @@
 """Whether a run's returns are rising, have levelled off, fell back or never moved."""
 
 import math
+import statistics
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +14,12 @@ _FEWEST_EPISODES, _FEWEST_PAIRS = 3, 5
 # A difference counts once it is this many standard errors, and this share of all that was gained.
 _ERRORS = 3
 _FALL, _RISE = 0.3, 0.03
+# Evaluations that rose by this share may still be rising, even where chance could explain it.
+_DOUBT = 0.1
 _ROUNDING = 1e-6
+
+# The steps and the returns of each evaluation, all of which played the same episodes.
+Scores = Sequence[tuple[int, list[float]]]
 
 
 def of_returns(returns: list[float]) -> Period:
@@ -35,9 +42,48 @@ def beats(closing: list[float], random: list[float]) -> bool:
 
 
 def judge(
+    periods: list[Period],
+    random: list[float] | None,
+    closing: list[float] | None,
+    scores: Scores = (),
+) -> str | None:
+    """None if it cannot be told. What the evaluations show clearly comes first.
+
+    `periods` are the training episodes, which explore, and lag behind the policy.
+    """
+    of_training = _of_training(periods, random, closing)
+    if len(scores) < 2:
+        return of_training
+    means = [statistics.fmean(returns) for _, returns in scores]
+    starts = [periods[0].mean_return] if periods[0].episodes else []
+    starts += [statistics.fmean(random)] if random else []
+    gain = max(means) - min(means[0], *starts, math.inf)
+    *earlier, (steps, last) = scores
+    if _leads(scores[int(np.argmax(means))][1], last, _FALL * gain):
+        return FELL_BACK
+    # The latest evaluations before the last fifth, and before the last two.
+    before, long_before = (
+        next((returns for at, returns in reversed(earlier) if at <= share * steps), earlier[0][1])
+        for share in (1 - 1 / PERIODS, 1 - 2 / PERIODS)
+    )
+    rise, long_rise = (means[-1] - statistics.fmean(x) for x in (before, long_before))
+    is_steady = rise > _RISE * gain and _leads(last, long_before, 3 * _RISE * gain)
+    if is_steady or _leads(last, before, _RISE * gain):
+        return RISING
+    may_rise = rise > _DOUBT * gain or (rise > _RISE * gain and long_rise > 2 * _DOUBT * gain)
+    return None if of_training == LEVEL and may_rise else of_training
+
+
+def _leads(ours: list[float], theirs: list[float], least: float) -> bool:
+    """On the same episodes, by more than chance and than `least`."""
+    gaps = [a - b for a, b in zip(ours, theirs, strict=False)]
+    least = max(least, _ROUNDING * abs(statistics.fmean(theirs)))
+    return len(gaps) >= _FEWEST_EPISODES and exceeds(of_returns(gaps), of_returns([0.0]), least)
+
+
+def _of_training(
     periods: list[Period], random: list[float] | None, closing: list[float] | None
 ) -> str | None:
-    """`periods` are the training episodes, which explore. None if there are too few to tell."""
     if min(period.episodes for period in periods) < _FEWEST_EPISODES:
         return None
     first, *_, before, last = periods
@@ -55,4 +101,5 @@ def judge(
     if steady or exceeds(last, before, _RISE * gain):
         return RISING
     # With few episodes, even a steep rise stays within the errors.
-    return None if last.mean_return - periods[-3].mean_return > _FALL * gain else LEVEL
+    error = math.sqrt(last.variance_of_mean + periods[-3].variance_of_mean)
+    return None if last.mean_return - periods[-3].mean_return + error > _FALL * gain else LEVEL

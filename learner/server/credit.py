@@ -4,9 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from paramserver.core.arrays import Columns
+from paramserver.core.arrays import Columns, concatenate, take
 from paramserver.core.comm.messages import Call, Chunk, chunk_seconds
 from paramserver.core.config.settings import Settings
 
@@ -193,5 +191,5 @@ def rule_for(settings: Settings, round_steps: int | None, round_rows: int) -> Cr
 def _by_env(parts: list[Columns]) -> Columns:
     if not parts:
         return {}
-    order = np.concatenate([part["env"] for part in parts]).argsort(kind="stable")
-    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    joined = concatenate(parts)
+    return take(joined, joined["env"].argsort(kind="stable"))

@@ -40,10 +40,11 @@ class RunSpec:
         `stated` names those that the user chose. With a policy for each agent, the spaces and
         networks here are the first agent's, and `separate` has a spec for each.
         """
-        self._values, self.env, self.code, self.stated = values, env, code, sorted(stated)
+        self._values, self.code, self.stated = values, code, sorted(stated)
         self.settings = settings = Settings(**values)
+        self.env = env = env.with_readings(settings.image_size)
         self.actions = ActionLayout(env.action_space)
-        whole = env.observation_space.shrunk(settings.image_size)
+        whole = env.observation_space
         seen = whole.only(settings.observation_keys)
         critic_keys = settings.critic_observation_keys
         critic_sees = seen if critic_keys is None else whole.only(critic_keys)
@@ -52,9 +53,7 @@ class RunSpec:
             self.spaces += (env.observation_space.only(("achieved_goal", "desired_goal")),)
             goals.goal_leaves(ObservationLayout(*self.spaces))
         self._observed = self.spaces
-        central = (
-            (env.central_space().shrunk(settings.image_size),) if settings.central_critic else ()
-        )
+        central = (env.central_space(),) if settings.central_critic else ()
         self._central, self.spaces = central, self.spaces + central
         self.layout = ObservationLayout(*self.spaces)
         self.algorithm = code.algorithm(settings.algo)
@@ -72,7 +71,8 @@ class RunSpec:
             of_critic = None
         elif network is not None and critic_sees is not seen:
             of_critic = Encoder(network, critic_sees, critic_obs.parts)
-        self.shapes = Shapes(obs, critic_obs, self.actions, (self.encoder, of_critic))
+        convolutions = tuple(preprocess.convolutions for preprocess in self.preprocessors)
+        self.shapes = Shapes(obs, critic_obs, self.actions, (self.encoder, of_critic), convolutions)
 
     @cached_property
     def separate(self) -> dict[str, "RunSpec"]:
@@ -103,6 +103,7 @@ class RunSpec:
             activation=settings.activation_fn,
             frame_stack=settings.frame_stack,
             mask_key=self.env.mask_key,
+            mask_space=self.env.mask_space,
             encoder=self.encoder.graph if self.encoder else None,
             recurrent=settings.recurrent,
             recurrent_size=settings.recurrent_size,

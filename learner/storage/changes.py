@@ -32,12 +32,15 @@ OF_THE_NETWORKS = (
 # The saved networks and rows depend on these, and on the settings of the observations.
 FIXED = ("algo", *OF_THE_NETWORKS, "critic_observation_keys", "her")
 _LIMITS = ("steps", "max_seconds", "stop_at_return", "stop_at_success")
-TRAINING_ENV = ("env", "env_kwargs", "max_episode_steps")
+# Transitions from before a change of one of these may be wrong after it.
+OF_THE_TRANSITIONS = ("env", "env_kwargs")
+TRAINING_ENV = (*OF_THE_TRANSITIONS, "max_episode_steps")
+ENVS = (*TRAINING_ENV, "eval_env", "eval_env_kwargs")
 # Scores from before and after a change of one of these do not compare.
 _OF_THE_EVALUATION = ("eval_env", "eval_env_kwargs", "eval_episodes", "eval_opponent", "self_play")
 SCORING = (*TRAINING_ENV, *_OF_THE_EVALUATION, "seed")
 # These only say how a run begins.
-FIRST_JOB = ("init_from", "replay_from", "log_std_init", "presets")
+FIRST_JOB = ("init_from", "log_std_init", "presets")
 
 
 def changed(before: Mapping[str, Any], now: Mapping[str, Any], names: Iterable[str]) -> list[str]:
@@ -49,6 +52,16 @@ def changed(before: Mapping[str, Any], now: Mapping[str, Any], names: Iterable[s
 def unknown(described: Mapping[str, Any], names: Iterable[str]) -> bool:
     """Whether one of `names` could not be stored, so that a change in it would not show."""
     return bool(settings.unsaved(settings.parse({name: described.get(name) for name in names})))
+
+
+def code_changed(manifest: Manifest, spec: RunSpec) -> bool:
+    return manifest.env.code not in (None, spec.env.code)
+
+
+def is_another_env(manifest: Manifest, spec: RunSpec) -> bool:
+    """Whether the env's name or arguments have changed, and not merely been given another way."""
+    named = changed(manifest.settings, spec.describe(), OF_THE_TRANSITIONS)
+    return "env_kwargs" in named or (bool(named) and manifest.env.code != spec.env.code)
 
 
 def too_late(manifest: Manifest, spec: RunSpec) -> list[str]:
@@ -104,6 +117,6 @@ def misfit(manifest: Manifest, spec: RunSpec) -> str | None:
     for a, b in zip(old, new, strict=True):
         if problem := difference(label("observation", a.path), a.space, b.space):
             return problem
-        if a.space.is_image and b.space.is_image and a.image_shape != b.image_shape:
+        if a.space.is_image and b.space.is_image and a.reading.shrink != b.reading.shrink:
             return f"image_size makes {a.name} {b.image_shape}, not {a.image_shape}"
     return difference("action", manifest.env.action_space, spec.env.action_space)

@@ -1,6 +1,7 @@
 """Checkpoints: immutable segments of the replay, and a manifest whose renaming commits them."""
 
 import secrets
+import shutil
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from paramserver.core.config import stored_run
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
 from paramserver.core.formats.files import CHECKPOINTS
-from paramserver.core.formats.run_folder import RunFolder
+from paramserver.core.formats.run_folder import Contents, RunFolder
 
 # Gives the user a notice.
 Say = Callable[[str], None]
@@ -43,6 +44,19 @@ class Checkpoint:
             skipped = max(self.manifest.first_row - segment.start, 0)
             rows = read_rows(self.folder / segment.name)
             yield {name: column[skipped:] for name, column in rows.items()}
+
+
+def set_aside(last: Checkpoint) -> Path:
+    """Copies a checkpoint into a folder of its own, and returns that. `replay_from` can read it."""
+    run = last.folder / f"before-{last.number}"
+    (run / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+    for name in (*(part.name for part in last.whole), f"state-{last.number:06d}.msgpack"):
+        try:
+            (run / CHECKPOINTS / name).unlink(missing_ok=True)
+            (run / CHECKPOINTS / name).hardlink_to(last.folder / name)
+        except OSError:  # Some file systems have no hard links.
+            shutil.copyfile(last.folder / name, run / CHECKPOINTS / name)
+    return run
 
 
 def read_rows(path: Path) -> Columns:
@@ -130,12 +144,12 @@ class CheckpointWriter:
         new = [Segment(s, min(s + size, held.end), secrets.token_hex(4)) for s in starts]
         return segments + new
 
-    def start(self, manifest: Manifest, sync_log: Callable[[], None], policy: bytes) -> None:
-        """The log reaches the disk before `manifest` is committed, and `policy` after."""
+    def start(self, manifest: Manifest, sync_log: Callable[[], None], policies: Contents) -> None:
+        """The log reaches the disk before `manifest` is committed, and the `policies` after."""
         known = set(self._segments)
         new = [part for part in manifest.segments if part not in known]
         self._buffer.hold(new[0].start if new else None)
-        self._job = self._thread.submit(self._write, manifest, new, sync_log, policy)
+        self._job = self._thread.submit(self._write, manifest, new, sync_log, policies)
 
     @property
     def busy(self) -> bool:
@@ -153,7 +167,11 @@ class CheckpointWriter:
         self._thread.shutdown()
 
     def _write(
-        self, manifest: Manifest, new: list[Segment], sync_log: Callable[[], None], policy: bytes
+        self,
+        manifest: Manifest,
+        new: list[Segment],
+        sync_log: Callable[[], None],
+        policies: Contents,
     ) -> None:
         try:
             for part in new:
@@ -174,7 +192,7 @@ class CheckpointWriter:
         self._number, self.steps = self._number + 1, manifest.steps
         self._prune({part.name for part in self._before + manifest.segments})
         self._segments = self._before = manifest.segments
-        self._folder.write(files.POLICY, policy)
+        self._folder.write_all(policies)
 
     def _prune(self, needed: set[str]) -> None:
         for _, path in files.manifests(self._path.parent)[_KEPT:]:

@@ -7,7 +7,7 @@ from learner.storage.checkpoints import Checkpoint, Say
 from paramserver.core.config import settings, stored_run, toml_file
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
-from paramserver.core.formats.files import BEST, CONFIG, POLICY
+from paramserver.core.formats.files import BEST, CONFIG, LAST, POLICY
 from paramserver.core.formats.run_folder import RunFolder
 
 
@@ -15,12 +15,15 @@ class Copies:
     """`faulty` names those that must be rebuilt. Looking changes nothing."""
 
     def __init__(self, folder: RunFolder, last: Checkpoint, has_ended: bool) -> None:
+        has_last = has_ended and last.manifest.referee.get("fell_back")
+        has_last = has_last and not last.manifest.referee.get("winner")
         self._folder = folder
         stored = settings.parse(last.manifest.settings)
         self._edited, is_true_copy = stored_run.compare_config(folder.path, stored)
         self.faulty = [] if is_true_copy else [CONFIG]
         has_best = has_ended or last.manifest.referee.get("best_policy")
-        for name in (POLICY, BEST) if has_best else (POLICY,):
+        names = [POLICY, BEST] if has_best else [POLICY]
+        for name in [*names, LAST] if has_last else names:
             try:
                 files.read("policy", folder.path / name)
             except files.DamagedFileError:

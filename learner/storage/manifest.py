@@ -24,7 +24,7 @@ class Segment:
 
 class SamplerFields(TypedDict, total=False):
     rng: str
-    goals: dict[str, bool]
+    goals: dict[str, float]
     priorities: Array
     highest: float
     traces: Array
@@ -42,6 +42,7 @@ class StatsFields(TypedDict, total=False):
     steps: list[int]
     recent: list[list[float]]
     history: dict[str, Any]
+    policies: list[dict[str, Any]]
 
 
 class EvaluatorFields(TypedDict, total=False):
@@ -55,6 +56,10 @@ class EvaluatorFields(TypedDict, total=False):
     unscored: int | None
     ranked: int | None
     random_returns: list[float] | None
+    best_returns: list[float]
+    fell_back: bool
+    is_endless: bool
+    opponent: int | None
 
 
 @dataclass(frozen=True)
@@ -82,5 +87,8 @@ class Manifest:
     log: dict[str, int]
     first_row: int
     segments: list[Segment]
+    origin: Array
+    # For each policy, whether the env has given it action masks. Empty if that is not known.
+    masked: list[bool]
     opponents: list[Opponent] = field(default_factory=list)
     earlier_weights: bytes | None = None

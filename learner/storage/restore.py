@@ -1,12 +1,14 @@
 """What a run starts from: its own checkpoint, or another run's networks or replay."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from learner.replay import demos, ring
+import numpy as np
+
+from learner.replay import demos
+from learner.replay.origin import Origin, added_back
 from learner.server import open_episodes
 from learner.setup.run_spec import RunSpec
 from learner.storage import changes, checkpoints
@@ -15,15 +17,25 @@ from learner.updates.updater import Updater
 from paramserver.core.arrays import Columns
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
+from paramserver.core.spaces import observations
 from paramserver.core.spaces.env_description import EnvDescription
+from paramserver.core.spaces.observations import ObservationLayout
 
 Others = dict[str, Checkpoint]
 
 
-def other_runs(values: Mapping[str, Any], say: Say) -> Others:
-    """The checkpoints that `init_from` and `replay_from` point to, under those names."""
-    found = {}
-    for name in ("init_from", "replay_from"):
+def other_runs(values: Mapping[str, Any], last: Checkpoint | None, say: Say) -> Others:
+    """The checkpoints that `init_from` and `replay_from` point to, under those names.
+
+    A run that has begun takes only a replay that it has not taken before, or its own.
+    """
+    found, names = {}, ["init_from", "replay_from"]
+    if last is not None:
+        path = values.get("replay_from")
+        if path is not None and (Path(path) / files.CHECKPOINTS).resolve() == last.folder.resolve():
+            return {"replay_from": last}
+        names = ["replay_from"] if path != last.manifest.settings.get("replay_from") else []
+    for name in names:
         if (path := values.get(name)) is not None:
             checkpoint = checkpoints.find(Path(path), say, need_rows=name == "replay_from")
             if checkpoint is None:
@@ -45,36 +57,47 @@ def inherited(others: Others, given: Mapping[str, Any]) -> dict[str, Any]:
 def as_stored(env: EnvDescription, last: Checkpoint | None, others: Others) -> EnvDescription:
     """The env, read as the stored networks and rows read it, whatever a new run would do."""
     for source in [last] if last else others.values():
-        leaves = [leaf for space in source.manifest.spaces for leaf in space.leaves()]
-        flattened = [path for path, leaf in leaves if not leaf.is_image]
-        env = replace(env, observation_space=env.observation_space.without_images(flattened))
-    return replace(env, mask_key=last.manifest.env.mask_key) if last else env
+        has_networks = source is last or source is others.get("init_from")
+        env = env.read_as(source.manifest.env, readings=has_networks)
+    return env
 
 
-def resumed(spec: RunSpec, last: Checkpoint, say: Say) -> dict[str, Any]:
+def resumed(spec: RunSpec, last: Checkpoint, others: Others, say: Say) -> dict[str, Any]:
     """What the parts of a `RunState` restore themselves from.
 
     It has the fields of a `Manifest`, the replay's `rows`, and whether those are `complete`.
+    `sets_aside` says that the rows are another env's, and must be kept elsewhere.
     """
     old, now = last.manifest, spec.describe()
     evaluator: dict[str, Any] = dict(old.referee)
-    saved = {**vars(old), "referee": evaluator, "rows": last.rows(), "complete": last.complete}
+    rows = (_with_masks(part, spec) for part in last.rows())
+    saved = {**vars(old), "referee": evaluator, "rows": rows, "complete": last.complete}
     if changes.asks_for_more(old.settings, spec.settings):
         evaluator["winner"] = None
     # A placeholder may stand for anything. A target that was reached stays so on that doubt alone.
     may_differ = changes.unknown(now, changes.SCORING) and not evaluator.get("winner")
-    if may_differ or changes.changed(old.settings, now, changes.SCORING):
-        evaluator["random_returns"] = None
+    is_edited = changes.code_changed(old, spec)
+    if is_edited or changes.changed(old.settings, now, changes.SCORING):
+        evaluator["is_endless"] = False
+        saved["tally"] = {**old.tally, "history": {**old.tally.get("history", {}), "scores": []}}
+    if may_differ or is_edited or changes.changed(old.settings, now, changes.SCORING):
+        evaluator |= {"random_returns": None, "ranked": None}
         if best := evaluator.get("best"):
             evaluator |= {"best": None, "winner": None, "unscored": best["env_steps"]}
-    if names := changes.changed(old.settings, now, changes.TRAINING_ENV):
-        saved["tally"] = {**old.tally, "recent": [], "history": {}}
-        if old.steps and spec.settings.updates_per_step is not None:
-            say(
-                f"{' and '.join(names)} changed, but the replay keeps the old env's rewards and "
-                "transitions until new ones push them out. To start without them, use another "
-                f"--out and --init-from {last.folder.parent}."
-            )
+    if changes.changed(old.settings, now, changes.TRAINING_ENV):
+        saved["tally"] = {**old.tally, "recent": [], "history": {}, "policies": []}
+    source = others.get("replay_from")
+    has_replay = old.segments and spec.settings.updates_per_step is not None
+    if has_replay and source is not last and changes.is_another_env(old, spec):
+        saved |= {"rows": (), "segments": [], "complete": False, "sets_aside": True, "masked": []}
+        saved["memory"] = {name: value for name, value in old.memory.items() if name != "goals"}
+    elif is_edited and has_replay and source is not last:
+        say(
+            "the env's code has changed since this run's last job. If its rewards or its dynamics "
+            f"did, begin a new run with --init-from {last.folder.parent}."
+        )
+    if source is not None and source is not last:
+        saved |= {"borrowed_rows": _borrowed_rows(spec, "replay_from", source), "complete": False}
     for name in changes.changed(old.settings, now, changes.FIRST_JOB):
         say(f"{name} has no effect on a run that has already begun.")
     for name in changes.too_late(old, spec):
@@ -84,11 +107,10 @@ def resumed(spec: RunSpec, last: Checkpoint, say: Say) -> dict[str, Any]:
 
 def borrowed(spec: RunSpec, others: Others) -> dict[str, Any]:
     """As `resumed`, for a new run. It has only what the run borrows from others."""
-    for name, other in others.items():
-        if problem := changes.misfit(other.manifest, spec):
-            path = getattr(spec.settings, name)
-            raise InputError(f"{name} {path} does not fit {spec.env.name}, where {problem}.")
-    saved = {}
+    saved: dict[str, Any] = {}
+    if source := others.get("init_from"):
+        _require_fit(spec, "init_from", source)
+        saved["origin"] = source.manifest.origin
     if (source := others.get("init_from")) and spec.settings.normalize_rewards:
         # Its critics' values are in the units of these statistics. Another env has its own.
         theirs, ours, names = source.manifest.settings, spec.describe(), changes.TRAINING_ENV
@@ -96,21 +118,48 @@ def borrowed(spec: RunSpec, others: Others) -> dict[str, Any]:
             saved["memory"] = {"rewards": source.manifest.memory.get("rewards", {})}
     if (source := others.get("replay_from")) is None:
         return saved
-    rows = (_with_masks(part, spec) for part in source.rows())
-    # PPO stores its draws, which the env got clipped. A carry means nothing to other weights.
-    rows = ({**part, "action": spec.actions.clipped(part["action"])} for part in rows)
-    rows = ({name: x for name, x in part.items() if name != "carry"} for part in rows)
+    saved["borrowed_rows"] = _borrowed_rows(spec, "replay_from", source)
     # A borrowed replay's episodes keep their numbers, and their seeds are not used again.
     episodes = list(map(open_episodes.closed, source.manifest.episodes))
-    return {**saved, "rows": rows, "first_row": source.manifest.first_row, "episodes": episodes}
+    return {**saved, "first_row": source.manifest.first_row, "episodes": episodes}
+
+
+def _require_fit(spec: RunSpec, name: str, source: Checkpoint) -> None:
+    if problem := changes.misfit(source.manifest, spec):
+        path = getattr(spec.settings, name)
+        raise InputError(f"{name} {path} does not fit {spec.env.name}, where {problem}.")
+
+
+def _borrowed_rows(spec: RunSpec, name: str, source: Checkpoint) -> Iterator[Columns]:
+    """Another run's replay, as this run's explorers would have sent it."""
+    _require_fit(spec, name, source)
+    theirs = ObservationLayout(*source.manifest.spaces).leaves
+
+    def converted(rows: Columns) -> Columns:
+        rows = added_back(_with_masks(rows, spec), source.manifest.origin)
+        # PPO stores its draws, which the env got clipped. A carry means nothing to other weights.
+        rows["action"] = spec.actions.clipped(rows["action"])
+        rows.pop("carry", None)
+        for old, new in zip(theirs, spec.layout.leaves, strict=True):
+            for column in () if new.column == "vector" else (new.column, f"next_{new.column}"):
+                images = observations.fitted(rows[column], 1, *new.image_shape[:2])
+                if new.levels != old.levels:
+                    images = np.rint(images * np.float32(new.levels / old.levels))
+                rows[column] = images
+        return rows
+
+    return map(converted, source.rows())
 
 
 def _with_masks(rows: Columns, spec: RunSpec) -> Columns:
     """Rows that were collected without obeying the mask in their observations still hold it."""
-    for leaf in spec.layout.under([spec.env.mask_key]):
-        for prefix in ("", "next_"):
-            mask = rows[f"{prefix}vector"][:, leaf.span] != 0
-            rows = {f"{prefix}mask": mask | ~mask.any(axis=1, keepdims=True), **rows}
+    leaves = spec.layout.under([spec.env.mask_key])
+    is_whole = leaves and sum(leaf.space.size for leaf in leaves) == spec.actions.choices
+    if "mask" in rows or spec.separate or not is_whole:
+        return rows
+    for prefix in ("", "next_"):
+        mask = np.hstack([rows[f"{prefix}vector"][:, leaf.span] != 0 for leaf in leaves])
+        rows = {f"{prefix}mask": mask | ~spec.actions.playable(mask)[:, None], **rows}
     return rows
 
 
@@ -138,7 +187,7 @@ def load_networks(updater: Updater, spec: RunSpec, source: Checkpoint, whole: bo
 
 
 def load_demos(
-    spec: RunSpec, last: Checkpoint | None, columns: ring.Schema, say: Say
+    spec: RunSpec, last: Checkpoint | None, masked: bool, origin: Origin, say: Say
 ) -> dict[str, Any]:
     """The rows as `demos`, and `demos_are_new` if the run's folder has no copy of them yet."""
     if (source := spec.settings.demos) is None:
@@ -150,9 +199,9 @@ def load_demos(
         except files.DamagedFileError:
             lost = f"{last.folder / checkpoints.DEMOS} is damaged or missing"
     try:
-        rows = demos.read(source, spec.layout, spec.actions, columns, spec.env.mask_key)
+        rows = demos.read(source, spec.layout, spec.actions, masked, spec.env.mask_key)
     except InputError as error:
         raise InputError(f"{lost}, and {error} Or add --unset demos.") if lost else error from None
     if lost:
         say(f"{lost}, so the demonstrations were read again from {source}.")
-    return {"demos": rows, "demos_are_new": True}
+    return {"demos": origin.subtract(rows), "demos_are_new": True}

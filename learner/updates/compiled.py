@@ -38,6 +38,12 @@ class CompiledAlgorithm:
     def __init__(self, spec: RunSpec, settings: Settings, placement: Placement) -> None:
         self._spec, self._settings, self._width = spec, settings, spec.actor.layout.width
         self._algorithm = spec.algorithm(settings, spec.shapes)
+        # The bounds of each image whose contrast is measured. A user's encoder gets it as it is.
+        self._images = {
+            leaf.column: leaf.pixel_bounds
+            for leaf in spec.layout.leaves
+            if leaf.column != "vector" and leaf.reading.stretches and spec.encoder is None
+        }
         self.init = jax.jit(self._init)
         self.shapes: Any = self.init.eval_shape
         self.weights = jax.jit(self._weights)
@@ -54,6 +60,7 @@ class CompiledAlgorithm:
         state = {"algorithm": saved_state.without_keys(inner)}
         if self._settings.normalize_observations:
             state["normalizer"] = normalizer.init(self._spec.layout.width)
+            state["extremes"] = {name: normalizer.init_extremes() for name in self._images}
         if self._settings.overlap_rounds:
             state[saved_state.LAST_MOVE] = jax.tree.map(jnp.zeros_like, self._policy(state))
         return state, self._weights(state)
@@ -70,7 +77,11 @@ class CompiledAlgorithm:
             # It moves first, so that the policy that goes out is the very one that was trained.
             newest = jax.lax.collapse(sample["obs"]["vector"][:, :, -1], 0, 2)
             state["normalizer"] = normalizer.update(state["normalizer"], newest)
-            scaling = normalizer.scaling(state["normalizer"])
+            state["extremes"] = {
+                name: normalizer.update_extremes(extremes, sample["obs"][name][:, :, -1])
+                for name, extremes in state["extremes"].items()
+            }
+            scaling = self._scaling(state)
 
         def step(inner: State, rows: Sample) -> tuple[State, Metrics]:
             inner, metrics = algorithm.update(
@@ -90,15 +101,22 @@ class CompiledAlgorithm:
         )
         return state, self._weights(state), metrics, finite
 
+    def _scaling(self, state: State) -> Params:
+        if "normalizer" not in state:
+            return None
+        images = self._images.items()
+        contrasts = {k: normalizer.contrast(state["extremes"][k], bounds) for k, bounds in images}
+        return normalizer.scaling(state["normalizer"]) | {"contrasts": contrasts}
+
     def _policy(self, state: State) -> tuple[Params, Params]:
         """The normaliser's scaling, and the network."""
-        scaling = normalizer.scaling(state["normalizer"]) if "normalizer" in state else None
         inner = saved_state.with_keys(state["algorithm"], self._key_types)
-        return scaling, self._algorithm.policy(inner)
+        return self._scaling(state), self._algorithm.policy(inner)
 
     def _weights(self, state: State) -> Params:
         scaling, network = self._policy(state)
-        scaling = jax.tree.map(lambda x: x[: self._width], scaling)
+        if scaling is not None:  # The critic's inputs come after the policy's.
+            scaling |= {name: scaling[name][: self._width] for name in ("mean", "scale")}
         if not isinstance(network, dict) or "layers" not in network:
             raise InputError(
                 f"{self._spec.algorithm_name}.policy must return the parameters of a "

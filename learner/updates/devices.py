@@ -5,6 +5,7 @@ update. An algorithm is the same code either way.
 """
 
 import contextlib
+import functools
 import os
 import socket
 import sys
@@ -15,8 +16,10 @@ import jax
 import jax.extend.backend
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxlib import _jax
 
-from paramserver.core.errors import InputError
+from learner.updates import cards
+from paramserver.core.errors import InputError, RunError
 from paramserver.core.system import extras
 
 # Before any backend starts: a card keeps its memory free for other runs.
@@ -24,17 +27,31 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 _AXIS = "learners"
 _MEETING_SECONDS = 60
+_LOOPBACK = "127.0.0.1"
+# JAX has no option for Gloo's address, so `connect` passes it through this function.
+_make_gloo = _jax.make_gloo_tcp_collectives
 
 
 def local(name: str, card: int) -> Any:
     """This process's device. `card` is the GPU that it may use."""
-    with contextlib.suppress(RuntimeError, StopIteration), _patient_threads():
-        if name == "cpu" or (name == "auto" and jax.default_backend() != "gpu"):
-            return jax.local_devices(backend="cpu")[0]
-        return next(d for d in jax.local_devices(backend="cuda") if d.local_hardware_id == card)
+    cause = ""
+    try:
+        with _patient_threads():
+            if name == "cpu" or (name == "auto" and jax.default_backend() != "gpu"):
+                return jax.local_devices(backend="cpu")[0]
+            found = [d for d in jax.local_devices(backend="cuda") if d.local_hardware_id == card]
+        if found:
+            return found[0]
+    except RuntimeError as error:
+        if name in ("auto", "cpu") or cards.identity(name, card) is not None:
+            raise RunError(
+                f"JAX could not start its device on {socket.gethostname()}: {error}\nIf a GPU is "
+                "out of memory, free it, or use --device cuda:N for another or --device cpu."
+            ) from None
+        cause = f" JAX says: {error}"
     raise InputError(
         f"JAX finds no GPU cuda:{card} on {socket.gethostname()}. Use --device cpu, or a machine "
-        f"with one and with JAX's CUDA plugin. {extras.install_extra('cuda')}"
+        f"with one and with JAX's CUDA plugin. {extras.install_extra('cuda')}{cause}"
     )
 
 
@@ -61,7 +78,7 @@ def _patient_threads() -> Iterator[None]:
 def free_address(one_host: bool) -> str:
     """Where learners meet. Nobody is asked for a password there, so it is loopback if it can be."""
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1" if one_host else socket.gethostname(), 0))
+        probe.bind((_LOOPBACK if one_host else socket.gethostname(), 0))
         address, port = probe.getsockname()
     if address.startswith("127.") and not one_host:
         raise InputError(
@@ -83,19 +100,28 @@ def connect(address: str, learners: int, rank: int) -> None:
         cluster_detection_method="deactivate",
         initialization_timeout=_MEETING_SECONDS,
     )
+    host = address.rpartition(":")[0]
+    if host == _LOOPBACK:
+        # Gloo and NCCL would listen on the host's own address, whatever the coordinator does.
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        _jax.make_gloo_tcp_collectives = functools.partial(_make_gloo, hostname=host)
 
 
 def disconnect() -> None:
     if jax.distributed.is_initialized():
         jax.extend.backend.clear_backends()
         jax.distributed.shutdown()
+        _jax.make_gloo_tcp_collectives = _make_gloo
 
 
 def compiler_options(platform: str, deterministic: bool) -> dict[str, Any]:
     if platform == "cpu":
         return {"xla_cpu_prefer_vector_width": 512}
-    # A GPU otherwise adds in any order, and picks its kernels by timing them.
-    return {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0} if deterministic else {}
+    # Learners compile at different times, so none may wait for the others' timings of kernels.
+    options: dict[str, Any] = {"xla_gpu_shard_autotuning": False}
+    if deterministic:  # A GPU otherwise adds in any order, and picks its kernels by timing them.
+        options |= {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+    return options
 
 
 class Placement:

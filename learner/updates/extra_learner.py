@@ -5,7 +5,7 @@ import numpy as np
 
 from learner.setup.run_spec import RunSpec
 from learner.setup.user_code import UserCode
-from learner.updates import devices, jax_setup
+from learner.updates import cards, devices, jax_setup
 from learner.updates.updater import Updater
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.job_session import Role
@@ -24,8 +24,12 @@ class ExtraLearner(Role):
             case m.LearnerSetup():
                 code = UserCode(message.code)
                 self._spec = RunSpec(settings.parse(message.settings), message.env, code)
-                self._card = jax_setup.configure(self._spec, message.neighbours_before)
-                session.send(m.Ready())
+                device, before = self._spec.settings.device, session.job.place_on_host
+                self._card = cards.choose(
+                    device, before * session.job.learners, message.neighbours_before
+                )
+                jax_setup.configure(self._spec, self._card)
+                session.send(m.Ready(card=cards.identity(device, self._card)))
             case m.LearnerAddress():
                 devices.connect(message.address, session.job.learners, session.channel.rank)
                 device = devices.local(self._spec.settings.device, self._card)

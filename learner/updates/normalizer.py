@@ -1,13 +1,21 @@
-"""The running mean and spread of the observations that updates have seen."""
+"""The running mean and standard deviation of what updates have seen, and the contrast of images.
+
+No number here has a unit of its own, so observations may be of any size that float32 can hold.
+"""
 
 import jax.numpy as jnp
 from jax import Array
 
 Statistics = dict[str, Array]
 
+# A smaller spread, as a share of the mean, is a constant's rounding noise in float32.
+_ROUNDING = 1e-6
+# An image that uses less than this share of its bounds is stretched to fill them.
+_FAINT = 0.25
+
 
 def init(width: int) -> Statistics:
-    return {"count": jnp.zeros(()), "mean": jnp.zeros(width), "variance": jnp.ones(width)}
+    return {"count": jnp.zeros(()), "mean": jnp.zeros(width), "spread": jnp.ones(width)}
 
 
 def update(old: Statistics, vectors: Array) -> Statistics:
@@ -17,12 +25,37 @@ def update(old: Statistics, vectors: Array) -> Statistics:
     # Differences from one row keep their precision, however large the values are.
     offsets = vectors - vectors[0]
     shift = vectors[0] - old["mean"] + offsets.mean(axis=0)
-    variance = (1 - share) * (old["variance"] + share * shift**2) + share * offsets.var(axis=0)
-    return {"count": count, "mean": old["mean"] + share * shift, "variance": variance}
+    # The squares are taken in a unit of about their own size, so that none overflows or vanishes.
+    spread, moved = (jnp.where(old["count"] > 0, x, 0) for x in (old["spread"], shift))
+    unit = jnp.maximum(jnp.maximum(spread, abs(moved)), abs(offsets).max(axis=0))
+    unit = jnp.where(unit > 0, unit, 1)
+    before = (spread / unit) ** 2 + share * (moved / unit) ** 2
+    variance = (1 - share) * before + share * (offsets / unit).var(axis=0)
+    return {"count": count, "mean": old["mean"] + share * shift, "spread": unit * variance**0.5}
 
 
 def scaling(statistics: Statistics) -> Statistics:
-    """What `networks.Preprocessor` needs. A constant's rounding noise is not blown up."""
-    mean = statistics["mean"]
-    floor = 1e-8 + (1e-6 * mean) ** 2
-    return {"mean": mean, "scale": (statistics["variance"] + floor) ** -0.5}
+    """What `networks.Preprocessor` needs. An entry that has kept one value is read as 0."""
+    mean, spread = statistics["mean"], statistics["spread"]
+    scale = 1 / jnp.hypot(spread, _ROUNDING * mean)
+    return {"mean": mean, "scale": jnp.where(spread > 0, scale, 0)}
+
+
+def init_extremes() -> Array:
+    """The darkest and the brightest pixel that an image has shown, of which there is none yet."""
+    return jnp.array([1.0, 0.0])
+
+
+def update_extremes(old: Array, images: Array) -> Array:
+    new = jnp.array([images.min(), images.max()], jnp.float32)
+    both = jnp.array([jnp.minimum(old[0], new[0]), jnp.maximum(old[1], new[1])])
+    return jnp.where(old[0] > old[1], new, both)
+
+
+def contrast(extremes: Array, bounds: tuple[float, float]) -> Array:
+    """The value that is read as 0, and the gain that takes the others up to 255."""
+    used, whole = extremes[1] - extremes[0], bounds[1] - bounds[0]
+    is_faint = (used > 0) & (used < _FAINT * whole)
+    return jnp.where(
+        is_faint, jnp.array([extremes[0], 255 / used]), jnp.array([bounds[0], 255 / whole])
+    )

@@ -20,7 +20,7 @@ from learner.updates.worker_thread import WorkerThread
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params
 from paramserver.core.config.settings import Settings, highest
-from paramserver.core.errors import InputError, RunError
+from paramserver.core.errors import Diverged, InputError, RunError
 from paramserver.core.formats.files import MAX_FILE_BYTES
 from paramserver.core.system import resources
 
@@ -98,11 +98,14 @@ class Updater:
             self._state, *results = self._compiled.updates(self._state, *inputs, self._traced)
         weights, metrics, finite = jax.tree.map(np.array, results)
         errors = metrics.pop("td_error", None)
-        sound: Any = np.isfinite(list(metrics.values())).all(axis=0)
+        # For each of the call's updates. An algorithm need not have any metrics.
+        sound = np.ones(len(jax.tree.leaves(sample)[0]), bool)
+        for values in (*metrics.values(), *([] if errors is None else [errors.sum(axis=1)])):
+            sound &= np.isfinite(values)
         if not (finite and sound.all()):
             self.diverged = True
             update = done_before + 1 + (len(sound) - 1 if sound.all() else int(sound.argmin()))
-            raise RunError(_divergence(self._settings, sample, update))
+            raise Diverged(_divergence(self._settings, sample, update))
         means = {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
         return Update(weights, means, slots, errors, time.monotonic() - began)
 
@@ -188,9 +191,9 @@ def _divergence(settings: Settings, sample: Sample, update: int) -> str:
     each = list(sample.values()) if settings.policies == "separate" else [sample]
     reward = max(float(np.abs(s["reward"]).max()) * float(s["reward_scale"].max()) for s in each)
     seen = max(float(np.abs(s["obs"]["vector"]).max(initial=0)) for s in each)
-    if reward > 1e6:
+    if reward > 1e6 and (not settings.normalize_rewards or reward > 1e18):
         cause = f"Rewards reach {reward:.3g}: scale them down."
-    elif seen > 1e6:
+    elif seen > 1e6 and not settings.normalize_observations:
         cause = f"Observations reach {seen:.3g}: scale them down."
     else:
         cause = (

@@ -43,7 +43,8 @@ def _run(argv: list[str]) -> None:
     del sys.argv[1:]  # An env that parses its own arguments must not see ours.
     command = pkgutil.resolve_name(_COMMANDS[options.pop("command")])
     if isinstance(text := command(**options), str):
-        print(text)
+        with contextlib.suppress(BrokenPipeError):  # The reader has had enough, as `head` has.
+            print(text)
 
 
 def main() -> NoReturn:
@@ -69,6 +70,10 @@ def main() -> NoReturn:
         except Exception:
             status = 1
             traceback.print_exc()
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:  # Python would try again as it exits, and print the error.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if launcher_env.launch() is not None:
             from paramserver.launch import rank
 

@@ -111,8 +111,15 @@ def _add_search(parser: ArgumentParser, trials: str) -> None:
 def _with_policy(commands: Any, name: str, about: str, usage: str = "[options]") -> Any:
     parser = commands.add_parser(name, help=about, usage=f"paramserver {name} RUN {usage}")
     parser.add_argument("policy", metavar="RUN", help="a run folder or a policy file")
-    parser.add_argument("--best", action="store_true", help="take the run's best policy")
+    _add_choice_of_policy(parser)
     return parser
+
+
+def _add_choice_of_policy(parser: ArgumentParser) -> None:
+    parser.add_argument("--best", action="store_true", help="take the policy that scored highest")
+    parser.add_argument(
+        "--last", action="store_true", help="take the last policy, even if an earlier one is better"
+    )
 
 
 def _eval(commands: Any) -> None:
@@ -137,7 +144,7 @@ def _compare(commands: Any) -> None:
         metavar="RUN",
         help="what to compare against: a RUN, or random (default: the first RUN)",
     )
-    compare.add_argument("--best", action="store_true", help="take each run's best policy")
+    _add_choice_of_policy(compare)
     _add_scoring(compare)
 
 
@@ -181,7 +188,11 @@ def _plot(commands: Any) -> None:
 def _export(commands: Any) -> None:
     export = _with_policy(commands, "export", "write a policy as ONNX", "--onnx FILE [options]")
     export.add_argument("--onnx", required=True, metavar="FILE", help="the .onnx file to write")
-    export.add_argument("--action-masks", action="store_true", help="add an input for masks")
+    export.add_argument(
+        "--action-masks",
+        action="store_true",
+        help="add an input for masks, also if the policy does not need one",
+    )
     export.add_argument("--agent", metavar="NAME", help="export only this agent's separate policy")
 
 

@@ -12,11 +12,14 @@ from paramserver.core.policy.matchup import RANDOM, Contestant
 from paramserver.core.system import imports, pickling
 
 
-def contestant(name: str, source: Any, best: bool = False) -> Contestant:
+def contestant(name: str, source: Any, best: bool = False, last: bool = False) -> Contestant:
     """From a policy, its file or its run, a rule or its module:name, or the word random."""
     if isinstance(source, policy.Policy):
-        if best:
-            raise InputError("best=True needs a run folder, not a policy that is already loaded.")
+        if best or last:
+            which = "best" if best else "last"
+            raise InputError(
+                f"{which}=True needs a run folder, not a policy that is already loaded."
+            )
         return Contestant(policy.to_bytes(source))
     if not is_rule(source):
         path = Path(settings.checked(name, parsers.path, source))
@@ -25,7 +28,7 @@ def contestant(name: str, source: Any, best: bool = False) -> Contestant:
                 f"there is no run or file {source}. Check the path, or name a rule as "
                 f"module:{source}."
             )
-        return Contestant(policy.to_bytes(policy.load(path, best)))
+        return Contestant(policy.to_bytes(policy.load(path, best, last)))
     if source == "random":
         return RANDOM
     try:

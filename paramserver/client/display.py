@@ -23,7 +23,7 @@ _TRENDS = {
 }
 # For a bad curve whose cause the run's numbers do not show.
 _ADVICE = {
-    "fell_back": "a lower --learning-rate. --best takes the policy with the highest score.",
+    "fell_back": "a lower --learning-rate.",
     "never_moved": "more --steps. If rewards come long after their cause, a higher --gamma.",
 }
 
@@ -137,9 +137,13 @@ def score_line(result: dict[str, Any], kind: str = "") -> str:
     if interval := result["confidence_interval"]:
         line += f" (95% interval of the return: {span(interval)})"
     if result["capped"]:
-        line += f"; {result['capped']} did not end and were capped (see max_episode_steps)"
+        line += f"; {cut_off(result['capped'])}"
     info = (f"; {name} {figure(value)}" for name, value in result.get("info", {}).items())
     return line + by_agent(result.get("agent_returns", {})) + "".join(info)
+
+
+def cut_off(episodes: int) -> str:
+    return f"{episodes} did not end and were capped (see max_episode_steps)"
 
 
 def by_agent(returns: dict[str, float]) -> str:
@@ -184,9 +188,15 @@ def closing_report(trained: Trained) -> str:
     rows = {}
     if last := summary["eval"]:
         rows["Score"] = score_line(last, "fresh ")
-    if (best := summary["best_eval"]) and not (last and best["env_steps"] == last["env_steps"]):
+    if (best := summary["best_eval"]) and summary["policy"] == "best":
+        rows["Policy"] = (
+            f"that of step {best['env_steps']:,}, since the last one did clearly worse on the same "
+            "episodes. --last takes that one."
+        )
+    elif best and not (last and best["env_steps"] == last["env_steps"]):
         result = outcome(best["mean_return"], best["success_rate"])
         rows["Best"] = f"step {best['env_steps']:,}, with {result} on the episodes that picked it"
+        rows["Best"] += f"; {cut_off(best['capped'])}" if best["capped"] else ""
     if learning := summary["learning"]:
         rows |= _learning(learning, summary["status"])
     if not summary["episodes"]:
@@ -205,8 +215,7 @@ def _learning(learning: dict[str, Any], status: str) -> dict[str, str]:
     rows, trend, causes = {}, learning["trend"], learning["causes"].values()
     if learning["random_return"] is not None:
         rows["Random"] = f"{outcome(learning['random_return'], None)} with random actions"
-    if trend is not None:
-        rows["Curve"] = _TRENDS[trend]
+    rows["Curve"] = _TRENDS.get(trend, "cannot tell from so few episodes")
     if trend == "rising" and status == "finished":
         rows["Curve"] += ": continue with --resume and more --steps."
     if causes:

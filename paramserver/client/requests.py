@@ -98,12 +98,18 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
 
 
 def scoring(
-    source: Any, /, best: bool = False, episodes: Any = 100, opponent: Any = None, **keywords: Any
+    source: Any,
+    /,
+    best: bool = False,
+    last: bool = False,
+    episodes: Any = 100,
+    opponent: Any = None,
+    **keywords: Any,
 ) -> Submission:
     given, self_play = settings.parse(keywords), False
     for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed", "unset"}:
         raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
-    ours, folder = contestants.contestant("the policy", source, best), _run_folder(source)
+    ours, folder = contestants.contestant("the policy", source, best, last), _run_folder(source)
     stored: dict[str, Any] = {}
     notices: tuple[str, ...] = ()
     if folder is not None and (trained := stored_run.read(folder)):

@@ -1,5 +1,6 @@
 """The kinds of arrays that every package passes around."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,3 +26,16 @@ def take(columns: Columns, rows: Rows) -> Columns:
 
 def copy(columns: Columns) -> Columns:
     return {name: column.copy() for name, column in columns.items()}
+
+
+def concatenate(parts: Sequence[Columns]) -> Columns:
+    """Masks are the only columns that a part may lack. They then allow everything."""
+    joined = {}
+    for name in dict.fromkeys(name for part in parts for name in part):
+        try:
+            joined[name] = np.concatenate([part[name] for part in parts])
+        except KeyError:
+            width = next(part[name].shape[1] for part in parts if name in part)
+            filled = [p.get(name, np.ones((len(p["vector"]), width), bool)) for p in parts]
+            joined[name] = np.concatenate(filled)
+    return joined

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import statistics
 import sys
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.policy.matchup import Contestant
 from paramserver.core.score import Score, figure
-from paramserver.experiments.difference import difference, verdict
+from paramserver.experiments.difference import difference, interval, verdict
 from paramserver.keywords import Player, Scoring
 from paramserver.launch import rank
 
@@ -40,6 +41,10 @@ class _Entry:
     # Of the first run, without its seed. None for anything but runs.
     settings: dict[str, Any] | None = None
     scores: list[Score] = field(default_factory=list)
+
+    @property
+    def capped(self) -> int:
+        return sum(one.capped for one in self.scores)
 
     @property
     def returns(self) -> Any:
@@ -80,13 +85,13 @@ def scored(
     trained = [entry for entry in entries if entry.settings is not None]
     if env is None and (names := _differing([entry.settings for entry in trained], _OF_THE_ENV)):
         _notice(f"the runs differ in {', '.join(names)}. All play in the env of {trained[0].name}.")
-    best = options.pop("best", False)
+    choice = {name: options.pop(name, False) for name in ("best", "last")}
     task = requests.scoring(env_of or (trained or entries)[0].sources[0], env=env, **options)
     request = task.request
     assert isinstance(request, ScoreRequest)
     request = replace(request, purpose=purpose or request.purpose)
     # All are loaded before any plays, so that a mistake costs no time.
-    players = [[_player(e, source, best) for source in e.sources] for e in entries]
+    players = [[_player(e, source, choice) for source in e.sources] for e in entries]
     with LocalCluster() as cluster:
         for entry, each in zip(entries, players, strict=True):
             for ours in each:
@@ -126,16 +131,19 @@ def _entry(source: Any) -> _Entry:
         str(run) for run, status in endings if status not in ("finished", "target_reached")
     ]:
         _notice(f"{', '.join(early)} did not finish. Unfinished runs are evaluated too.")
-    if names := _differing(each):
-        _notice(
-            f"the runs in {name} are treated as seeds of one configuration, but differ in "
-            f"{', '.join(names)}."
+    names = [name for name in _differing(each) if name not in settings.OF_ONE_SEED]
+    if not names and len({stored_run.env_code(run) for run in runs} - {None}) > 1:
+        names = ["the env's code"]
+    if names:
+        raise InputError(
+            f"the runs in {name} differ in {', '.join(names)}, so they are not seeds of one "
+            f"configuration. Name them one by one: paramserver compare {shlex.quote(name)}/*"
         )
     return _Entry(name, list(runs), each[0])
 
 
-def _player(entry: _Entry, source: Any, best: bool) -> Contestant:
-    return contestants.contestant("a run", source, best and entry.settings is not None)
+def _player(entry: _Entry, source: Any, choice: dict[str, bool]) -> Contestant:
+    return contestants.contestant("a run", source, **({} if entry.settings is None else choice))
 
 
 def _differing(each: list[Any], names: Any = settings.FIELDS) -> list[str]:
@@ -152,21 +160,24 @@ def _differing(each: list[Any], names: Any = settings.FIELDS) -> list[str]:
 def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:
     means = [one.mean_return for one in entry.scores]
     rates = [one.success_rate for one in entry.scores if one.success_rate is not None]
-    gap, interval = (
-        (None, None) if entry is reference else difference(entry.returns, reference.returns)
-    )
+    gap, gap_interval, finding = None, None, "baseline"
+    if entry is not reference:
+        gap, gap_interval = difference(entry.returns, reference.returns)
+        # What an episode would have earned after it was cut off is not known.
+        finding = verdict(None if entry.capped or reference.capped else gap_interval)
     return {
         "name": entry.name,
         "seeds": 0 if contestants.is_rule(entry.sources[0]) else len(means),
         "episodes": len(entry.scores[0].returns),
         "mean_return": statistics.fmean(means),
-        "confidence_interval": score.interval(means if means[1:] else entry.scores[0].returns),
+        "confidence_interval": interval(entry.returns),
+        "capped": entry.capped,
         "seed_returns": means,
         "success_rate": statistics.fmean(rates) if rates else None,
         "info": score.info_means(entry.scores),
         "difference": gap,
-        "difference_interval": interval,
-        "verdict": "baseline" if entry is reference else verdict(interval),
+        "difference_interval": gap_interval,
+        "verdict": finding,
         "settings": {name: entry.settings.get(name) for name in differing}
         if entry.settings
         else {},
@@ -183,6 +194,11 @@ def report(rows: list[Row]) -> str:
         against = gap, span(row["difference_interval"]), row["verdict"] if rows[1:] else ""
         cells.append([row["name"], *own, success, *against])
     lines = [table(cells), f"All played the same {rows[0]['episodes']} episodes."]
+    if capped := [f"{row['capped']} of {row['name']}" for row in rows if row["capped"]]:
+        lines.append(
+            f"Episodes did not end and were cut off ({', '.join(capped)}), so they give no "
+            "verdict. Set --max-episode-steps to the length that matters."
+        )
     if single := [row["name"] for row in rows if row["seeds"] == 1]:
         lines.append(
             f"With one seed, the interval of {', '.join(single)} is over episodes. Another seed "

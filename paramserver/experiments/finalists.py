@@ -7,7 +7,7 @@ from typing import Any
 
 from paramserver.core import score
 from paramserver.core.comm.client_protocol import Trained
-from paramserver.core.errors import RunError
+from paramserver.core.errors import DiskError, FolderError, RunError
 from paramserver.experiments.scheduler import Scheduler, Training
 from paramserver.experiments.study_file import Trial
 
@@ -20,17 +20,16 @@ def ranked_finalists(
     make: Callable[..., Training],
     out: str,
 ) -> list[dict[str, Any]]:
-    """The winner comes first. `make` takes a folder below `out`, a trial's settings and a seed."""
+    """The winner comes first. `make` takes a folder below `out`, a trial and a seed."""
     finished = [trial for trial in trials if trial.status == "finished"]
     if not finished:
         first = next(filter(None, (trial.error for trial in trials)), "")
         raise RunError(f"no trial ran to its end. The first to fail said: {first}")
     best = sorted(finished, key=lambda trial: -(trial.mean_return or 0))[:count]
-    runs = [
-        [make(f"finalist-{t.number}/seed-{s}", t.settings, seed=s) for s in seeds] for t in best
-    ]
+    runs = [[make(f"finalist-{t.number}/seed-{s}", t, seed=s) for s in seeds] for t in best]
     job.overview.expect(len(best) * len(seeds))
     for training in job.run(one for each in runs for one in each):
+        require_own_outcome(training)
         job.overview.ended(training.name, training.outcome)
     job.overview.display.end()
 
@@ -41,9 +40,18 @@ def ranked_finalists(
     return sorted(rows, key=lambda row: (row["failed"], -(row["mean_return"] or 0)))
 
 
+def require_own_outcome(training: Training) -> None:
+    """An error of the disk or the folder ends the search. It says nothing of the settings."""
+    if isinstance(training.outcome, DiskError | FolderError):
+        raise training.outcome
+
+
 def closing_return(training: Training) -> float | None:
-    summary = training.outcome.summary if isinstance(training.outcome, Trained) else {}
-    return summary["eval"]["mean_return"] if summary.get("eval") else None
+    return _closing(training).get("mean_return")
+
+
+def _closing(training: Training) -> dict[str, Any]:
+    return (isinstance(training.outcome, Trained) and training.outcome.summary["eval"]) or {}
 
 
 def _row(trial: Trial, runs: list[Training], out: str) -> dict[str, Any]:
@@ -55,5 +63,6 @@ def _row(trial: Trial, runs: list[Training], out: str) -> dict[str, Any]:
         "confidence_interval": score.interval(returns),
         "seed_returns": returns,
         "failed": len(runs) - len(returns),
+        "capped": sum(_closing(run).get("capped", 0) for run in runs),
         "out": os.path.join(out, f"finalist-{trial.number}"),
     }

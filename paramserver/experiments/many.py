@@ -11,11 +11,11 @@ from typing import Any, Unpack
 
 from paramserver.api import Result, reported
 from paramserver.client import requests
-from paramserver.client.display import Display, span, table
+from paramserver.client.display import Display, cut_off, span, table
 from paramserver.client.requests import Submission
 from paramserver.core import score
 from paramserver.core.comm.client_protocol import Trained, TrainRequest
-from paramserver.core.config import parsers, settings, toml_file
+from paramserver.core.config import parsers, settings, stored_run, toml_file
 from paramserver.core.errors import Error, InputError
 from paramserver.core.formats import files, run_folder
 from paramserver.core.policy.policy import load
@@ -158,6 +158,11 @@ def _result(training: Training) -> Result:
     return Result(summary | {"status": "failed", "error": str(training.outcome)}, policy, out)
 
 
+def _are_alike(each: list[dict[str, Any]]) -> bool:
+    pairs = ((a, b) for given in each for a, b in ((given, each[0]), (each[0], given)))
+    return all(set(settings.differing(*pair)) <= {"seed", *settings.OF_ONE_SEED} for pair in pairs)
+
+
 def _closing_report(
     todo: list[Training], results: list[Result], each: list[dict[str, Any]], parent: str | None
 ) -> str:
@@ -172,8 +177,11 @@ def _closing_report(
             [training.name, *(x.replace("_", " ") for x in (summary["status"], *figures, trend))]
         )
     lines = [table(rows)]
-    pairs = ((a, b) for given in each for a, b in ((given, each[0]), (each[0], given)))
-    alike = all(set(settings.differing(*pair)) <= {"seed", "out"} for pair in pairs)
+    scored = [result for result in results if result.summary["eval"]]
+    if capped := sum(result.summary["eval"]["capped"] for result in scored):
+        lines.append(f"Of the episodes behind these returns, {cut_off(capped)}.")
+    # A run that is reused has the settings with which it was trained, whatever is given now.
+    alike = _are_alike(each) and _are_alike([stored_run.read(result.out) for result in scored])
     if alike and (interval := score.interval(returns)):
         mean = statistics.fmean(returns)
         lines.append(

@@ -50,6 +50,9 @@ class Overview:
             summary, scored = ending.summary, ending.summary["eval"]
             result = f", {outcome(scored['mean_return'], scored['success_rate'])}" if scored else ""
             status = summary["status"].replace("_", " ")
+            result += (
+                "; that was an earlier job's result, and is reused" if ending.untouched else ""
+            )
             self.display.report(f"{name}: {status} at step {summary['env_steps']:,}{result}")
         else:
             cause = " in the same way." if str(ending) in self._said else f": {ending}"

@@ -1,10 +1,9 @@
 """The groups of ranks for several trainings: local clusters, or parts of a launcher's world."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from paramserver.api import explorers_for
 from paramserver.client import requests
@@ -27,9 +26,16 @@ class Group(Protocol):
     def run(self, task: Submission, client: Client) -> Response: ...
 
 
-def _request(task: Submission, trainings_on_host: int) -> TrainRequest:
+class _Share(NamedTuple):
+    """A group's place among the `trainings` whose learners share its host."""
+
+    trainings: int
+    place: int
+
+
+def _request(task: Submission, share: _Share) -> TrainRequest:
     assert isinstance(task.request, TrainRequest)
-    job = replace(task.request.job, trainings_on_host=trainings_on_host)
+    job = replace(task.request.job, trainings_on_host=share.trainings, place_on_host=share.place)
     return replace(task.request, job=job)
 
 
@@ -38,17 +44,17 @@ class _LocalGroup:
 
     stuck = False
 
-    def __init__(self, count: int, display: Display) -> None:
-        self._count, self._display = count, display
+    def __init__(self, share: _Share, display: Display) -> None:
+        self._share, self._display = share, display
         self._ranks = LocalRanks(0, display.write)
 
     def run(self, task: Submission, client: Client) -> Response:
         learners = task.request.job.learners
-        size = learners + explorers_for(task, resources.cores() // self._count)
+        size = learners + explorers_for(task, resources.cores() // self._share.trainings)
         if size != self._ranks.size:
             self.close()
             self._ranks = LocalRanks(size, self._display.write)
-        request = _request(task, self._count)
+        request = _request(task, self._share)
         return relaunch.supervise(self._ranks.run, request, client, task.max_relaunches)
 
     def close(self) -> None:
@@ -56,8 +62,8 @@ class _LocalGroup:
 
 
 class _LaunchedGroup:
-    def __init__(self, ranks: JobRunner | groups.RemoteGroup, trainings_on_host: int) -> None:
-        self._ranks, self._trainings_on_host = ranks, trainings_on_host
+    def __init__(self, ranks: JobRunner | groups.RemoteGroup, share: _Share) -> None:
+        self._ranks, self._share = ranks, share
 
     @property
     def stuck(self) -> bool:
@@ -66,7 +72,7 @@ class _LaunchedGroup:
     def run(self, task: Submission, client: Client) -> Response:
         if task.explorers not in (None, explorers := self._ranks.size - task.request.job.learners):
             client.tell(Notice(f"explorers={task.explorers} is ignored: a group has {explorers}."))
-        return self._ranks.run(_request(task, self._trainings_on_host), client)
+        return self._ranks.run(_request(task, self._share), client)
 
 
 @contextmanager
@@ -80,12 +86,11 @@ def pool(
     count = min(parallel or fitting, most)
     if world is None:
         with ExitStack() as cleanup:
-            yield [
-                cleanup.enter_context(closing(_LocalGroup(count, display))) for _ in range(count)
-            ]
+            local = (_LocalGroup(_Share(count, place), display) for place in range(count))
+            yield [cleanup.enter_context(closing(group)) for group in local]
         return
     if count == 1:
-        yield [_LaunchedGroup(world, 1)]
+        yield [_LaunchedGroup(world, _Share(1, 0))]
         return
     if count * smallest > world.size:
         raise InputError(
@@ -99,6 +104,7 @@ def pool(
     check = requests.checking()
     hosts = world.hosts(check.request.job, CallbackRunner(display, check))
     parts = groups.partition(hosts, count)
-    learners = Counter(hosts[ranks[0]] for ranks in parts)
+    homes = [hosts[ranks[0]] for ranks in parts]
+    shares = [_Share(homes.count(home), homes[:i].count(home)) for i, home in enumerate(homes)]
     with groups.formed(world, parts, first.request.job.silence_limit) as each:
-        yield [_LaunchedGroup(g, learners[hosts[r[0]]]) for g, r in zip(each, parts, strict=True)]
+        yield [_LaunchedGroup(group, share) for group, share in zip(each, shares, strict=True)]

@@ -13,12 +13,12 @@ from paramserver.core import events
 from paramserver.core.comm.client_protocol import PRUNED, Notice, Resolved, TrainRequest
 from paramserver.core.config import parsers, settings, toml_file
 from paramserver.core.config.settings import Code
-from paramserver.core.errors import Error, InputError, RunError
+from paramserver.core.errors import DiskError, Diverged, Error, InputError, RunError
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.score import figure
 from paramserver.experiments import many, search_space, strategy, study_file
-from paramserver.experiments.finalists import closing_return, ranked_finalists
+from paramserver.experiments.finalists import closing_return, ranked_finalists, require_own_outcome
 from paramserver.experiments.scheduler import Scheduler, Training
 from paramserver.experiments.study import Study, report
 from paramserver.experiments.study_file import StudyFile, Trial
@@ -27,12 +27,6 @@ from paramserver.keywords import Training as Keywords
 from paramserver.launch import rank
 
 BEST = "best.toml"
-# These may change when a search goes on.
-_OF_THE_JOB = (*settings.OF_THE_COMMAND, "explorers", "device", "callback", "checkpoint_seconds")
-# These too, and they are kept.
-_REMEDIES = ("isolate_envs", "max_env_restarts", "max_relaunches", "env_timeout")
-# Errors of the folder or the disk, which say nothing of a trial's settings.
-_NOT_THE_TRIALS = (" is in use by ", "cannot write ")
 _HOPELESS = 3
 
 
@@ -90,7 +84,8 @@ class _Search:
 
     def open(self, job: Scheduler) -> None:
         """Nothing is written until the settings and the space have proved good."""
-        self._defaults = resolved = self._resolved(job, {})
+        first = self._resolved(job, {})
+        self._defaults = resolved = first.settings
         if "steps" not in resolved or resolved["eval_every"] == 0:
             raise InputError(
                 "tune compares trials by their evaluations over a number of steps. Give steps, "
@@ -101,53 +96,81 @@ class _Search:
         space = self._space or search_space.default(resolved)
         if self._space and "algo" not in space:
             self._resolved(job, search_space.first_point(space))
+        if not (self._folder and study_file.read(self._folder)):
+            self._require_one_scale(space)
         if not self.out:
             job.out = self.out = many.new_folder(self._given, "search")
         self._folder = folder = self._folder or RunFolder(self.out)
         folder.claim(lambda text: self._display.tell(Notice(text)), lambda: None)
         folder.remove_leftovers()
-        described = toml_file.describe(
-            {k: v for k, v in self._given.items() if k not in _OF_THE_JOB}
-        )
+        described = _described(self._given)
         self._study = study = study_file.read(folder) or StudyFile(described, space)
         changed = settings.differing(settings.parse(described), settings.parse(study.settings))
-        changed = [name for name in changed if name not in _REMEDIES]
+        changed = [name for name in changed if name not in settings.REMEDIES]
         if changed := changed + ["space"] * (self._space not in (None, study.space)):
             raise InputError(
                 f"the search in {self.out} began with another {', '.join(changed)}, so its trials "
                 "would not be comparable. Keep the old value, or choose another --out."
             )
         study.settings = described
+        self._check_code(first.env_code)
+        if study.trials:
+            study.trials[0].settings = search_space.point_of(study.space, resolved)
         if _is_hopeless(study.trials):
             for trial in study.trials:  # The fault may have been mended.
                 trial.status, trial.error = "running", None
         self._save()
         lines = [f"Searching, into {self.out}", *search_space.lines(study.space)]
+        if reused := [str(trial.number) for trial in study.trials if trial.status != "running"]:
+            lines.append(f"Trials that an earlier job ended are reused: {', '.join(reused)}.")
         self._display.report("\n".join(lines))
-        varied = [name for name in study.space if name.startswith("env_kwargs.")]
+
+    def _require_one_scale(self, space: search_space.Space) -> None:
+        varied = ", ".join(name for name in space if name.startswith("env_kwargs."))
         if varied and not {"eval_env", "eval_env_kwargs"} & self._given.keys():
-            text = f"each trial is scored with its own {', '.join(varied)}. If that changes the "
-            self._display.tell(Notice(text + "rewards, fix it for scoring with eval_env_kwargs."))
+            raise InputError(
+                f"the space varies {varied}, so the trial whose env pays most would win, and not "
+                "the best policy. Give eval_env_kwargs the values with which all are to be scored. "
+                "If the scores do not depend on them, give --eval-env-kwargs {}."
+            )
+
+    def _check_code(self, code: str | None) -> None:
+        """A search that has no result yet may well have been mended since."""
+        study = self._study
+        if any(trial.checks or trial.mean_return is not None for trial in study.trials):
+            if study.env_code is None:
+                text = "it cannot be checked whether the env's code has changed since this search "
+                self._display.tell(Notice(text + "began. If it has, choose another --out."))
+            elif study.env_code != code:
+                raise InputError(
+                    f"the env's code has changed since the search in {self.out} began, so its "
+                    "trials would not be comparable. Undo the edit, or choose another --out. If "
+                    f"the edit changes no result, set env_code to null in {study_file.NAME}."
+                )
+        study.env_code = code
 
     def release(self) -> None:
         if self._folder is not None:
             self._folder.release()
 
     def _save(self) -> None:
+        self._write(study_file.NAME, self._study.dumps())
+
+    def _write(self, name: str, data: bytes) -> None:
         assert self._folder is not None
         try:
-            self._study.save(self._folder)
+            self._folder.write(name, data)
         except OSError as error:
-            raise RunError(
+            raise DiskError(
                 f"cannot write {error.filename}: {error.strerror}. Free disk space, and run it "
                 "again."
             ) from None
 
-    def _at(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        return settings.merged(self._base, settings.parse(search_space.as_settings(point)))
+    def _settings_of(self, trial: Trial) -> dict[str, Any]:
+        return search_space.applied(self._base, trial.settings if trial.number else {})
 
-    def _resolved(self, job: Scheduler, point: Mapping[str, Any]) -> dict[str, Any]:
-        task = many.submission({**self._at(point), "resume": False})
+    def _resolved(self, job: Scheduler, point: Mapping[str, Any]) -> Resolved:
+        task = many.submission({**search_space.applied(self._base, point), "resume": False})
         assert isinstance(task.request, TrainRequest)
         (asked,) = job.run(
             [Training("", replace(task, request=replace(task.request, dry_run=True)))]
@@ -155,11 +178,11 @@ class _Search:
         if isinstance(asked.outcome, Error):
             raise asked.outcome
         assert isinstance(asked.outcome, Resolved)
-        return asked.outcome.settings
+        return asked.outcome
 
-    def _training(self, name: str, point: Mapping[str, Any], **more: Any) -> Training:
+    def _training(self, name: str, trial: Trial, **more: Any) -> Training:
         own = {"out": os.path.join(self.out, name), **more}
-        return Training(name, many.submission({**self._at(point), **own}))
+        return Training(name, many.submission({**self._settings_of(trial), **own}))
 
     def run_trials(self, job: Scheduler, count: int) -> None:
         trials, running = self._study.trials, dict[str, Trial]()
@@ -169,7 +192,7 @@ class _Search:
         )
 
         def started(trial: Trial) -> Training:
-            training = self._training(f"trial-{trial.number}", trial.settings, eval_every=every)
+            training = self._training(f"trial-{trial.number}", trial, eval_every=every)
             training.watch = functools.partial(self._watch, trial, training)
             running[training.name] = trial
             return training
@@ -177,9 +200,14 @@ class _Search:
         def trainings() -> Iterator[Training]:
             yield from map(started, [trial for trial in trials if trial.status == "running"])
             while len(trials) < count:
-                seed = self._defaults["seed"]
-                point = strategy.propose(self._study.space, trials, seed) if trials else {}
-                trials.append(Trial(len(trials), point))
+                space, seed = self._study.space, self._defaults["seed"]
+                if not trials:
+                    trials.append(Trial(0, search_space.point_of(space, self._defaults)))
+                elif (point := strategy.propose(space, trials, seed)) is not None:
+                    trials.append(Trial(len(trials), point))
+                else:
+                    self._display.report(f"{len(trials)} trials cover every point of the space.")
+                    return
                 self._save()
                 yield started(trials[-1])
 
@@ -211,11 +239,9 @@ class _Search:
             assert trial.mean_return is not None
             result = f"return {figure(trial.mean_return)}"
             self._display.report(f"{training.name}: pruned at step {trial.env_steps:,}, {result}")
-        elif isinstance(error := training.outcome, Error) and any(
-            words in str(error) for words in _NOT_THE_TRIALS
-        ):
-            raise error
         else:
+            require_own_outcome(training)
+            trial.diverged = isinstance(training.outcome, Diverged)
             job.overview.ended(training.name, training.outcome)
             trial.mean_return = closing_return(training)
             trial.status = "failed" if trial.mean_return is None else "finished"
@@ -226,10 +252,8 @@ class _Search:
         first = self._defaults["seed"] + 1
         seeds = range(first, first + final_seeds)
         rows = ranked_finalists(job, self._study.trials, count, seeds, self._training, self.out)
-        chosen = self._at(rows[0]["settings"])
-        kept = {name: value for name, value in chosen.items() if name not in _OF_THE_JOB}
-        assert self._folder is not None
-        self._folder.write(BEST, toml_file.dumps(toml_file.describe(kept)).encode())
+        chosen = self._settings_of(self._study.trials[rows[0]["number"]])
+        self._write(BEST, toml_file.dumps(_described(chosen)).encode())
         trials = [
             {**asdict(t), "out": os.path.join(self.out, f"trial-{t.number}")}
             for t in self._study.trials
@@ -240,9 +264,12 @@ class _Search:
         return study
 
 
+def _described(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings that may change when a search goes on."""
+    return toml_file.describe({k: v for k, v in given.items() if k not in settings.OF_THE_JOB})
+
+
 def _is_hopeless(trials: list[Trial]) -> bool:
     """If the first trials all fail, and not by diverging, no setting will mend their fault."""
-    faults = (
-        trial.error and "training diverged" not in trial.error for trial in trials[:_HOPELESS]
-    )
+    faults = (trial.error and not trial.diverged for trial in trials[:_HOPELESS])
     return all(faults) and not any(trial.checks for trial in trials)

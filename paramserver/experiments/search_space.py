@@ -23,12 +23,57 @@ _SEARCHABLE = settings.PER_ALGORITHM | settings.OF_THE_INPUTS | settings.OF_THE_
 _FORMS = "a list of choices such as [64, 256], or a range such as { low = 1e-4, high = 1e-2 }"
 # A range whose ends are this many times apart is logarithmic, unless it says otherwise.
 _WIDE = 100
+# The choice that leaves a setting off.
+OFF = "none"
 
 
 def default(resolved: Mapping[str, Any]) -> Space:
-    """For a run that has these settings."""
+    """For a run that has these settings. It includes their values."""
     raw = tomllib.loads(resources.files(__package__).joinpath("spaces.toml").read_text())
-    return parse({k: v for k, v in (raw | raw.get(resolved["algo"], {})).items() if k in resolved})
+    space = parse({k: v for k, v in (raw | raw.get(resolved["algo"], {})).items() if k in resolved})
+    for name, value in point_of(space, resolved).items():
+        values = space[name]
+        if isinstance(values, list):
+            space[name] = values if value in values else [*values, value]
+        elif isinstance(value, int | float) and (value > 0 or not values["log"]):
+            values |= {"low": min(values["low"], value), "high": max(values["high"], value)}
+    return space
+
+
+def point_of(space: Space, resolved: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's value of each of the space's names, spelt as the space's own choice if it is one.
+
+    A key such as env_kwargs.size that the run does not give is left out.
+    """
+    point = {}
+    for name, values in space.items():
+        setting, dot, key = name.partition(".")
+        value = resolved.get(setting, OFF)
+        if dot:
+            keywords = settings.parse({setting: resolved.get(setting)}).get(setting)
+            if not isinstance(keywords, dict) or key not in keywords:
+                continue
+            value = keywords[key]
+        choices = values if isinstance(values, list) else ()
+        alike = (choice for choice in choices if are_alike({name: choice}, {name: value}))
+        point[name] = next(alike, json.loads(json.dumps(value, default=repr)))
+    return point
+
+
+def are_alike(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    """Whether two points stand for the same settings."""
+    ours, theirs = applied({}, a), applied({}, b)
+    return not settings.differing(ours, theirs) and not settings.differing(theirs, ours)
+
+
+def contains(space: Space, point: Mapping[str, Any]) -> bool:
+    def has(values: Any, value: Any) -> bool:
+        if isinstance(values, list):
+            return value in values
+        kinds = (int,) if type(values["low"]) is int else (int, float)
+        return type(value) in kinds and bool(values["low"] <= value <= values["high"])
+
+    return point.keys() == space.keys() and all(has(space[k], v) for k, v in point.items())
 
 
 def read(source: Any) -> Space:
@@ -113,8 +158,22 @@ def as_settings(point: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in point.items():
         name, dot, inner = key.partition(".")
-        found[name] = found.get(name, {}) | {inner: value} if dot else value
+        if not _is_off(key, value):
+            found[name] = found.get(name, {}) | {inner: value} if dot else value
     return found
+
+
+def applied(base: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
+    """The parsed settings `base`, at this point. What is off takes its own options with it."""
+    off = [name for name, value in point.items() if _is_off(name, value)]
+    both = settings.merged(base, settings.parse(as_settings(point)))
+    return settings.without(both, off + ["noise_scale"] * (point.get("action_noise") == OFF))
+
+
+def _is_off(name: str, value: Any) -> bool:
+    is_word = value is None or (isinstance(value, str) and value.strip().lower() == OFF)
+    # For action_noise it is a value, and in env_kwargs the env's own business.
+    return is_word and name != "action_noise" and "." not in name
 
 
 def first_point(space: Space) -> dict[str, Any]:

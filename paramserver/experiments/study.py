@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paramserver.client.display import as_typed, span, table
+from paramserver.client.display import as_typed, cut_off, span, table
 from paramserver.core.score import figure
 
 _MOST_LISTED = 10
@@ -50,7 +50,7 @@ def report(study: Study, steps: int) -> str:
         again = _number(final.get("mean_return"))
         again += f" ({final['failed']} failed)" if final.get("failed") else ""
         figures = _number(trial["mean_return"]), again, span(final.get("confidence_interval"))
-        values = (as_typed(trial["settings"][name]) if number else "as given" for name in names)
+        values = (as_typed(trial["settings"].get(name, "as given")) for name in names)
         rows.append([str(number), trial["status"], *figures, *values])
     counts = ", ".join(
         f"{n} {status}" for status, n in Counter(t["status"] for t in study.trials).items()
@@ -64,6 +64,8 @@ def report(study: Study, steps: int) -> str:
     command = shlex.join(["paramserver", "train", "--config", str(study.config)])
     which = f"trial {winner['number']}" + ("" if winner["number"] else ", the settings as given")
     lines.append(f"The best is {which}: {command}")
+    if capped := sum(row["capped"] for row in study.finalists):
+        lines.append(f"That is in doubt: of the finalists' episodes, {cut_off(capped)}.")
     if rest:
         command = shlex.join(["paramserver", "compare", *(row["out"] for row in study.finalists)])
         lines.append(f"To see whether it really beats the others: {command}")

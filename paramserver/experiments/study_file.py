@@ -1,18 +1,24 @@
 """What a search has done so far, as `study.json`. Field names are keys of that file."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from paramserver.core.config import settings
 from paramserver.core.formats import files, from_dict, migrations
 from paramserver.core.formats.run_folder import RunFolder
+from paramserver.experiments import search_space
 
 NAME = "study.json"
+_SCORED = ("finished", "pruned")
 
 
 @dataclass
 class Trial:
     """`settings` are its point in the space. `checks` are its returns where pruning looks.
+
+    The first trial is trained with the settings as given, and its point shows their values.
 
     `mean_return` is that of its closing evaluation, or for a pruned trial that of its last check.
     """
@@ -24,19 +30,21 @@ class Trial:
     mean_return: float | None = None
     env_steps: int = 0
     error: str | None = None
+    diverged: bool = False
 
 
 @dataclass
 class StudyFile:
-    """`settings` are the user's, as a config holds them."""
+    """`settings` are the user's, as a config holds them. `env_code` is the env's fingerprint."""
 
     settings: dict[str, Any]
     space: dict[str, Any]
     trials: list[Trial] = field(default_factory=list)
+    env_code: str | None = None
 
-    def save(self, folder: RunFolder) -> None:
+    def dumps(self) -> bytes:
         content = {"format_version": migrations.VERSIONS["study"], **asdict(self)}
-        folder.write(NAME, json.dumps(content, indent=1).encode())
+        return json.dumps(content, indent=1).encode()
 
 
 def read(folder: RunFolder) -> StudyFile | None:
@@ -47,4 +55,20 @@ def read(folder: RunFolder) -> StudyFile | None:
         version = content.pop("format_version")
     migrations.check_version("study", version, path)
     with files.reading(path, "study"):
-        return from_dict.build(StudyFile, migrations.migrate("study", version, content))
+        study = from_dict.build(StudyFile, migrations.migrate("study", version, content))
+        _check(study)
+    return study
+
+
+def _check(study: StudyFile) -> None:
+    """Raises ValueError for a file that was edited into what no search writes."""
+    settings.parse(study.settings)
+    study.space = search_space.parse(study.space)
+    for number, trial in enumerate(study.trials):
+        if trial.number != number:
+            raise ValueError(f"trial {number} is missing, or out of order")
+        if number and not search_space.contains(study.space, trial.settings):
+            raise ValueError(f"the settings of trial {number} do not lie in its space")
+        figures = [*trial.checks, *([trial.mean_return] if trial.status in _SCORED else [])]
+        if not all(figure is not None and math.isfinite(figure) for figure in figures):
+            raise ValueError(f"trial {number} is {trial.status}, but lacks a return")

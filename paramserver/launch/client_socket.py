@@ -7,7 +7,7 @@ from typing import Any
 
 from paramserver.core.comm.client_protocol import Response
 from paramserver.core.comm.messages import Message, MessageCodec
-from paramserver.core.errors import Error, InputError, RunError, Stopped
+from paramserver.core.errors import Error, Stopped, kind_of, of_kind
 from paramserver.core.events import Episode, Evaluation, Progress
 from paramserver.core.score import Score
 
@@ -43,14 +43,20 @@ class Stuck(Message):
 
 
 class Failed(Message):
-    exit_status: int
+    kind: str
     text: str
     stop_reason: str | None = None
 
+    @classmethod
+    def of(cls, error: Error) -> "Failed":
+        if isinstance(error, Stopped):
+            return cls(Stopped.__name__, str(error), error.reason)
+        return cls(kind_of(error), str(error))
+
     def error(self) -> Error:
-        if self.exit_status == Stopped.exit_status:
+        if self.kind == Stopped.__name__:
             return Stopped(self.text, self.stop_reason)
-        return (InputError if self.exit_status == InputError.exit_status else RunError)(self.text)
+        return of_kind(self.kind, self.text)
 
 
 Outcome = Response | Failed

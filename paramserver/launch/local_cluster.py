@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -11,21 +12,19 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import metadata
 from typing import IO, TextIO
 
 import psutil
 
 from paramserver.core.comm import client_protocol as protocol
 from paramserver.core.errors import InputError, RunError, Stopped
-from paramserver.core.system import extras, imports, launcher_env, signals
+from paramserver.core.system import embedded_mpi, extras, imports, launcher_env, signals
 from paramserver.launch import client_socket as wire
 from paramserver.launch import remote_job
 from paramserver.launch.relaunch import RankLost
 
 Write = Callable[[str, TextIO], None]
 
-_LIBRARY = "libmpi.12.dylib" if sys.platform == "darwin" else "libmpi.so.12"
 _EXIT_SECONDS = 10.0
 # A Unix socket's whole path must fit in about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 70
@@ -33,11 +32,9 @@ _LONGEST_TEMPORARY_FOLDER = 70
 
 def _embedded(name: str) -> str:
     """A file of the mpich wheel, whatever other MPI this machine has."""
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        for file in metadata.files("mpich") or []:
-            if file.name == name:
-                return str(file.locate())
-    raise InputError(f"a local cluster needs the embedded MPI. {extras.install_line('mpich')}")
+    if (path := embedded_mpi.find(name)) is None:
+        raise InputError(f"a local cluster needs the embedded MPI. {extras.install_line('mpich')}")
+    return path
 
 
 def _callers_environment() -> dict[str, str]:
@@ -50,19 +47,25 @@ class _Processes:
 
     def __init__(self, ranks: int, address: str, write: Write) -> None:
         self.environment = environment = _callers_environment()
-        environment |= {"MPI4PY_LIBMPI": _embedded(_LIBRARY), "PYTHONUNBUFFERED": "1"}
-        environment["UCX_TLS"] = "self,sm"  # One machine needs no network port.
+        environment |= {"MPI4PY_LIBMPI": _embedded(embedded_mpi.LIBRARY), "PYTHONUNBUFFERED": "1"}
+        environment |= embedded_mpi.SHARED_MEMORY
+        environment["UCX_DEBUG_SIGNO"] = "0"  # UCX would take SIGHUP as a call for its debug log.
         environment.pop("MPI4PY_MPIABI", None)
-        # Inside a batch job, mpiexec would otherwise spread the ranks over the allocation.
-        command = [_embedded("mpiexec"), "-launcher", "fork", "-rmk", "user", "-n", str(ranks)]
-        self.launcher = subprocess.Popen(
-            [*command, *imports.command("paramserver.launch.local_main", address)],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C reaches the caller alone, which passes it on.
-        )
+        # The usual mpiexec listens on every network interface. This one opens no port.
+        command = [_embedded("mpiexec.gforker"), "-exitinfo", "-n", str(ranks)]
+        # These signals would kill it. It inherits the mask, and the ranks lift that.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGHUP])
+        try:
+            self.launcher = subprocess.Popen(
+                [*command, *imports.command("paramserver.launch.local_main", address)],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C reaches the caller alone, which passes it on.
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
         self._root = psutil.Process(self.launcher.pid)
         self._seen: set[psutil.Process] = set()
         self._readers = [
@@ -167,6 +170,8 @@ class LocalRanks:
         environ = launcher_env.changes(processes.environment, _callers_environment())
         request = replace(request, job=replace(request.job, environ=environ))
         outcome, stuck = remote_job.submit(processes.socket, request, client, watch)
+        if isinstance(outcome, wire.Failed) and outcome.stop_reason == remote_job.RANK_LOST:
+            raise EOFError
         if stuck:
             self.close(0)
         return outcome

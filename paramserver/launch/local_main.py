@@ -2,7 +2,9 @@
 
 import contextlib
 import faulthandler
+import functools
 import os
+import signal
 import socket
 import sys
 import threading
@@ -16,7 +18,9 @@ from paramserver.launch import rank, remote_job
 
 def main() -> NoReturn:
     faulthandler.enable()
+    signal.signal(signal.SIGQUIT, lambda *_: os._exit(1))  # It would otherwise dump core.
     with signals.catching():
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, signals.STOPS)
         here = rank.enter()
         assert here is not None
         rank.collect_garbage_less_often()
@@ -24,8 +28,18 @@ def main() -> NoReturn:
             connection.connect(sys.argv[-1])
             to_client = wire.ClientSocket(connection)
             threading.Thread(target=_end_with, args=(to_client,), daemon=True).start()
-            remote_job.take_jobs(here, to_client)
+            remote_job.take_jobs(here, to_client, functools.partial(_stop_reason, here.size))
         rank.exit_now(0)
+
+
+def _stop_reason(ranks: int) -> str | None:
+    """When a rank dies, the launcher sends the others SIGINT, and a second later SIGQUIT."""
+    if (name := signals.latest()) != "SIGINT":
+        return name
+    import psutil
+
+    siblings = psutil.Process(os.getppid()).children()
+    return remote_job.RANK_LOST if len(siblings) < ranks else name
 
 
 def _end_with(to_client: wire.ClientSocket) -> None:

@@ -16,7 +16,9 @@ from paramserver.launch import client_socket as wire
 from paramserver.launch.job_runner import JobRunner
 
 _POLL_SECONDS = 0.02
-CALLER_GONE = "caller_gone"
+CALLER_GONE, RANK_LOST = "caller_gone", "rank_lost"
+# Gives the signal that this process has had, if any, as the reason for a stop.
+OwnReason = Callable[[], str | None]
 
 
 class Connection(Protocol):
@@ -81,26 +83,27 @@ def _deliver(
         to_rank.send(wire.Seen(str(error)))
 
 
-def take_jobs(here: JobRunner, to_client: Connection) -> None:
+def take_jobs(here: JobRunner, to_client: Connection, own: OwnReason = signals.latest) -> None:
     """The side of the rank. It ends with EOFError."""
     while True:
         request = to_client.receive()
         if isinstance(request, wire.Interrupt | wire.ControlCall | wire.Seen):
             continue  # It came too late for its job.
         signals.forget()
-        client = _RemoteClient(to_client, isinstance(request, TrainRequest) and request.listening)
+        listening = isinstance(request, TrainRequest) and request.listening
+        client = _RemoteClient(to_client, listening, own)
         try:
             result: object = here.run(request, client)
         except Error as error:
-            result = wire.Failed(error.exit_status, str(error), getattr(error, "reason", None))
+            result = wire.Failed.of(error)
         if here.stuck:
             to_client.send(wire.Stuck())
         to_client.send(result)
 
 
 class _RemoteClient:
-    def __init__(self, to_client: Connection, listening: bool) -> None:
-        self._to_client, self._listening = to_client, listening
+    def __init__(self, to_client: Connection, listening: bool, own: OwnReason) -> None:
+        self._to_client, self._listening, self._own = to_client, listening, own
         self._stop: str | None = None
         self._polled = 0.0
 
@@ -133,4 +136,5 @@ class _RemoteClient:
                     self._stop = message.signal
             except EOFError:
                 self._stop = CALLER_GONE
-        return self._stop or signals.latest()
+        self._stop = self._stop or self._own()
+        return self._stop

@@ -32,6 +32,9 @@ def convert_demos(old: str, new: str, env: str) -> str:
         steps = [step for episode in episodes for step in _steps(*episode, goal_env)]
         shared = [key for key in steps[0] if all(key in step for step in steps)]
         table = {key: np.array([step[key] for step in steps]) for key in shared}
+        # The scripts that wrote such files left it to the env to clip their actions.
+        if hasattr(space := goal_env.action_space, "low"):
+            table["actions"] = table["actions"].clip(space.low, space.high)
     except InputError:
         raise
     except Exception as error:  # Unpickling can raise anything.

@@ -28,6 +28,7 @@ class Curve:
     x: Array
     y: Array
     logged: set[str]
+    env_code: str | None = None
 
 
 def folders(given: Path) -> list[Path]:
@@ -53,7 +54,8 @@ def read(folder: Path, x: str, y: str, kind: str) -> Curve:
         xs, ys = np.array(sorted(points, key=lambda point: point[0]), float).reshape(-1, 2).T
     known = {key for record in records for key, value in record.items() if _is_number(value)}
     settings = toml_file.describe(stored_run.read(folder))
-    return Curve(folder, settings.pop("seed", 0), settings, xs, ys, known)
+    code = stored_run.env_code(folder)
+    return Curve(folder, settings.pop("seed", 0), settings, xs, ys, known, code)
 
 
 def _is_number(value: object) -> bool:
@@ -64,11 +66,15 @@ def grouped(curves: list[Curve]) -> list[list[Curve]]:
     """Two runs of one seed must differ in something that was not saved, so they stay apart."""
     groups: list[list[Curve]] = []
     for curve in curves:
-        alike = (group for group in groups if group[0].settings == curve.settings)
+        alike = (group for group in groups if _are_alike(group[0], curve))
         home = next((g for g in alike if all(other.seed != curve.seed for other in g)), [])
         groups += [] if home else [home]
         home.append(curve)
     return groups
+
+
+def _are_alike(a: Curve, b: Curve) -> bool:
+    return a.settings == b.settings and len({a.env_code, b.env_code} - {None}) <= 1
 
 
 def labels(groups: list[list[Curve]]) -> list[str]:

@@ -11,12 +11,17 @@ from paramserver.core.formats import files
 from paramserver.core.policy.actor import Actor
 from paramserver.core.policy.policy import Policy, load, of_agent, parts, separate
 from paramserver.core.spaces.observations import Leaf
-from paramserver.core.spaces.space import CATEGORICAL
+from paramserver.core.spaces.space import CATEGORICAL, Space
 from paramserver.core.system import extras
 from paramserver.keywords import StrPath
 
 if TYPE_CHECKING:
     from paramserver.tools.onnx_graph import OnnxGraph
+
+
+# An input is float64 if its mean is this many standard deviations from 0. Rounding it to float32
+# would move it by about a hundredth of one.
+_TOO_FINE = 2**17
 
 
 def export(
@@ -25,12 +30,13 @@ def export(
     best: bool = False,
     action_masks: bool = False,
     agent: str | None = None,
+    last: bool = False,
 ) -> str:
     """Writes a policy, a policy file or a run as the file `onnx`. Returns a text on its ports."""
     path = Path(onnx).expanduser()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"the file to write must end in .onnx, and {onnx} does not. Rename it.")
-    whole = policy if isinstance(policy, Policy) else load(policy, best)
+    whole = policy if isinstance(policy, Policy) else load(policy, best, last)
     whole = whole if agent is None else of_agent(whole, agent)
     each = {f"{name}/": parts(one) for name, one in separate(whole).items()} or {"": parts(whole)}
     layouts = [actor.actions for actor, _ in each.values()]
@@ -43,7 +49,8 @@ def export(
     results: dict[str, Any] = {}
     for prefix, (actor, weights) in each.items():
         graph.prefix = prefix
-        outputs = _outputs(graph, actor, weights, action_masks and not actor.actions.continuous)
+        masked = (action_masks or actor.spec.needs_masks) and not actor.actions.continuous
+        outputs = _outputs(graph, actor, weights, masked)
         results |= {prefix + name: value for name, value in outputs.items()}
     model = graph.model(results)
     library.checker.check_model(model, full_check=True)
@@ -61,15 +68,18 @@ def export(
 
 def _outputs(graph: "OnnxGraph", actor: Actor, weights: Params, masked: bool) -> dict[str, Any]:
     """Adds one policy and its inputs to the graph."""
-    ports = _ports(graph, actor)
-    stack = _columns(graph, actor, ports)
+    normalizer, ports = weights["normalizer"], {}
+    for leaf in actor.layout.leaves:
+        ports[leaf.path] = _port(graph, actor, leaf.path, leaf.shape, _dtype(leaf, normalizer))
+    dtype = np.float64 if any(port.dtype == np.float64 for port in ports.values()) else np.float32
+    if normalizer is not None:
+        weights = weights | {"normalizer": normalizer | {"mean": normalizer["mean"].astype(dtype)}}
+    stack = _columns(graph, actor, ports, dtype)
     mask: Any = None
     if masked:
         mask = graph.input("action_masks", (actor.actions.choices,), np.bool_)
-    elif (key := actor.spec.mask_key) is not None:
-        if (key,) not in ports:  # The network does not read it.
-            ports[(key,)] = _port(graph, actor, (key,), (actor.actions.choices,), np.int64)
-        mask = ports[(key,)][:, -1:].reshape(1, -1).astype(np.float32) > 0
+    elif actor.spec.mask_key is not None:
+        mask = _mask_in_observation(graph, actor, ports)
     carry: Any = None
     if actor.carry_width:
         carry = graph.input("state", (actor.carry_width,), np.float32)
@@ -95,26 +105,43 @@ def _port(graph: "OnnxGraph", actor: Actor, path: Any, shape: tuple[int, ...], d
     return graph.input(name, (frames,) * (frames > 1) + shape, dtype).reshape(1, frames, *shape)
 
 
-def _ports(graph: "OnnxGraph", actor: Actor) -> dict[Any, Any]:
-    leaves = actor.layout.leaves
-    return {leaf.path: _port(graph, actor, leaf.path, leaf.shape, _dtype(leaf)) for leaf in leaves}
+def _mask_in_observation(graph: "OnnxGraph", actor: Actor, ports: dict[Any, Any]) -> Any:
+    """Of the newest frame. A part that the network does not read gets an input of its own."""
+    flat = np.zeros(actor.actions.choices)
+    key, space = actor.spec.mask_key, actor.spec.mask_space or Space("MultiBinary", flat, flat)
+    is_by_part = space.kind == actor.actions.space.kind  # A Box's part then has no say.
+    discrete = [part.path for part in actor.actions.parts if not part.continuous]
+    parts = []
+    for path, leaf in space.leaves():
+        if path and is_by_part and not any(path[: len(own)] == own for own in discrete):
+            continue
+        if (key, *path) not in ports:
+            ports[(key, *path)] = _port(graph, actor, (key, *path), leaf.shape, np.int64)
+        parts.append(ports[(key, *path)][:, -1:].reshape(1, -1).astype(np.float32))
+    return np.abs(np.concatenate(parts, axis=1)) > 0
 
 
-def _columns(graph: "OnnxGraph", actor: Actor, ports: dict[Any, Any]) -> dict[str, Any]:
+def _columns(
+    graph: "OnnxGraph", actor: Actor, ports: dict[Any, Any], dtype: type
+) -> dict[str, Any]:
     """The inputs, laid out as the columns that the actor reads."""
     frames = actor.spec.frame_stack
     stack: dict[str, Any] = {}
     # An observation of images alone has a vector too, of no numbers.
-    vectors: list[Any] = [graph.add("Empty", np.zeros((1, frames, 0), np.float32))]
+    vectors: list[Any] = [graph.add("Empty", np.zeros((1, frames, 0), dtype))]
     for leaf in actor.layout.leaves:
         if leaf.column == "vector":
-            vectors.append(ports[leaf.path].astype(np.float32).reshape(1, frames, -1))
+            vectors.append(ports[leaf.path].astype(dtype).reshape(1, frames, -1))
         else:
             stack[leaf.column] = leaf.as_stored(ports[leaf.path], (1, frames))
     return {**stack, "vector": np.concatenate(vectors, axis=2)}
 
 
-def _dtype(leaf: Leaf) -> type:
+def _dtype(leaf: Leaf, normalizer: Params) -> type:
+    if leaf.column == "vector" and leaf.space.kind == "Box" and normalizer is not None:
+        mean, scale = normalizer["mean"][leaf.span], normalizer["scale"][leaf.span]
+        if mean.dtype == np.float64 and (abs(mean * scale) > _TOO_FINE).any():
+            return np.float64
     if leaf.space.is_image and leaf.space.dtype == np.uint8:
         return np.uint8
     return np.int64 if leaf.space.kind in (*CATEGORICAL, "MultiBinary") else np.float32

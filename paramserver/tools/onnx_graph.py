@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from paramserver.core.arrays import Array
 
 _OPSET, _IR_VERSION = 17, 8
+_NEAR_ZERO = 0.02
 _OPERATORS = {
     "add": "Add",
     "subtract": "Sub",
@@ -94,16 +95,22 @@ class Traced(NDArrayOperatorsMixin):
     def __init__(self, graph: OnnxGraph, name: str, example: Array) -> None:
         self._add, self.name, self.example = graph.add, name, example
         self.shape: tuple[int, ...] = example.shape
+        self.dtype = example.dtype
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __array_ufunc__(self, ufunc: Any, method: str, *values: Any) -> Any:
+        # ONNX lacks these two. Near 0 their series keep the digits that adding 1 would lose.
         if ufunc is np.expm1:
-            return np.exp(self) - 1
+            series = self * (1 + self * (1 / 2 + self / 6))
+            return np.where(np.abs(self) < _NEAR_ZERO, series, np.exp(self) - 1)
         if ufunc is np.log1p:
-            return np.log(self + 1)
+            series = self * (1 - self * (1 / 2 - self / 3))
+            return np.where(np.abs(self) < _NEAR_ZERO, series, np.log(self + 1))
         operands = _alike(values)
+        if ufunc is np.fmod:
+            return self._add("Mod", ufunc(*_examples(operands)), *operands, fmod=1)
         return self._add(_OPERATORS[ufunc.__name__], ufunc(*_examples(operands)), *operands)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:

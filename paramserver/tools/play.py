@@ -34,7 +34,7 @@ def play(
     from workers.render import screens
     from workers.render.playback import Playback
 
-    returns = []
+    returns, output = [], display.Display()
     with ExitStack() as cleanup:
         film = screens.Video(Path(video).expanduser()) if video else None
         screen = film or screens.Window(
@@ -50,8 +50,10 @@ def play(
                 returns.append(played.total)
                 success = {None: "", True: ", a success", False: ", no success"}[played.success]
                 result = f"return {figure(played.total)} in {played.length} steps{success}"
-                print(f"episode {index + 1}: {result}{display.by_agent(played.agent_returns)}")
+                result += display.by_agent(played.agent_returns)
+                result += "; it was cut off (see max_episode_steps)" if played.capped else ""
+                output.write(f"episode {index + 1}: {result}")
         if film is not None:
             film.save()
-            print(f"Wrote {video}.")
+            output.write(f"Wrote {video}.")
     return returns

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from paramserver.core.arrays import concatenate
+
 
 def records(out, kind=None):
     def refuse(constant):
@@ -30,9 +32,13 @@ def checkpoint(out):
     return checkpoints.find(Path(out), print)
 
 
-def replay(out):
-    parts = list(checkpoint(out).rows())
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def replay(out, dtype=np.float32):
+    """Vectors are the env's own values, as the float32 that most of the toys give."""
+    last = checkpoint(out)
+    rows, origin = concatenate(list(last.rows())), last.manifest.origin
+    for name in ("vector", "next_vector"):
+        rows[name] = (rows[name] + origin[rows["env"] % len(origin)]).astype(dtype)
+    return rows
 
 
 def contents(folder):

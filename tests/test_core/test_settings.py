@@ -144,8 +144,8 @@ def test_the_size_of_the_replay_counts_its_masks(solo):
         def action_masks(self):
             return np.ones(5000)
 
-    # Two masks of 5,000 bytes, and 50 bytes of all else.
-    with pytest.raises(paramserver.InputError, match=r"need 9,359.8 GiB"):
+    # Two masks of 5,000 bytes, and 54 bytes of all else.
+    with pytest.raises(paramserver.InputError, match=r"need 9,363.5 GiB"):
         solo.train(Wide, algo="dqn", buffer_size=1e9, net_arch=[4])
 
 

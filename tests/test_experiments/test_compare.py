@@ -12,7 +12,7 @@ from gymnasium import spaces
 from scipy import stats
 
 import paramserver
-from paramserver.experiments.difference import difference, verdict
+from paramserver.experiments.difference import difference, interval, verdict
 
 import toys
 from agent_toys import Copying, Nim
@@ -121,11 +121,13 @@ def test_a_rule_of_the_wrong_shape_is_named_when_the_env_fails(solo):
         solo.evaluate(lambda seen: 0.5, toys.Walk)
 
 
-@pytest.mark.parametrize(("action", "notices"), [(1.0, 0), (1.5, 1), (-7, 1)])
-def test_a_rule_outside_the_bounds_gets_one_notice(action, notices):
-    Path("mine.py").write_text(f"def rule(seen):\n    return [{action}]\n")
-    done = run([*COMMAND, "eval", "mine:rule", "--env", "toys:Walk", "--explorers", 1])
-    assert done.err.count(f"holds {action:g}, which is outside Box(-1") == notices
+def test_a_rule_is_held_to_the_action_space_as_a_policy_is(solo):
+    def returns(action):
+        return solo.evaluate(lambda seen: [action], toys.Walk, episodes=2).returns
+
+    assert returns(1.5) == pytest.approx(returns(1.0)) and returns(-7) == pytest.approx(returns(-1))
+    with pytest.raises(paramserver.InputError, match=r"holds 4. Let it lie inside Discrete\(4\)"):
+        solo.evaluate(lambda seen: 4, toys.Paid)
 
 
 def test_info_reaches_episode_events_evaluations_and_each_callback_quietly(solo, capsys):
@@ -151,10 +153,9 @@ def test_runs_seeds_and_a_rule_are_compared_on_the_same_episodes(solo, capsys):
         ("b", 1),
         ("mine:lean", 0),
     ]
-    means = [solo.evaluate(f"a/seed-{seed}", episodes=8).mean_return for seed in range(3)]
-    assert a["seed_returns"] == means and rule["mean_return"] == 100
-    over_seeds = stats.t.interval(0.95, 2, np.mean(means), stats.sem(means))
-    assert a["confidence_interval"] == pytest.approx(over_seeds)
+    returns = np.array([solo.evaluate(f"a/seed-{s}", episodes=8).returns for s in range(3)])
+    assert a["seed_returns"] == returns.mean(axis=1).tolist() and rule["mean_return"] == 100
+    assert a["confidence_interval"] == pytest.approx(interval(returns))
     assert (b["difference"], b["verdict"]) == (pytest.approx(b["mean_return"] - 100), "worse")
     assert (a["settings"], b["settings"]) == ({"gamma": "auto"}, {"gamma": 0.5})
 

@@ -29,7 +29,8 @@ def test_from_settings_that_fail_it_finds_some_that_solve_the_task_in_half_the_s
     more = {"max_episode_steps": 200, "eval_episodes": 4, "finalists": 2, "final_seeds": 2}
     more |= {"deterministic": True, "parallel": 1}
     study = paramserver.tune("CartPole-v1", trials=20, space=space, **failing, **more, out="search")
-    assert study.trials[0]["settings"] == {} and study.trials[0]["mean_return"] < 100
+    assert study.trials[0]["settings"] == {"learning_rate": 1e-6, "gamma": 0.3}
+    assert study.trials[0]["mean_return"] < 100
     steps = [summary(trial["out"])["env_steps"] for trial in study.trials]
     assert steps == [trial["env_steps"] for trial in study.trials] and sum(steps) <= 10 * 16_384
     pruned = [trial for trial in study.trials if trial["status"] == "pruned"]
@@ -48,6 +49,7 @@ def test_a_killed_search_loses_no_trial_has_one_writer_and_keeps_its_settings():
     Path("space.toml").write_text("[env_kwargs]\nsleep = { low = 0.0, high = 0.001 }\n")
     settings = {**SCORED, **QUICK, "steps": 1600, "out": "search", "space": "space.toml"}
     del settings["eval_every"]
+    settings["eval_env_kwargs"] = {}
     command = [*COMMAND, "tune", "--env", "toys:Walk", *flags(settings), "--trials", 5]
     with Job(command) as job:
         until(lambda: len(trials()) == 3)
@@ -56,7 +58,7 @@ def test_a_killed_search_loses_no_trial_has_one_writer_and_keeps_its_settings():
         job.process.kill()
         job.end()
     before = trials()
-    assert "fix it for scoring with eval_env_kwargs" in run(command).err
+    assert "an earlier job ended are reused: 0, 1" in run(command).out
     after = trials()
     assert [t["settings"] for t in after[: len(before)]] == [t["settings"] for t in before]
     assert [t["number"] for t in after] == list(range(5)) and after[:2] == before[:2]
@@ -98,7 +100,7 @@ def test_a_fault_that_every_trial_has_ends_the_search_and_those_are_tried_again(
             env.step = None
         return env
 
-    settings = {**SHORT, **QUICK, "space": {"tau": [0.1, 0.2]}, "trials": 4, "out": "search"}
+    settings = {**SHORT, **QUICK, "space": {"tau": [0.1, 0.2, 0.3]}, "trials": 4, "out": "search"}
     with pytest.raises(paramserver.RunError, match=r"(?s)the first 3 trials all failed.*NoneType"):
         paramserver.tune(make, **settings, parallel=1)
     Path("mended").touch()
@@ -150,14 +152,14 @@ def test_each_algorithm_has_a_default_space_of_what_it_reads():
 
 
 def test_proposals_close_in_on_the_best_and_keep_away_from_failures():
-    space, done = {"x": {"low": 0.0, "high": 1.0, "log": False}, "y": [[1], [2]]}, []
+    space, done = {"gamma": {"low": 0.0, "high": 1.0, "log": False}, "net_arch": [[1], [2]]}, []
     for number in range(60):
         point = strategy.propose(space, done, 0)
-        value = -abs(point["x"] - 0.7) - (point["y"] == [1])
-        failed = point["x"] < 0.3
+        value = -abs(point["gamma"] - 0.7) - (point["net_arch"] == [1])
+        failed = point["gamma"] < 0.3
         done.append(Trial(number, point, "failed" if failed else "finished", [], value))
-    near = [abs(t.settings["x"] - 0.7) < 0.15 and t.settings["y"] == [2] for t in done[30:]]
-    assert sum(near) > 15
+    late = [trial.settings for trial in done[30:]]
+    assert sum(abs(x["gamma"] - 0.7) < 0.15 and x["net_arch"] == [2] for x in late) > 15
 
 
 def test_only_the_best_quarter_and_the_first_trial_pass_a_check():

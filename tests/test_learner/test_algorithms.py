@@ -241,6 +241,35 @@ def test_bad_demonstrations_get_their_cause(cluster, change, message):
     assert not Path("run").exists()
 
 
+def test_demonstrations_in_other_units_are_refused_and_a_trace_is_clipped(solo):
+    table = expert_table(10, toys.Reach())
+    np.savez("percent.npz", **table | {"actions": 100 * table["actions"]})
+    with pytest.raises(paramserver.InputError, match=r"% of actions lie outside Box.*own units"):
+        solo.train(toys.Reach, demos="percent.npz", **COLLECT)
+    table["actions"][0] = 1.5
+    np.savez("demos.npz", **table)
+    solo.train(toys.Reach, demos="demos.npz", out="run", **COLLECT)
+    assert demo_rows("run")["action"][0].tolist() == [1, 1]
+
+    Path("run/checkpoints/demos.msgpack").unlink()
+    Path("percent.npz").replace("demos.npz")
+    with pytest.raises(paramserver.InputError, match=r"lie outside.*add --unset demos"):
+        solo.train(out="run", resume=True, steps=400)
+    assert (
+        solo.train(out="run", resume=True, steps=400, unset=["demos"]).summary["env_steps"] >= 400
+    )
+
+
+def test_a_compute_reward_that_raises_on_demonstrations_shows_its_own_traceback(solo):
+    class Broken(toys.Reach):
+        def compute_reward(self, achieved, desired, info):
+            return info["cost"]
+
+    np.savez("demos.npz", **expert_table(2, toys.Reach()))
+    with pytest.raises(paramserver.RunError, match=r'(?s)return info\["cost"\].*KeyError'):
+        solo.train(Broken, demos="demos.npz", **COLLECT)
+
+
 def test_demonstrations_in_a_masked_env_need_their_real_masks(solo):
     table = {"observations": np.zeros((3, 1)), "next_observations": np.zeros((3, 1))}
     table |= {"actions": [0, 1, 2], "rewards": [1] * 3, "terminations": [1] * 3}

@@ -5,6 +5,7 @@ import pytest
 
 from learner.report import trend
 
+import agent_toys
 import toys
 
 SMALL = {"deterministic": True, "net_arch": [32, 32], "batch_size": 32, "eval_every": 1e9}
@@ -126,5 +127,12 @@ def test_a_gain_over_random_actions_shows_beside_the_luck_of_the_episodes():
     luck = np.array([0, 400, -300, 900, -700])
     periods = [trend.of_returns(luck)] * 5
     gains, noise = np.array([95, 110, 100, 90, 105]), np.array([95, -110, 100, -90, 105])
-    assert trend.judge(periods, list(luck), list(luck + gains)) == trend.LEVEL
+    # It has moved, and five such episodes cannot show whether it still does.
+    assert trend.judge(periods, list(luck), list(luck + gains)) is None
     assert trend.judge(periods, list(luck), list(luck + noise)) == trend.NEVER_MOVED
+
+
+def test_a_fault_of_one_of_several_policies_is_named_with_its_agent(solo):
+    run = {**PPO, "log_std_init": -5, "learning_rate": 1e-9, "steps": 3000, "eval_every": 0}
+    found = learning(solo, lambda: agent_toys.Secret(("choice", "number")), **run)
+    assert found["causes"]["collapsed_entropy"].startswith("for agent_1, the policy's entropy")

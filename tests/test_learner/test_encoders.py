@@ -2,8 +2,10 @@
 
 import dataclasses
 import inspect
+import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -248,3 +250,105 @@ def test_a_damaged_graph_is_refused_or_still_acts(stored, change, place):
     except files.DamagedFileError:
         return
     assert len(policy.act(np.zeros((5, 3)))) == 5
+
+
+TABLE = np.arange(12.0).reshape(4, 3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        jax.lax.round,
+        jnp.round,
+        lambda x: jnp.take(TABLE, x.astype(int), axis=0, mode="fill", fill_value=-7).sum(axis=2),
+        lambda x: jnp.take(TABLE, x.astype(int), axis=0, mode="clip").sum(axis=2),
+        lambda x: jnp.log(jax.nn.sigmoid(x)),
+        lambda x: jnp.log(jax.nn.softplus(x)),
+        lambda x: jnp.log(jax.scipy.special.erfc(x / 4)),
+        lambda x: jax.scipy.special.erf(x * 1e-6) * 1e6 + jnp.expm1(x * 1e-8) * 1e8,
+        lambda x: (x * 1e5) % 0.7,
+        lambda x: (x * 20).astype(jnp.uint8) + 0.0,
+        lambda x: (x * 20).astype(int).astype(jnp.int8) + 0.0,
+    ],
+)
+def test_explorers_and_exports_equal_jax_at_the_edges_of_an_operation(function):
+    encoder = encoder_for(SimpleNamespace(init=lambda *_: {}, apply=lambda _, x: function(x)))
+    x = np.float32([[2.5, -2.5, 0.5], [-20, 20, 0], [0.49999997, -1.5, 4], [-5, 3.5, -0.2]])
+    weights, expected = [np.asarray(w) for w in encoder.weights({})], function(jnp.asarray(x))
+    interpreter, graph = Interpreter(encoder.graph), OnnxGraph()
+    model = graph.model({"y": interpreter(weights, [graph.input("x", (3,), np.float32)])})
+    exported = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
+    for found in (interpreter(weights, [x]), exported):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+
+
+def frozen_norm(rngs):
+    from flax import nnx
+
+    norm = nnx.BatchNorm(4, use_running_average=True, rngs=rngs)
+    return nnx.Sequential(nnx.Linear(3, 4, rngs=rngs), norm)
+
+
+def wrapped_linen():
+    import flax.linen as nn
+
+    model = nn.Sequential([nn.Dense(4), nn.BatchNorm(use_running_average=True)])
+    return SimpleNamespace(init=model.init, apply=model.apply)
+
+
+def nnx_instance():
+    from flax import nnx
+
+    return frozen_norm(nnx.Rngs(0))
+
+
+@pytest.mark.parametrize("network", [frozen_norm, nnx_instance, wrapped_linen])
+def test_only_parameters_get_a_gradient_and_statistics_do_not(network):
+    encoder = encoder_for(network)
+    params, x = encoder.init(jax.random.PRNGKey(0)), [jnp.arange(6.0).reshape(2, 3)]
+    slopes = jax.grad(lambda params: (encoder.apply(params, x) ** 2).sum())(params)
+    fixed = [name for name, slope in slopes.items() if not slope.any()]
+    assert len(slopes) == 6 and [re.search("mean|var", name)[0] for name in fixed] == [
+        "mean",
+        "var",
+    ]
+    assert encoder.size == 12 + 4 + 4 + 4 and encoder.graph.operations
+
+
+def test_a_class_of_flax_nnx_trains_and_its_statistics_stay(solo):
+    class Model(encoders.nnx.Module):
+        def __init__(self, rngs):
+            self.layers = frozen_norm(rngs)
+
+        def __call__(self, x):
+            return self.layers(x)
+
+    assert solo.train(toys.Walk, network=Model, out="run", **SHORT_PPO).summary["updates"]
+    state = run_files.checkpoint("run").manifest.state
+    actor = {name: x for name, x in state.items() if "/params/actor/encoder" in name}
+    (variance,), (gain,) = ([x for k, x in actor.items() if f"/{n}" in k] for n in ("var", "scale"))
+    assert (variance == 1).all() and (gain != 1).any()
+
+
+def dropouts():
+    import equinox as eqx
+    import flax.linen as nn
+    from flax import nnx
+
+    def plain(function):
+        return SimpleNamespace(init=lambda *_: {}, apply=lambda _, x: function(x))
+
+    return {
+        "linen": nn.Sequential([nn.Dense(8), nn.Dropout(0.5, deterministic=False)]),
+        "nnx": nnx.Dropout(0.5, rngs=nnx.Rngs(0)),
+        "equinox": eqx.nn.Dropout(0.5),
+        "jax": plain(lambda x: x + jax.random.normal(jax.random.key(0), x.shape)),
+        "numpy": plain(lambda x: x + np.random.normal(size=x.shape)),
+    }
+
+
+@pytest.mark.parametrize("library", ["linen", "nnx", "equinox", "jax", "numpy"])
+def test_an_encoders_random_numbers_are_named(library):
+    with pytest.raises(paramserver.InputError, match="gets no random numbers") as caught:
+        assert encoder_for(dropouts()[library]).graph
+    assert "batch norm" not in str(caught.value)

@@ -157,3 +157,14 @@ def test_an_error_in_the_users_update_shows_the_users_line(solo):
         solo.train(
             toys.Masked, algo=reinforce(update=lambda _, state, batch: state["nothing"]), **ROUNDS
         )
+
+
+def test_an_algorithm_without_metrics_that_diverges_gets_the_usual_message(solo):
+    class Silent(reinforce()):
+        def update(self, state, batch):
+            return state | {
+                "actor": jax.tree.map(lambda x: (x / 0).astype(x.dtype), state["actor"])
+            }, {}
+
+    with pytest.raises(paramserver.RunError, match="training diverged at update 1:"):
+        solo.train(toys.Paid, algo=Silent, **ROUNDS)

@@ -275,6 +275,7 @@ def test_ppo_loss():
     rows |= {
         "log_prob": A(density - np.log([2, 1.1])),
         "advantage": A([7.0, 3]),
+        "spread": A([2.0, 2]),
         "target": A([0.0, 0]),
     }
     params = {"actor": actor, "critic": linear([[2]], [0])}
@@ -313,7 +314,7 @@ def test_the_normalizer_keeps_its_precision_far_from_0():
     for part in np.split(values, [100, 700]):
         statistics = normalizer.update(statistics, A(part))
     close(statistics["mean"], values.mean(axis=0, dtype=float), 1e-6)
-    close(statistics["variance"] / values.var(axis=0, dtype=float), 1, 1e-3)
+    close(statistics["spread"] ** 2 / values.var(axis=0, dtype=float), 1, 1e-3)
 
 
 @pytest.mark.parametrize("xp", [np, jnp])

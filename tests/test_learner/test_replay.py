@@ -18,7 +18,7 @@ from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 from workers.envs.describe import describe
-from workers.envs.factory import attribute
+from workers.envs.layers import attribute
 
 import toys
 
@@ -244,6 +244,17 @@ def test_hindsight_relabels_reward_and_termination(env, miss, ends):
     reached, reward, discount = goal_sample(env)
     assert np.array_equal(reward, miss + reached) and 0.1 < reached.mean() < 0.9
     assert np.array_equal(discount, np.where(reached & ends, 0, 0.5))
+
+
+def test_with_dense_rewards_the_episodes_show_how_near_a_goal_ends_them():
+    class Dense(toys.Reach):
+        def compute_reward(self, achieved, desired, info):
+            return -np.linalg.norm(achieved - desired, axis=-1)
+
+    _, reward, discount = goal_sample(Dense(1, ends=True))
+    near, far = reward > -0.1, reward < -0.12
+    assert min(near.mean(), far.mean()) > 0.1
+    assert not discount[near].any() and discount[far].all()
 
 
 def test_a_relabelled_n_step_return_ends_where_the_new_goal_is_reached():

@@ -1,8 +1,10 @@
 """The checkpoint is the truth about a run, and no file of the user's is replaced."""
 
+import errno
 import json
 import os
 import random
+import re
 import shutil
 import time
 from pathlib import Path
@@ -192,7 +194,7 @@ def test_in_a_changed_env_the_best_policy_is_scored_again(solo, capsys):
     result = solo.train(out="run", resume=True, steps=400, env_kwargs={"pay": -5})
     assert result.summary["best_eval"]["mean_return"] == -100
     said = capsys.readouterr().err
-    assert "old env's rewards" in said and "scored again: its return is -100" in said
+    assert "from new steps alone" in said and "scored again: its return is -100" in said
     assert [record["mean_return"] for record in records("run", "eval")] == [100, 100, -100, -100]
 
 
@@ -300,7 +302,21 @@ def test_a_replay_without_masks_is_not_borrowed_for_an_env_with_them(solo):
         solo.train(toys.Masked, replay_from="old", **COLLECT)
 
 
-def test_a_run_of_version_1_is_read_as_it_began(solo):
+def test_a_changed_env_learns_from_its_own_steps_and_the_old_ones_are_kept(solo, capsys):
+    def rewards(**change):
+        solo.train(out="run", resume=True, **change)
+        return dict(zip(*np.unique(replay("run")["reward"], return_counts=True), strict=True))
+
+    solo.train(toys.Paid, out="run", **COLLECT | {"steps": 320})
+    assert rewards(steps=400, max_episode_steps=4) == {1: 400}
+    assert rewards(steps=480, env_kwargs={"pay": 2}) == {2: 80}
+    kept = re.search(r"--replay-from (\S+)", capsys.readouterr().err)[1]
+    assert rewards(steps=560, replay_from=kept) == {1: 400, 2: 160}
+    assert rewards(steps=640, replay_from=kept) == {1: 400, 2: 240}
+    assert rewards(steps=720, env_kwargs={"pay": 3}, replay_from="run") == {1: 400, 2: 240, 3: 80}
+
+
+def test_a_run_of_version_1_keeps_its_shapes_and_goes_on_with_its_masks_obeyed(solo):
     # Its image was flattened, and the mask in its observation was only an input.
     shutil.copytree(TESTS / "stored/misread-1", "run")
     expected = json.loads(Path("run/expected.json").read_text())
@@ -313,5 +329,32 @@ def test_a_run_of_version_1_is_read_as_it_began(solo):
     assert (replay("new")["mask"][:32] == replay("run")["vector"][:, :4]).all()
     assert solo.train(out="run", resume=True).summary["relaunches"] == 0
     solo.train(out="run", resume=True, steps=128, action_noise="parameter")
-    assert replay("run")["vector"].shape == (128, 260) and "mask" not in replay("run")
+    rows = replay("run")
+    assert rows["vector"].shape == (128, 260) and (rows["mask"] == rows["vector"][:, :4]).all()
     assert (stored("noise_scale"), stored("max_relaunches")) == ((0.1, 0.5), 0)
+
+
+def test_a_live_folder_outlasts_a_copy_by_hard_links_and_a_stale_handle(monkeypatch):
+    folder = RunFolder("run")
+    folder.claim(print, lambda: None)
+    shutil.copytree("run", "backup", copy_function=os.link)
+    folder.write("first", b"")
+    failures, read = [OSError(errno.ESTALE, "Stale file handle")], Path.read_bytes
+
+    def read_bytes(path):
+        if failures:
+            raise failures.pop()
+        return read(path)
+
+    monkeypatch.setattr(Path, "read_bytes", read_bytes)
+    folder.write("second", b"")
+    folder.release()
+    assert not failures and sorted(os.listdir("run")) == ["first", "second"]
+
+
+def test_resuming_a_copy_by_hard_links_leaves_its_original_alone(solo):
+    solo.train(toys.Paid, out="run", **SCORED)
+    shutil.copytree("run", "copy", copy_function=os.link)
+    before = contents("run")
+    solo.train(out="copy", resume=True, steps=400)
+    assert contents("run") == before

@@ -9,6 +9,7 @@ from learner.replay.reward_normalizer import RewardNormalizer
 
 import toys
 from helpers.run_files import latest
+from helpers.short_runs import SHORT_PPO
 
 SMALL = {"deterministic": True, "net_arch": [32, 32], "batch_size": 32, "eval_every": 1e9}
 SMALL |= {"eval_episodes": 50, "steps": 6000, "learning_rate": 3e-3}
@@ -161,3 +162,13 @@ def test_ppo_stays_random_until_a_reward_comes(solo):
 
     solo.train(env, steps=4000, rollout_steps=16, learning_rate=0.01, eval_every=0, out="run")
     assert latest("run", "entropy") == pytest.approx(np.log(4), abs=1e-3)
+
+
+def test_without_normalize_rewards_ppo_neither_scales_nor_clips_them(solo):
+    def critic_loss(pay):
+        run = {**SHORT_PPO, "steps": 128, "learning_rate": 1e-9, "normalize_rewards": False}
+        result = solo.train(toys.Paid, env_kwargs={"length": 1, "pay": pay}, **run)
+        return latest(result.out, "critic_loss")
+
+    # A critic that has learnt nothing misses a return by about all of it.
+    assert critic_loss(1000.0) == pytest.approx(1000**2, rel=0.01)

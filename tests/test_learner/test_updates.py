@@ -1,13 +1,13 @@
 """Devices, and several learners."""
 
+import os
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
 import paramserver
-from learner.updates import devices, jax_setup
+from learner.updates import compile_cache
 
 import toys
 from helpers.commands import Job, mpiexec, run, script, train_command, until
@@ -71,27 +71,35 @@ def test_a_failing_env_ends_a_job_of_two_learners():
     assert "error: rank 3 on" in job.err and summary("run")["updates"] > 0
 
 
-@pytest.mark.parametrize(
-    ("shown", "device", "cards"),
-    [
-        ("3", "auto", [0, 0]),
-        ("2,3", "auto", [0, 1]),
-        ("0,1,2", "cuda:1", [1, 2]),
-        ("", "auto", [0, 1]),
-    ],
-)
-def test_each_learner_of_a_host_takes_a_card_that_it_can_see(monkeypatch, shown, device, cards):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", shown)
-    assert [jax_setup.card_for(device, neighbours) for neighbours in (0, 1)] == cards
+def test_learners_that_could_not_send_each_other_a_rollout_are_refused_at_the_start():
+    wide = toys.box(20_000)
+    run = {**SHORT_PPO, **SHARED, "net_arch": [4], "batch_size": 256, "rollout_steps": 1024}
+    with pytest.raises(paramserver.InputError, match=r"1.2 GiB, and a message holds 1 GiB"):
+        paramserver.train(lambda: toys.Spaced(wide, toys.box(1)), learners=2, explorers=1, **run)
+    assert not Path("runs").exists()
 
 
-def test_a_deterministic_run_asks_a_gpu_for_deterministic_kernels():
-    options = devices.compiler_options("gpu", deterministic=True)
-    assert options["xla_gpu_deterministic_ops"] and not devices.compiler_options("gpu", False)
-    # XLA checks the names of all options, whichever device it compiles for.
-    assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2
-    with pytest.raises(jax.errors.JaxRuntimeError):
-        jax.jit(lambda x: x + 1, compiler_options={"xla_gpu_misspelt": True})(1)
+def test_a_cache_entry_that_was_cut_short_is_replaced_and_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(compile_cache, "MAX_BYTES", 3500)
+    cache = compile_cache.CompileCache(Path("cache"))
+    for age, key in enumerate("abc"):
+        cache.put(key, bytes(1000))
+        os.utime(f"cache/{key}", (age, age))
+    assert cache.get("a") == bytes(1000)
+    cache.put("d", bytes(1000))
+    assert sorted(path.name for path in Path("cache").iterdir()) == ["a", "c", "d"]
+
+    source = """
+        import jax
+        from learner.updates import compile_cache
+        compile_cache.enable()
+        assert jax.jit(lambda x: x + 1)(1) == 2
+    """
+    own = {"XDG_CACHE_HOME": str(Path("own").absolute())}
+    run(script(source), env=own)
+    (entry,) = Path("own/paramserver/xla").glob("*lambda*")
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert run(script(source), env=own).err == "" and entry.stat().st_size > 100
 
 
 @pytest.mark.ranks

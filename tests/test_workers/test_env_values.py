@@ -157,7 +157,7 @@ def test_what_counts_as_an_image(space, read_as):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "high", "stored"), [(np.uint8, 255, np.uint8), (np.float32, 1, np.float32)]
+    ("dtype", "high", "stored"), [(np.uint8, 255, np.uint16), (np.float32, 1, np.float32)]
 )
 def test_a_large_image_is_stored_as_the_means_of_its_squares(solo, dtype, high, stored):
     image = (np.random.default_rng(0).random((3, 85, 130)) * high).astype(dtype)
@@ -168,11 +168,12 @@ def test_a_large_image_is_stored_as_the_means_of_its_squares(solo, dtype, high, 
         return gymnasium.wrappers.TransformObservation(env, lambda _: image, space)
 
     policy = solo.train(make, out="run", **COLLECT, buffer_size=300).policy
-    means = image[:, :84].reshape(3, 42, 2, 65, 2).mean(axis=(2, 4)).transpose(1, 2, 0)
+    padded = np.pad(image, ((0, 0), (0, 7), (0, 2)), "edge")
+    means = padded.reshape(3, 46, 2, 66, 2).mean(axis=(2, 4)).transpose(1, 2, 0)
     row = replay("run")["image0"][0]
-    assert row.dtype == stored and np.abs(row - means).max() <= (0.5 if high > 1 else 1e-6)
+    assert row.dtype == stored and np.abs(row / (4 if high > 1 else 1) - means).max() <= 1e-6
     assert policy.observation_space == space and policy.act(image) in (0, 1)
-    with pytest.raises(paramserver.InputError, match=r"image_size makes observation \(85, 130, 3"):
+    with pytest.raises(paramserver.InputError, match=r"image_size makes observation \(92, 132, 3"):
         solo.train(make, **COLLECT, replay_from="run", image_size=0)
 
 
@@ -352,15 +353,3 @@ def test_a_mask_in_the_info_may_be_named_in_the_plural(solo):
 
     solo.train(Plural, out="run", algo="dqn", **COLLECT)
     assert not replay("run")["mask"].all()
-
-
-def test_a_mask_that_only_step_gives_gets_one_notice(capsys):
-    class Late(toys.Paid):
-        def step(self, action):
-            return *super().step(action)[:4], {"action_mask": [1, 0, 0, 0]}
-
-    env, columns = checked(Late)
-    env.reset(0, columns, 0)
-    for _ in range(3):
-        env.step(0, columns, 0)
-    assert capsys.readouterr().err.count("info['action_mask'] is not obeyed") == 1

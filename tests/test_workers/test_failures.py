@@ -69,7 +69,7 @@ def test_an_env_that_holds_the_gil_for_ever_cannot_hang_the_job(launcher):
 
 def test_a_segfault_ends_the_job_with_advice_and_the_cluster_starts_anew(solo, capsys):
     with pytest.raises(paramserver.RunError, match=r"no checkpoint has come further.*isolate_envs"):
-        solo.train(lambda: toys.Faulty("segfault"), **LONG)
+        solo.train(lambda: toys.Faulty("segfault", at=1), **LONG)
     assert "toys.py" in capsys.readouterr().err
     assert solo.train(toys.Walk, **COLLECT).summary["status"] == "finished"
 

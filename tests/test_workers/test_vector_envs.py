@@ -68,7 +68,7 @@ def require_as_single(rows, size, limit=None):
             expected = {
                 "vector": flat(seen),
                 "next_vector": flat(after),
-                "reward": np.float32(reward),
+                "reward": reward,
             }
             expected |= {"terminated": terminated, "truncated": truncated, "episode": episode}
             expected |= {"step": step, "mask": info["action_mask"]}

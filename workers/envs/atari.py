@@ -1,5 +1,8 @@
 """Atari games with the usual preprocessing."""
 
+import contextlib
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -24,6 +27,25 @@ def make(spec: Any, kwargs: dict[str, Any]) -> Any:
         env = gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip)
     has_fire = env.unwrapped.get_action_meanings()[_FIRE] == "FIRE"
     return PressFire(env) if has_fire and env.action_space.shape == () else env
+
+
+def is_vector(env: Any) -> bool:
+    kind = getattr(sys.modules.get("ale_py"), "AtariVectorEnv", ())
+    return isinstance(getattr(env, "unwrapped", env), kind)
+
+
+@contextlib.contextmanager
+def unclipped_vectors() -> Iterator[None]:
+    """Inside, ALE's vector env gives the game's own rewards unless it is asked to clip them.
+
+    It clips them by default, and keeps no record of its arguments.
+    """
+    defaults = sys.modules["ale_py"].AtariVectorEnv.__init__.__kwdefaults__
+    before, defaults["reward_clipping"] = defaults["reward_clipping"], False
+    try:
+        yield
+    finally:
+        defaults["reward_clipping"] = before
 
 
 class PressFire(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -34,6 +34,10 @@ class Episode:
         present = [value for value in self.returns if not math.isnan(value)]
         return sum(present) / len(present) if present else 0.0
 
+    def pay(self, agent: int, reward: float) -> None:
+        before = self.returns[agent]
+        self.returns[agent] = reward if math.isnan(before) else before + reward
+
     def of(self, chosen: Array) -> "Episode":
         """As if only the `chosen` agents had taken part."""
         successes = [
@@ -60,6 +64,8 @@ class StepResult(NamedTuple):
     # The envs whose episode is over, and those that failed and were rebuilt. Both need a reset.
     ended: list[int]
     failed: list[int]
+    # The streams that were paid after their agent had left, each with its reward.
+    late_rewards: Sequence[tuple[int, float]] = ()
 
     @classmethod
     def of(cls, streams: Rows, rows: list[tuple[Any, ...]], *rest: Any) -> "StepResult":
@@ -68,7 +74,10 @@ class StepResult(NamedTuple):
 
 
 class EnvBatch(ABC):
-    """`seen` has each stream's latest observation and mask. It is replaced, and never changed."""
+    """`seen` has each stream's latest observation, and its mask once an env has given one.
+
+    It is replaced, and never changed.
+    """
 
     def __init__(self, envs: list[SupervisedEnv], setups: list[EnvSetup]) -> None:
         self._envs, self.description = envs, envs[0].description
@@ -81,11 +90,6 @@ class EnvBatch(ABC):
 
     def start(self, seeds: list[int]) -> None:
         """Begins an episode in every env, whatever it was doing."""
-        self._start(seeds)
-        if self._envs[0].mask_source is None:
-            self.seen.pop("mask", None)
-
-    def _start(self, seeds: list[int]) -> None:
         self.reset(list(range(self.size)), seeds)
 
     @abstractmethod

@@ -67,7 +67,7 @@ class VectorBatch(EnvBatch):
         self._actions = ActionLayout(self.description.action_space)
         self._outcome: VectorOutcome | None = None
 
-    def _start(self, seeds: list[int]) -> None:
+    def start(self, seeds: list[int]) -> None:
         self.seen, self.acting = copy(self.seen), ALL
         self._envs[0].reset(seeds[0], self.seen, 0)
         self._returns, self._lengths = np.zeros(self.size), np.zeros(self.size, np.int64)
@@ -75,12 +75,12 @@ class VectorBatch(EnvBatch):
 
     def reset(self, envs: list[int], seeds: list[int]) -> None:
         if self._outcome is None:
-            self._start(seeds)
+            self.start(seeds)
             return
         ended = np.array(envs)
         self._returns[ended], self._lengths[ended], self._success[ended] = 0, 0, -1
         if first := self._outcome.first:
-            self.seen = {name: first[name] for name in self.seen}
+            self.seen = dict(first)
 
     def step(self, actions: Array) -> StepResult:
         into: Columns = {name: np.empty_like(column) for name, column in self.seen.items()}
@@ -99,7 +99,7 @@ class VectorBatch(EnvBatch):
         info = [info[index] for index in np.flatnonzero(stepped)] if info else []
         columns: Any = (column[streams] for column in (reward, terminated, truncated, step))
         steps, envs = int(np.count_nonzero(stepped)), np.flatnonzero(ended).tolist()
-        return StepResult._make((streams, *columns, info, steps, envs, []))
+        return StepResult._make((streams, *columns, info, steps, envs, [], ()))
 
     def episode(self, env: int) -> Episode:
         success = None if self._success[env] < 0 else bool(self._success[env])
@@ -129,7 +129,8 @@ class AgentBatch(EnvBatch):
             first = index * self._agents
             self._episodes[index] = Episode([math.nan] * self._agents, [None] * self._agents)
             self._taken[first : first + self._agents] = [0] * self._agents
-            self._note(index, self._envs[index].reset(seed, self.seen, first), [], [])
+            reports, _ = self._envs[index].reset(seed, self.seen, first)
+            self._note(index, reports, [], [])
         self._find_acting()
 
     def step(self, actions: Array) -> StepResult:
@@ -141,29 +142,37 @@ class AgentBatch(EnvBatch):
         self.seen = copy(self.seen)
         rows: list[tuple[Any, ...]] = []
         streams: list[int] = []
-        ended, failed = [], []
+        ended, failed, late = [], [], []
         for index, env in enumerate(self._envs):
             chosen = {}
             for place in self._turns[index]:
                 row, policy = divmod(index * count + place, policies)
                 chosen[place] = moves[policy][row]
                 self._taken[index * count + place] += 1
-            if (reports := env.step(chosen, self.seen, index * count)) is None:
+            if (outcome := env.step(chosen, self.seen, index * count)) is None:
                 failed.append(index)
                 continue
             self._episodes[index].length += 1
+            reports, of_absent = outcome
+            for place, reward in of_absent:
+                self._episodes[index].pay(place, reward)
+                late.append((index * count + place, reward))
+            # An agent that is back has not acted yet, so its reward is for what it did before.
+            paid = ((index * count + report[0], report[1]) for report in reports if report[1])
+            late += [(stream, reward) for stream, reward in paid if not self._taken[stream]]
             self._note(index, reports, streams, rows)
             if not self._turns[index]:
                 ended.append(index)
         self._find_acting()
-        return StepResult.of(np.array(streams, int), rows, self.size - len(failed), ended, failed)
+        steps = self.size - len(failed)
+        return StepResult.of(np.array(streams, int), rows, steps, ended, failed, late)
 
     def _note(self, env: int, reports: list[Report], streams: list[int], rows: list[Any]) -> None:
         """Adds to `streams` and `rows`. A reward before an agent's first action gives no row."""
         episode, turn = self._episodes[env], []
         for place, reward, terminated, truncated, info in reports:
-            stream, before = env * self._agents + place, episode.returns[place]
-            episode.returns[place] = reward if math.isnan(before) else before + reward
+            stream = env * self._agents + place
+            episode.pay(place, reward)
             if info:
                 episode.successes[place] = infos.success(info, episode.successes[place])
             if taken := self._taken[stream]:

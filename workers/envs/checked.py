@@ -1,6 +1,7 @@
 """An env behind strict checks: whatever it returns is either clean data or an `EnvFault`."""
 
 import contextlib
+import inspect
 import math
 import random
 import re
@@ -13,23 +14,28 @@ import cloudpickle
 import numpy as np
 
 from paramserver.core import seeds
-from paramserver.core.arrays import Columns
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm import env_calls
 from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.env_slot import EnvSlot
-from paramserver.core.errors import InputError, user_traceback
+from paramserver.core.errors import InputError, is_disk_error, user_traceback
 from paramserver.core.spaces import convert
+from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import EnvDescription
 from workers.envs import infos
-from workers.envs.factory import attribute, wrong_reset
+from workers.envs.factory import wrong_reset
+from workers.envs.layers import attribute
 from workers.envs.rule_actions import ActionCheck
 
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 _open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
 
 
 class EnvFault(Exception):
     """The env raised or returned bad data. The text follows "env 3 (MyEnv-v0) "."""
+
+
+class DiskFault(EnvFault):
+    """The env could not write, since the disk is full or read-only."""
 
 
 def user_call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -42,7 +48,8 @@ def user_call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: 
 
 
 def raised(name: str, error: BaseException) -> EnvFault:
-    return EnvFault(f"raised in {name}:\n{user_traceback(error)}")
+    kind = DiskFault if is_disk_error(error) else EnvFault
+    return kind(f"raised in {name}:\n{user_traceback(error)}")
 
 
 def seed_globals(seed: int) -> None:
@@ -68,9 +75,15 @@ class CheckedEnv(ABC):
             )
         _open.add(self)
         self._time_limit = time_limit or math.inf
-        self.mask_source: str | None = None
+        # Of each stream: the latest observation as the env gave it, and its mask. Rules get them.
+        self._shown: dict[int, tuple[Any, Array | None]] = {}
         self._seed = self._steps = 0
         self._rule_actions = ActionCheck()
+
+    @property
+    @abstractmethod
+    def mask_source(self) -> str | None:
+        """In words, where the env has given action masks, if it has."""
 
     def configure(self, setups: list[EnvSetup]) -> None:
         """There is one for all agents, or one for each."""
@@ -81,6 +94,7 @@ class CheckedEnv(ABC):
         self._rules = {
             i: user_call("the rule", cloudpickle.loads, r) for i, r in enumerate(rules) if r
         }
+        self._masked_rules = {stream for stream, rule in self._rules.items() if _takes_masks(rule)}
 
     def reset(self, seed: int, into: Columns, row: int) -> Any:
         self._seed, self._steps = seed, 0
@@ -114,13 +128,17 @@ class CheckedEnv(ABC):
         except ValueError as error:
             raise EnvFault(f"returned bad data from step: {error}.") from None
 
-    def _ask_rule(self, stream: int, observation: Any) -> Any:
-        """It gets the observation as the env gave it, and the env gets its action as it is."""
-        if (action := user_call("the rule", self._rules[stream], observation)) is None:
+    def _ask_rule(self, stream: int) -> Any:
+        """It gets the observation as the env gave it, and `action_masks` if it takes them."""
+        views, rule = self.description.by_agent, self._rules[stream]
+        space, (observation, mask) = views[stream % len(views)].action_space, self._shown[stream]
+        options = {}
+        if stream in self._masked_rules:
+            mask = np.ones(ActionLayout(space).choices, bool) if mask is None else mask.copy()
+            options["action_masks"] = mask
+        if (action := user_call("the rule", rule, observation, **options)) is None:
             raise InputError("the rule returned None. Let it return an action for the env.")
-        views = self.description.by_agent
-        self._rule_actions.note(action, views[stream % len(views)].action_space)
-        return action
+        return self._rule_actions.inside(action, space)
 
     @abstractmethod
     def _by_rules(self, action: Any) -> Any:
@@ -154,6 +172,13 @@ class CheckedEnv(ABC):
         user_call("close", getattr(self._env, "close", lambda: None))
 
 
+def _takes_masks(rule: Callable[..., Any]) -> bool:
+    try:
+        return "action_masks" in inspect.signature(rule).parameters
+    except ValueError:  # Some compiled functions have no signature.
+        return False
+
+
 def from_reset(result: Any) -> tuple[Any, dict[Any, Any]]:
     if not isinstance(result, tuple) or len(result) != 2:
         raise ValueError(f"it must return (observation, info), not {convert.brief(result)}")
@@ -171,7 +196,7 @@ def from_step(result: Any) -> Any:
 
 def finite_reward(value: Any) -> float:
     reward = float(value if isinstance(value, float) else convert.scalar("reward", value))
-    if not abs(reward) <= FLOAT32_MAX:
+    if not abs(reward) <= convert.FLOAT32_MAX:
         raise ValueError(f"reward is {reward}, and must be finite as a float32")
     return reward
 

@@ -10,10 +10,14 @@ from paramserver.core.errors import InputError
 from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import MAX_AGENTS, Agent, EnvDescription
-from paramserver.core.spaces.space import SUPPORTED, Space, label
-from workers.envs.factory import attribute, batch_config, holds_single_envs
+from paramserver.core.spaces.space import CATEGORICAL, SUPPORTED, Space, label
+from workers.envs.layers import attribute, batch_config, holds_single_envs
 
 MASK_KEYS = ("action_mask", "action_masks")
+NO_MASK = (
+    'If it is no mask, set the env\'s metadata["action_masks"] to False, which also lets a stored '
+    "run resume"
+)
 _IMAGE_BOUNDS = ((0, 255), (0, 1), (-1, 1))
 _MOST_CHANNELS = 16
 _MOST_ATARI_FRAMES = 108_000
@@ -23,7 +27,8 @@ _NO_LIMIT = 2**31 - 1
 
 def describe(env: Any, time_limit: int | None) -> EnvDescription:
     limit = time_limit or getattr(getattr(env, "spec", None), "max_episode_steps", None)
-    return _with_goals(env, _spaces(_name(env), env.observation_space, env.action_space), limit)
+    one = _spaces(env, _name(env), env.observation_space, env.action_space)
+    return _with_goals(env, one, limit)
 
 
 def describe_vector(env: Any, time_limit: int | None, autoreset: str) -> EnvDescription:
@@ -31,7 +36,7 @@ def describe_vector(env: Any, time_limit: int | None, autoreset: str) -> EnvDesc
         raise InputError(
             f"{_name(env)} needs a single_observation_space and a single_action_space."
         )
-    one = _spaces(_name(env), env.single_observation_space, env.single_action_space)
+    one = _spaces(env, _name(env), env.single_observation_space, env.single_action_space)
     described = _with_goals(env, one, time_limit or _own_time_limit(env))
     return replace(described, vector_size=int(env.num_envs), autoreset=autoreset)
 
@@ -59,7 +64,7 @@ def describe_agents(env: Any, time_limit: int | None) -> EnvDescription:
     agents = []
     for agent in possible:
         both = env.observation_space(agent), env.action_space(agent)
-        agents.append(replace(_spaces(f"{agent} in {name}", *both), name=str(agent)))
+        agents.append(replace(_spaces(env, f"{agent} in {name}", *both), name=str(agent)))
     first, state = agents[0], _state_space(env)
     return EnvDescription(
         name,
@@ -67,6 +72,7 @@ def describe_agents(env: Any, time_limit: int | None) -> EnvDescription:
         first.action_space,
         time_limit=time_limit,
         mask_key=first.mask_key,
+        ignores_masks=_ignores_masks(env),
         agents=tuple(agents),
         turn_based=hasattr(env, "last"),
         state_space=None if state is None else _space(state, True),
@@ -93,7 +99,11 @@ def _name(env: Any) -> str:
     return str(name or getattr(inner, "old_name", type(inner).__name__))
 
 
-def _spaces(name: str, observation_space: Any, action_space: Any) -> Agent:
+def _ignores_masks(env: Any) -> bool:
+    return (getattr(env, "metadata", None) or {}).get("action_masks") is False
+
+
+def _spaces(env: Any, name: str, observation_space: Any, action_space: Any) -> Agent:
     observation, action = _space(observation_space, True), _space(action_space, False)
     for path, kind in action.unsupported():
         raise InputError(
@@ -102,21 +112,45 @@ def _spaces(name: str, observation_space: Any, action_space: Any) -> Agent:
         )
     if not sum(leaf.size for _, leaf in action.leaves()):
         raise InputError(f"{name} has an empty action space. Give it at least one number.")
-    return Agent(name, observation, action, _mask_key(observation, action))
+    for path, leaf in observation.leaves():
+        if leaf.kind in CATEGORICAL and max(abs(b).max(initial=0) for b in leaf.bounds) > 2**24:
+            raise InputError(
+                f"{label('the observation', path)} of {name} is {leaf}, and its values must lie "
+                f"within {2**24:,} of 0. Let them start at 0, or describe them as a Box."
+            )
+    mask_key = None if _ignores_masks(env) else _mask_key(name, observation, action)
+    return Agent(name, observation, action, mask_key)
 
 
 def _with_goals(env: Any, one: Agent, limit: int | None) -> EnvDescription:
     goals = {"achieved_goal", "desired_goal"} <= set(one.observation_space.keys)
     goals = goals and attribute(env, "compute_reward") is not None
     both = one.observation_space, one.action_space
-    return EnvDescription(one.name, *both, goals, limit, one.mask_key)
+    return EnvDescription(one.name, *both, goals, limit, one.mask_key, _ignores_masks(env))
 
 
-def _mask_key(observation: Space, action: Space) -> str | None:
-    actions, leaves = ActionLayout(action), dict(observation.leaves())
-    sizes = {key: leaves[(key,)].size for key in MASK_KEYS if (key,) in leaves}
-    fitting = [key for key, size in sizes.items() if size == actions.choices]
-    return fitting[0] if fitting and not actions.continuous else None
+def _mask_key(name: str, observation: Space, action: Space) -> str | None:
+    """It refuses a mask in the observation that could not be obeyed."""
+    if (key := next((key for key in MASK_KEYS if key in observation.keys), None)) is None:
+        return None
+    actions, space = ActionLayout(action), observation.part(key)
+    if actions.continuous:
+        raise InputError(f"in {name}, {unobeyed(f'observation[{key!r}]', actions)}.")
+    try:
+        actions.mask(space.assemble({path: np.ones(leaf.shape) for path, leaf in space.leaves()}))
+    except ValueError as error:
+        raise InputError(
+            f"observation[{key!r}] of {name} cannot be obeyed as a mask: {error}. Let it fit the "
+            f"actions. {NO_MASK}."
+        ) from None
+    return key
+
+
+def unobeyed(source: str, actions: ActionLayout) -> str:
+    return (
+        f"{source} cannot be obeyed, since a mask needs discrete actions and not {actions.space}. "
+        f"Make the actions Discrete or MultiDiscrete. {NO_MASK}"
+    )
 
 
 def _looks_like_image(box: Space) -> bool:

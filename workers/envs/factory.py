@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import functools
 import importlib
 import inspect
 import re
@@ -11,11 +10,14 @@ from typing import Any
 
 import cloudpickle
 import gymnasium
+import numpy as np
 
 from paramserver.core.comm.messages import Recipe
 from paramserver.core.errors import InputError
 from paramserver.core.system import extras, imports
-from workers.envs import atari, slime_volley
+from workers.envs import atari, refusals, slime_volley
+from workers.envs.fingerprint import Fingerprint
+from workers.envs.layers import has_agents, holds_single_envs, wrappers
 
 # Ids that a well-known package registers when it is imported: (pattern, module, our extra).
 ADD_ONS = (
@@ -48,6 +50,34 @@ class Factory:
         for spec in specs:
             with contextlib.suppress(ImportError, AttributeError):  # It may never be asked for.
                 _register(cloudpickle.loads(spec))
+        # Before any env is built, since that may change the values which its code uses.
+        self._code = Fingerprint()
+        entry = gymnasium.registry.get(self._env) if isinstance(self._env, str) else None
+        maker = entry.entry_point if entry else self._env
+        # Plain arguments are stored, and compared as settings.
+        objects = (x for x in self._kwargs.values() if callable(x) or isinstance(x, np.ndarray))
+        for value in (maker, *objects) if callable(maker) else objects:
+            self._code.add(value)
+
+        self._fingerprint: str | None = None
+
+    def fingerprint(self, env: Any) -> str:
+        """Of the code of the first env that this factory has built."""
+        if self._fingerprint is not None:
+            return self._fingerprint
+        if isinstance(self._env, str) and ":" in self._env:
+            module, _, name = self._env.partition(":")
+            self._code.add_source(module, name, only_users=True)
+        if isinstance(self._env, str) and (entry := gymnasium.registry.get(self._env)):
+            self._code.add([entry.kwargs, entry.max_episode_steps])
+        core = getattr(env, "unwrapped", env)
+        inside = getattr(core, "envs", ())[:1] if holds_single_envs(core) else ()
+        for layer in (layer for one in (env, *inside) for layer in wrappers(one)):
+            self._code.add_class(
+                type(layer), is_simulator=getattr(layer, "unwrapped", layer) is layer
+            )
+        self._fingerprint = str(self._code)
+        return self._fingerprint
 
     @property
     def opens_window(self) -> bool:
@@ -85,6 +115,17 @@ class Factory:
             extra = next((e for word, e in _EXTRAS.items() if word in str(error).lower()), None)
             fix = f" {extras.install_extra(extra)}" if extra else f" {error}"
             raise InputError(f"{self._env} needs a package that is missing.{fix}") from None
+        if atari.is_vector(env):
+            env.close()
+            with atari.unclipped_vectors():
+                env = self._make(self._kwargs)
+        try:
+            refusals.refuse_supersuit_vectors(env)
+            refusals.refuse_running_statistics(env)
+        except InputError:
+            with contextlib.suppress(Exception):
+                env.close()
+            raise
         if isinstance(env, gymnasium.vector.VectorEnv) or has_agents(env):
             return env
         if hasattr(env, "step_async"):
@@ -209,37 +250,3 @@ def wrong_reset(owner: str, argument: str) -> InputError:
         f"{owner}.reset takes no {argument}, which Gymnasium's API passes. Write: "
         "def reset(self, *, seed=None, options=None), and call super().reset(seed=seed) in it."
     )
-
-
-def has_agents(env: Any) -> bool:
-    """In PettingZoo, the spaces are methods that take an agent."""
-    return callable(getattr(env, "action_space", None)) and hasattr(env, "step")
-
-
-def holds_single_envs(env: Any) -> bool:
-    kinds = gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv
-    return isinstance(getattr(env, "unwrapped", env), kinds)
-
-
-def batch_config(env: Any) -> Any:
-    """The arguments of a vector env, by name. EnvPool keeps its own apart."""
-    core = env.unwrapped
-    return core.config if hasattr(core, "all_env_ids") else vars(core)
-
-
-def attribute(env: Any, name: str) -> Any:
-    """An attribute of the env or of any wrapper around it, or None.
-
-    A method of the single envs inside a vector env is called on all, and returns all results.
-    """
-    while isinstance(env, gymnasium.vector.VectorWrapper) and not hasattr(env, name):
-        env = env.env
-    if holds_single_envs(env) and not hasattr(env, name):
-        has_it = all(env.call("has_wrapper_attr", name))
-        return functools.partial(env.call, name) if has_it else None
-    try:
-        return (
-            env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
-        )
-    except AttributeError:
-        return None

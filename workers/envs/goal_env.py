@@ -5,7 +5,8 @@ from typing import Any
 from paramserver.core import env_slot
 from paramserver.core.comm import env_calls
 from paramserver.core.comm.messages import Call
-from workers.envs.factory import Factory, attribute, holds_single_envs
+from workers.envs.factory import Factory
+from workers.envs.layers import attribute, holds_single_envs
 
 
 class GoalEnv:
@@ -16,6 +17,7 @@ class GoalEnv:
                 vector.close()
                 self._env = vector.unwrapped.env_fns[0]()
         self._env.reset(seed=0)
+        self.action_space = self._env.action_space
         self.compute_reward: Any = attribute(self._env, "compute_reward")
         ends = attribute(self._env, "compute_terminated")
         # Gymnasium-Robotics' GoalEnv hands down one that only raises.

@@ -19,14 +19,15 @@ from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.system import imports, launcher_env, signals
-from workers.envs import infos, kinds
-from workers.envs.checked import EnvFault
+from workers.envs import infos, kinds, masks
+from workers.envs.checked import DiskFault, EnvFault
 from workers.envs.factory import Factory
 
 _BOOT = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import main; main()"
 # Starting Python on a busy node is not the env's doing.
 _BOOT_SECONDS = 60.0
 _PR_SET_PDEATHSIG = 1
+_FAULTS = {kind.__name__: kind for kind in (EnvFault, DiskFault)}
 
 
 class SubprocessEnv:
@@ -97,7 +98,7 @@ class SubprocessEnv:
             self._kill()
             raise
         if kind != "ok":
-            raise (EnvFault if kind == "fault" else InputError)(content)
+            raise _FAULTS.get(kind, InputError)(content)
         return content
 
     def _answered(self) -> bool:
@@ -120,8 +121,10 @@ class SubprocessEnv:
 
 
 def _copy(observation: Columns, into: Columns, row: int) -> None:
-    for name, column in into.items():
-        column[row : row + len(observation[name])] = observation[name]
+    rows, mask = slice(row, row + len(observation["vector"])), observation.pop("mask", None)
+    for name, column in observation.items():
+        into[name][rows] = column
+    masks.write(mask, into, rows, 0 if mask is None else mask.shape[1])
 
 
 class _Child:
@@ -164,6 +167,6 @@ def main() -> None:
             try:
                 answer = ["ok", child.answer(call, arguments)]
             except (EnvFault, InputError) as error:
-                answer = ["fault" if isinstance(error, EnvFault) else "input", str(error)]
+                answer = [type(error).__name__, str(error)]
             sys.stdout.flush()
             pipe.send_bytes(codec.encode(answer))

@@ -1,16 +1,18 @@
 """Builds an env, and puts it behind the checks for its kind."""
 
+from dataclasses import replace
+
 import gymnasium
 
 from paramserver.core import env_slot
 from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.spaces import padding
-from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.observations import ObservationLayout
 from workers.envs.checked import CheckedEnv, seed_globals, user_call
-from workers.envs.factory import Factory, has_agents
+from workers.envs.factory import Factory
+from workers.envs.layers import has_agents
 from workers.envs.multi_agent import ParallelEnv, TurnBasedEnv
 from workers.envs.single import SingleEnv
 from workers.envs.vector import VectorEnv
@@ -25,14 +27,12 @@ def build(factory: Factory, slot: env_slot.EnvSlot, seed: int) -> CheckedEnv:
         kind = VectorEnv
     elif has_agents(env):
         kind = TurnBasedEnv if hasattr(env, "last") else ParallelEnv
-    return kind(env, slot, factory.time_limit)
+    checked = kind(env, slot, factory.time_limit)
+    checked.description = replace(checked.description, code=factory.fingerprint(env))
+    return checked
 
 
 def empty_columns(env: EnvDescription, setups: list[EnvSetup], envs: int) -> Columns:
-    """For the observations and masks of this many envs, with a row for each stream."""
-    examples = [
-        ObservationLayout(*setup.spaces, *setup.central).empty(0)
-        | ActionLayout(view.action_space).empty_mask(0)
-        for setup, view in zip(setups, env.by_agent, strict=False)
-    ]
+    """For the observations of this many envs, with a row for each stream."""
+    examples = [ObservationLayout(*setup.spaces, *setup.central).empty(0) for setup in setups]
     return padding.widest(examples, envs * env.streams_per_env)

@@ -1,69 +1,130 @@
-"""Finds where an env gives its action masks, and reads them."""
+"""The one reader of action masks, for single envs, vector envs and each of several agents."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from paramserver.core.arrays import Array
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.env_description import EnvDescription
 from workers.envs.checked import user_call
-from workers.envs.describe import MASK_KEYS
+from workers.envs.describe import MASK_KEYS, NO_MASK, unobeyed
+from workers.envs.layers import attribute, has_attribute
 
 _NO_ACTION = "the action mask allows no action, but the episode has not ended"
 
 
-class Masks:
-    """They come from the env's `method`, else from its info, else from its observation's `key`."""
+class MaskReader:
+    """At each step it takes the first mask that it finds in these places.
+
+    They are the env's `action_masks`, the info, the observation's `key`, and the env's
+    `action_mask`. That comes last, since some envs have a helper of that name beside their info.
+    """
 
     def __init__(
-        self, actions: ActionLayout, key: str | None, method: Callable[[], Any] | None = None
+        self,
+        description: EnvDescription,
+        env: Any = None,
+        own_part: Callable[[Any], Any] | None = None,
     ) -> None:
-        self._actions, self._key, self._method = actions, key, method
-        self._info_key = MASK_KEYS[0]
+        """`own_part` gets an attribute of the env, and returns this reader's mask in it."""
+        self._actions, self.key = ActionLayout(description.action_space), description.mask_key
+        self._env, self._own_part, self._is_off = env, own_part, description.ignores_masks
+        self.attributes: list[str] = []
+        # In words, where the latest mask was found.
+        self.source: str | None = None
 
-    def source(self, info: dict[str, Any]) -> str | None:
-        """In words. `info` is that of a reset."""
-        if self._actions.continuous:
+    @property
+    def is_idle(self) -> bool:
+        """Whether only a new key in the info could bring a mask."""
+        return self.source is None and not self.attributes
+
+    def seek_attributes(self) -> None:
+        """Too slow for every step. An env may make its attribute in `reset` or in `step`."""
+        self.attributes = [name for name in MASK_KEYS if has_attribute(self._env, name)]
+
+    def one(self, observation: Any, info: Mapping[str, Any], last: bool) -> Array | None:
+        """None allows everything. The mask of an episode's `last` observation may allow nothing."""
+        if (value := self._given(observation, info)) is None:
             return None
-        if self._method is not None:
-            return "action_masks()"
-        for key in MASK_KEYS:
-            if key in info:
-                self._info_key = key
-                return f"info[{key!r}]"
-        return self._key and f"observation[{self._key!r}]"
-
-    def one(self, observation: Any, info: dict[str, Any], last: bool) -> Any:
-        """True allows everything. That of an episode's `last` observation may allow nothing."""
-        value = self._given(observation, info)
-        if value is not None and self._actions.playable(mask := self._actions.mask(value)):
+        with self._explained():
+            mask = self._actions.mask(value)
+        if self._actions.playable(mask):
             return mask
-        if value is not None and not last:
+        if not last:
             raise ValueError(_NO_ACTION)
-        return True
+        return np.ones_like(mask)
 
-    def many(self, observation: Any, info: dict[str, Any], last: Array) -> Any:
+    def many(self, observation: Any, info: Mapping[str, Any], last: Array) -> Array | None:
         """As `one`, for a vector env. Gymnasium marks, under `_key`, the envs that gave a key."""
-        actions, value = self._actions, self._given(observation, info)
-        if value is None:
-            return True
-        absent = ~np.asarray(info.get(f"_{self._info_key}", True)) & (self._method is None)
-        if self._method is not None or getattr(value, "dtype", None) == np.dtype(object):
-            everything = np.ones(actions.choices, bool)
-            masks = np.array([everything if one is None else actions.mask(one) for one in value])
-        else:
-            masks = actions.mask(value, last.shape)
-        stuck = ~np.all([masks[:, span].any(axis=1) for span in actions.spans], axis=0)
-        if (stuck & ~last & ~absent).any():
+        actions = self._actions
+        if (value := self._given(observation, info)) is None:
+            return None
+        from_attribute = str(self.source).startswith("env")
+        is_listed = from_attribute and isinstance(value, tuple | list) and len(value) == len(last)
+        with self._explained():
+            if is_listed or getattr(value, "dtype", None) == np.dtype(object):
+                if all(one is None for one in value):
+                    return None
+                everything = np.ones(actions.choices, bool)
+                masks = np.array([everything if x is None else actions.mask(x) for x in value])
+            else:
+                masks = actions.mask(value, last.shape)
+        for key in MASK_KEYS:
+            if self.source == f"info[{key!r}]" and f"_{key}" in info:
+                masks = masks | ~np.asarray(info[f"_{key}"], bool)[:, None]
+        stuck = ~actions.playable(masks)
+        if (stuck & ~last).any():
             raise ValueError(_NO_ACTION)
-        return masks | stuck[:, None]
+        return np.asarray(masks | stuck[:, None])
 
-    def _given(self, observation: Any, info: dict[str, Any]) -> Any:
-        value = info.get(self._info_key)
-        value = user_call("action_masks", self._method) if self._method else value
-        if value is None and self._key is not None:
-            if self._key not in observation:
-                raise ValueError(f"observation[{self._key!r}] is missing")
-            value = observation[self._key]
-        return value
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"{error}. It is {self.source}. {NO_MASK}") from None
+
+    def _given(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        has_none = not self.attributes and self.key is None and info.keys().isdisjoint(MASK_KEYS)
+        if has_none or self._is_off:
+            return None
+        for source, value in self._candidates(observation, info):
+            if value is None:
+                continue
+            if self._actions.continuous:
+                raise ValueError(unobeyed(source, self._actions))
+            self.source = source
+            return value
+        return None
+
+    def _candidates(self, observation: Any, info: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        yield self._of_attribute("action_masks")
+        for key in MASK_KEYS:
+            yield f"info[{key!r}]", info.get(key)
+        if self.key is not None:
+            if self.key not in observation:
+                raise ValueError(f"observation[{self.key!r}] is missing")
+            yield f"observation[{self.key!r}]", observation[self.key]
+        yield self._of_attribute("action_mask")
+
+    def _of_attribute(self, name: str) -> tuple[str, Any]:
+        if name not in self.attributes:
+            return name, None
+        value = user_call(name, attribute, self._env, name)
+        source = f"env.{name}{'()' if callable(value) else ''}"
+        if self._own_part is not None:
+            return source, user_call(name, self._own_part, value)
+        return source, user_call(name, value) if callable(value) else value
+
+
+def write(masks: Array | None, into: Columns, rows: Any, width: int) -> None:
+    """`into` gets its column `mask`, of this width, only once an env has given a mask."""
+    if masks is not None:
+        if "mask" not in into:
+            into["mask"] = np.ones((len(into["vector"]), width), bool)
+        into["mask"][rows, : masks.shape[-1]] = masks
+    elif "mask" in into:
+        into["mask"][rows] = True

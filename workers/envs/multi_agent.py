@@ -1,6 +1,11 @@
 """Reads a PettingZoo env, parallel or turn-based. Neither needs PettingZoo itself."""
 
+import functools
+import inspect
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import EnvSetup
@@ -8,77 +13,108 @@ from paramserver.core.env_slot import EnvSlot
 from paramserver.core.spaces import convert, padding
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import ObservationLayout
-from workers.envs import infos
+from workers.envs import infos, masks
 from workers.envs.central_state import CentralState
 from workers.envs.checked import CheckedEnv, finite_reward, flag, from_reset, from_step, user_call
 from workers.envs.describe import describe_agents
-from workers.envs.masks import Masks
 
 # An agent that has a new observation: its place among the env's, the reward since its last one,
 # terminated, truncated and its info. It acts next, unless it has ended.
 Report = tuple[int, float, bool, bool, dict[str, Any]]
 
 
-class _Reader:
-    """Copies the observations of the agents that one policy acts for."""
-
-    def __init__(self, setup: EnvSetup, actions: ActionLayout) -> None:
-        self.layout, self.masks = ObservationLayout(*setup.spaces), Masks(actions, setup.mask_key)
-        self.columns = self.layout.empty(0) | actions.empty_mask(0)
+# The reports, and the place and the reward of each agent that is paid although it is absent.
+Outcome = tuple[list[Report], list[tuple[int, float]]]
 
 
 class MultiAgentEnv(CheckedEnv):
-    """`step` takes the action of each agent that acts, by its place, and returns `Report`s."""
+    """`step` takes the action of each agent that acts, by its place, and returns an `Outcome`."""
 
     def __init__(self, env: Any, slot: EnvSlot, time_limit: int | None) -> None:
         super().__init__(env, slot, time_limit)
         self.description = user_call("its constructor", describe_agents, env, time_limit)
         self._agents = list(env.possible_agents)
-        self._observations: dict[int, Any] = {}
         self._places = {agent: place for place, agent in enumerate(self._agents)}
+        views = self.description.by_agent
+        self._choices = [ActionLayout(view.action_space).choices for view in views]
+        self._most_choices = max(self._choices)
+        self._masks = [
+            masks.MaskReader(view, env, functools.partial(self._mask_of, place))
+            for place, view in enumerate(views)
+        ]
+
+    @property
+    def mask_source(self) -> str | None:
+        return next(filter(None, (reader.source for reader in self._masks)), None)
 
     def configure(self, setups: list[EnvSetup]) -> None:
         super().configure(setups)
-        agents = zip(setups, self.description.agents, strict=False)
-        readers = [_Reader(setup, ActionLayout(agent.action_space)) for setup, agent in agents]
-        self._readers = readers * (len(self._agents) // len(readers))
+        copies = len(self._agents) // len(setups)
+        layouts = [ObservationLayout(*setup.spaces) for setup in setups]
+        self._layouts = [(layout, layout.empty(0)) for layout in layouts] * copies
+        for reader, setup in zip(self._masks, setups * copies, strict=True):
+            reader.key = setup.mask_key
         self._central = None
         if setups[0].central:
             self._central = CentralState(setups)
 
-    def _find_masks(self, info_of: dict[Any, Any]) -> None:
-        each = (info_of.get(agent) for agent in self._agents)
-        pairs = zip(self._readers, each, strict=True)
-        sources = [r.masks.source(info if isinstance(info, dict) else {}) for r, info in pairs]
-        self.mask_source = next(filter(None, sources), None)
+    def _seek_masks(self) -> None:
+        """After a reset, and after its first step."""
+        if self._steps <= 1:
+            first, *others = self._masks
+            first.seek_attributes()
+            for reader in others:
+                reader.attributes = first.attributes
+
+    def _mask_of(self, place: int, given: Any) -> Any:
+        """An agent's mask, from a method of the env or from its masks by agent, or for all."""
+        agent = self._agents[place]
+        if callable(given):
+            if agent not in self._env.agents:  # It has left, and the method may no longer know it.
+                return None
+            given = given(agent) if inspect.signature(given).parameters else given()
+        if isinstance(given, Mapping) and (not given or not given.keys().isdisjoint(self._agents)):
+            return given.get(agent)
+        is_listed = isinstance(given, list | tuple | np.ndarray) and len(given) == len(self._agents)
+        if is_listed and np.shape(given[place]) == (self._choices[place],):
+            return given[place]
+        return given
+
+    def _of_absent(self, rewards: Mapping[Any, Any], present: Any) -> list[tuple[int, float]]:
+        paid = []
+        for agent in (agent for agent in rewards if agent not in present):
+            try:
+                reward = finite_reward(rewards[agent])
+            except ValueError as error:
+                raise ValueError(f"for {agent}, {error}") from None
+            if reward and agent not in self._places:
+                raise ValueError(f"it pays {agent!r}, which is not among its possible_agents")
+            if reward:
+                paid.append((self._places[agent], reward))
+        return paid
 
     def _report(self, agent: Any, result: tuple[Any, ...], into: Columns, row: int) -> Report:
         """`result` is as a single env's `step` gives it. An agent that ends may show nothing."""
         if (place := self._places.get(agent)) is None:
             raise ValueError(f"the agent {agent!r} is not among its possible_agents")
         observation, reward, terminated, truncated, info = result
-        self._observations[place] = observation
         try:
             reward, terminated = finite_reward(reward), flag("terminated", terminated)
             truncated = flag("truncated", truncated) or self._steps >= self._time_limit
             info = infos.readable(info, self._info_keys) if isinstance(info, dict) else {}
-            last, reader = terminated or truncated, self._readers[place]
+            last, (layout, example) = terminated or truncated, self._layouts[place]
             if observation is not None or not last:
-                own = padding.crop(into, reader.columns)
-                reader.layout.write(observation, own, row + place)
-                if "mask" in own:
-                    own["mask"][row + place] = reader.masks.one(observation, info, last)
-                if not self.mask_source and reader.masks.source(info):
-                    raise ValueError(
-                        "info has an action mask, but had none at reset. Add it there too"
-                    )
+                layout.write(observation, padding.crop(into, example), row + place)
+                mask = self._masks[place].one(observation, info, last)
+                masks.write(mask, into, row + place, self._most_choices)
+                self._shown[place] = observation, mask
         except ValueError as error:
             raise ValueError(f"for {agent}, {error}") from None
         return place, reward, terminated, truncated, info
 
     def _move(self, agent: Any, given: Any) -> Any:
         place = self._places[agent]
-        return self._ask_rule(place, self._observations[place]) if place in self._rules else given
+        return self._ask_rule(place) if place in self._rules else given
 
     def _read_state(self, observations: dict[Any, Any]) -> None:
         assert self._central is not None
@@ -96,15 +132,16 @@ class ParallelEnv(MultiAgentEnv):
     def _by_rules(self, action: dict[Any, Any]) -> Any:
         return {agent: self._move(agent, move) for agent, move in action.items()}
 
-    def _reset(self, seed: int, into: Columns, row: int) -> list[Report]:
+    def _reset(self, seed: int, into: Columns, row: int) -> Outcome:
         observations, info_of = from_reset(user_call("reset", self._env.reset, seed=seed))
-        self._find_masks(info_of)
         self._acted = {}
-        if not (reports := self._read((observations, {}, {}, {}, info_of), into, row)):
+        outcome = self._read((observations, {}, {}, {}, info_of), into, row)
+        if not outcome[0]:
             raise ValueError("its list `agents` is empty")
-        return reports
+        return outcome
 
-    def _read(self, result: Any, into: Columns, row: int) -> list[Report]:
+    def _read(self, result: Any, into: Columns, row: int) -> Outcome:
+        self._seek_masks()
         *values, info_of = from_step(result)
         for name, value in zip(("observation", "reward", "terminated", "truncated"), values):  # noqa: B905
             if not isinstance(value, dict):
@@ -122,7 +159,7 @@ class ParallelEnv(MultiAgentEnv):
         if self._central is not None:
             self._read_state(observations)
             self._central.write([report[0] for report in reports], into, row)
-        return reports
+        return reports, self._of_absent(rewards, self._acted | present)
 
 
 class TurnBasedEnv(MultiAgentEnv):
@@ -135,16 +172,17 @@ class TurnBasedEnv(MultiAgentEnv):
     def _by_rules(self, action: Any) -> Any:
         return self._move(self._env.agent_selection, action)
 
-    def _reset(self, seed: int, into: Columns, row: int) -> list[Report]:
+    def _reset(self, seed: int, into: Columns, row: int) -> Outcome:
         user_call("reset", self._env.reset, seed=seed)
-        self._find_masks(getattr(self._env, "infos", {}))
-        reports = self._read(None, into, row)
+        reports, _ = self._read(None, into, row)
         if not reports or reports[-1][2] or reports[-1][3]:
             raise ValueError("no agent can act")
-        return reports
+        return reports, []
 
-    def _read(self, result: Any, into: Columns, row: int) -> list[Report]:
+    def _read(self, result: Any, into: Columns, row: int) -> Outcome:
+        self._seek_masks()
         env, reports = self._env, {}
+        of_absent = self._of_absent(getattr(env, "rewards", {}), set(env.agents))
         if self._central is not None and env.agents:
             present = () if self.description.state_space else env.agents
             self._read_state({agent: user_call("observe", env.observe, agent) for agent in present})
@@ -166,7 +204,7 @@ class TurnBasedEnv(MultiAgentEnv):
                 )
         if self._central is not None:
             self._central.write([report[0] for report in reports.values()], into, row)
-        return list(reports.values())
+        return list(reports.values()), of_absent
 
     def _last(self, agent: Any) -> tuple[Any, ...]:
         """As the env's `last`, for an agent whose turn it is not."""

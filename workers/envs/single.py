@@ -1,7 +1,6 @@
 """Reads a Gymnasium env."""
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,11 @@ from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.convert import FLOAT32_MAX
 from paramserver.core.spaces.observations import ObservationLayout
-from workers.envs import infos
-from workers.envs.checked import (
-    FLOAT32_MAX,
-    CheckedEnv,
-    finite_reward,
-    flag,
-    from_reset,
-    from_step,
-    user_call,
-)
+from workers.envs import infos, masks
+from workers.envs.checked import CheckedEnv, finite_reward, flag, from_reset, from_step, user_call
 from workers.envs.describe import MASK_KEYS, describe
-from workers.envs.factory import attribute
-from workers.envs.masks import Masks
 
 # The reward, terminated, truncated and info.
 Outcome = tuple[float, bool, bool, dict[str, Any]]
@@ -36,29 +26,32 @@ class SingleEnv(CheckedEnv):
         super().__init__(env, slot, time_limit)
         self.description = describe(env, time_limit)
         self._actions = ActionLayout(self.description.action_space)
-        # One env of the job looks, at its first step.
-        self._seeks_masks = not (slot.number or slot.evaluation or self._actions.continuous)
+        self._masks = masks.MaskReader(self.description, env)
         # Seeding an Atari game reloads its ROM, which takes as long as a thousand frames.
         self._seeds_once = hasattr(self._core, "ale") and not slot.evaluation
         self._seeded = False
 
+    @property
+    def mask_source(self) -> str | None:
+        return self._masks.source
+
     def configure(self, setups: list[EnvSetup]) -> None:
         super().configure(setups)
         self._layout = ObservationLayout(*setups[0].spaces)
-        method = None if self._actions.continuous else attribute(self._env, "action_masks")
-        self._masks = Masks(self._actions, setups[0].mask_key, method)
+        self._masks.key = setups[0].mask_key
         is_short = self._layout.plain_shape is not None and self._layout.width <= _LONGEST_PLAIN
-        self._may_be_plain = is_short and not setups[0].keep_info
+        self._may_be_plain = is_short and not setups[0].keep_info and not self._rules
         # That of the env's vectors, once a step has shown that `_read` can take them.
         self._plain_dtype: Any = None
-        self._read_keys = frozenset(self._info_keys)
+        self._read_keys = frozenset((*self._info_keys, *MASK_KEYS))
+        self._has_stepped = False
 
     def _reset(self, seed: int, into: Columns, row: int) -> None:
         unseeded = self._seeds_once and self._seeded and not self._exact
         result = user_call("reset", self._env.reset, seed=None if unseeded else seed)
         self._seeded = True
         observation, info = from_reset(result)
-        self.mask_source = self._masks.source(info)
+        self._masks.seek_attributes()
         self._observe(observation, info, False, into, row)
 
     def _read(self, result: Any, into: Columns, row: int) -> Outcome:
@@ -75,7 +68,7 @@ class SingleEnv(CheckedEnv):
                 and isinstance(reward, float)
                 and math.hypot(reward, *observation.tolist()) <= FLOAT32_MAX
             ):
-                into["vector"][row] = self._observation = observation
+                into["vector"][row] = observation
                 return float(reward), terminated, truncated or self._steps >= self._time_limit, {}
         return self._read_any(result, into, row)
 
@@ -88,33 +81,22 @@ class SingleEnv(CheckedEnv):
             truncated = flag("truncated", truncated)
         truncated = truncated or self._steps >= self._time_limit
         info = info if isinstance(info, dict) else {}
-        if self._seeks_masks:
-            self._notice_unobeyed_masks(info)
+        if not self._has_stepped:
+            self._has_stepped = True
+            self._masks.seek_attributes()
         info = info and infos.readable(info, self._info_keys)
         self._observe(observation, info, terminated or truncated, into, row)
-        if self._may_be_plain and "mask" not in into and type(observation) is np.ndarray:
+        if self._may_be_plain and self._masks.is_idle and type(observation) is np.ndarray:
             self._plain_dtype = observation.dtype if observation.dtype.kind == "f" else None
         return reward, terminated, truncated, info
 
     def _observe(self, observation: Any, info: Any, last: bool, into: Columns, row: int) -> None:
-        self._observation = observation
         self._layout.write(observation, into, row)
-        if "mask" in into:
-            into["mask"][row] = not self.mask_source or self._masks.one(observation, info, last)
+        mask = self._masks.one(observation, info, last)
+        masks.write(mask, into, row, self._actions.choices)
+        self._shown[0] = observation, mask
+        if not self._masks.is_idle:
+            self._plain_dtype = None
 
     def _by_rules(self, action: Any) -> Any:
-        return self._ask_rule(0, self._observation)
-
-    def _notice_unobeyed_masks(self, info: dict[str, Any]) -> None:
-        self._seeks_masks = False
-        places = {"a step's info": info, "observation": self.description.observation_space.keys}
-        found = [
-            f"{place}[{k!r}]" for place, keys in places.items() for k in MASK_KEYS if k in keys
-        ]
-        if found and not self.mask_source:
-            print(
-                f"notice: {found[0]} is not obeyed as a mask. Give it from reset too, as one array "
-                f"of {self._actions.choices} entries, or from a method action_masks().",
-                file=sys.stderr,
-                flush=True,
-            )
+        return self._ask_rule(0)

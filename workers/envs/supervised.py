@@ -10,9 +10,9 @@ from paramserver.core.arrays import Columns
 from paramserver.core.comm.env_calls import CallHistory
 from paramserver.core.comm.messages import Call, EnvSetup, Job, Note
 from paramserver.core.env_slot import EnvSlot
-from paramserver.core.errors import InputError, RunError
+from paramserver.core.errors import DiskError, InputError, RunError
 from workers.envs import kinds
-from workers.envs.checked import CheckedEnv, EnvFault
+from workers.envs.checked import CheckedEnv, DiskFault, EnvFault
 from workers.envs.factory import Factory
 from workers.envs.isolation import SubprocessEnv
 
@@ -131,7 +131,7 @@ class SupervisedEnv:
         text = f"{self.name}{f', at its step {self._steps},' if self._steps else ''} {fault}"
         if self._restarts >= allowed:
             spent = f"\nIt had used up max_env_restarts ({allowed})." if allowed else ""
-            raise RunError(text + spent) from None
+            raise (DiskError if isinstance(fault, DiskFault) else RunError)(text + spent) from None
         self._restarts += 1
         self._context.say(Note(f"{text}\nRestarting it ({self._restarts} of {allowed}).", True))
         with suppress(EnvFault, InputError):

@@ -15,11 +15,15 @@ from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import MAX_ENVS
 from paramserver.core.spaces.observations import ObservationLayout
-from workers.envs import infos
+from workers.envs import env_pool, infos, masks
 from workers.envs.checked import CheckedEnv, finite_reward, from_reset, from_step, user_call
 from workers.envs.describe import describe_vector
-from workers.envs.factory import attribute, batch_config, holds_single_envs
-from workers.envs.masks import Masks
+from workers.envs.layers import batch_config, holds_single_envs
+
+# Where vector envs that reset within the step put an episode's last observation. The first is
+# Gymnasium's own.
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_SAME_STEP = 'so metadata["autoreset_mode"] must be SAME_STEP'
 
 
 class VectorOutcome(NamedTuple):
@@ -43,10 +47,14 @@ class VectorOutcome(NamedTuple):
 class VectorEnv(CheckedEnv):
     def __init__(self, env: Any, slot: EnvSlot, time_limit: int | None) -> None:
         super().__init__(env, slot, time_limit)
-        self._mode, self._size = _autoreset_mode(env), int(env.num_envs)
+        declared = _autoreset_mode(env)
+        self._mode, self._mode_is_guessed = declared or AutoresetMode.NEXT_STEP, declared is None
+        self._size = int(env.num_envs)
         self.description = describe_vector(env, time_limit, self._mode.name)
         self._actions, name = ActionLayout(self.description.action_space), self.description.name
-        self._is_pool = hasattr(env, "all_env_ids") and env is self._core
+        self._masks = masks.MaskReader(self.description, env)
+        # After a reset within the step, the env's attributes speak of the next episode.
+        self._last_masks = masks.MaskReader(self.description)
         config = batch_config(env)
         if not 1 <= self._size <= MAX_ENVS:
             raise InputError(f"{name} holds {self._size:,} envs. Use 1 to {MAX_ENVS:,}.")
@@ -59,24 +67,24 @@ class VectorEnv(CheckedEnv):
                 "Leave it out, and give the vector env its time limit as you build it."
             )
 
+    @property
+    def mask_source(self) -> str | None:
+        return self._masks.source
+
     def configure(self, setups: list[EnvSetup]) -> None:
         super().configure(setups)
         setup = setups[0]
         self._layout = ObservationLayout(*setup.spaces)
         self._reads_info = setup.keep_info or bool(setup.log_info)
-        method = None if self._actions.continuous else attribute(self._env, "action_masks")
-        self._masks = Masks(self._actions, setup.mask_key, method)
-        # After a reset within the step, the method speaks of the next episode.
-        self._last_masks = Masks(self._actions, setup.mask_key)
+        self._masks.key = self._last_masks.key = setup.mask_key
 
     def _reset(self, seed: int, into: Columns, row: int) -> None:
         """Later episodes follow from this one seed."""
-        if self._is_pool:
-            self._env = self._core = user_call("reset", _seeded_pool, self._env, seed)
-        result = user_call("reset", self._env.reset, **{} if self._is_pool else {"seed": seed})
+        if (seeded := user_call("reset", env_pool.seeded, self._env, seed)) is not None:
+            self._env, self._core = seeded, seeded.unwrapped
+        result = user_call("reset", self._env.reset, **{"seed": seed} if seeded is None else {})
         observation, info = from_reset(result)[0], _one_dict(result[1])
-        self.mask_source = self._masks.source(info)
-        self._last_masks.source(info)
+        self._masks.seek_attributes()
         self._none = np.zeros(self._size, bool)
         self._resetting, self._began = self._none, np.zeros(self._size, np.int64)
         self._observe(observation, info, self._none, into)
@@ -85,7 +93,16 @@ class VectorEnv(CheckedEnv):
         observation, reward, terminated, truncated, info = from_step(result)
         info = _one_dict(info)
         stepped = ~self._resetting
-        reward = np.where(stepped, self._each("reward", convert.numbers("reward", reward)), 0.0)
+        if self._steps == 1:
+            self._masks.seek_attributes()
+        reward = self._each("reward", convert.numbers("reward", reward))
+        if self._mode_is_guessed and np.count_nonzero(reward[self._resetting]):
+            raise ValueError(
+                "it declares no autoreset mode, and paid a reward in the step after an episode's "
+                'end. Set metadata["autoreset_mode"]: SAME_STEP if it resets within the step, with '
+                'the last observation in info["final_obs"], and otherwise NEXT_STEP'
+            )
+        reward = np.where(stepped, reward, 0.0)
         finite_reward(reward[np.abs(reward).argmax()])
         terminated = self._each("terminated", convert.flags("terminated", terminated)) & stepped
         truncated = self._each("truncated", convert.flags("truncated", truncated)) & stepped
@@ -103,10 +120,8 @@ class VectorEnv(CheckedEnv):
         first = copy(into) if same_step or np.count_nonzero(ours) else {}
         if same_step:
             self._observe_last(info, ended, into)
-        elif "final_obs" in info and self._mode is AutoresetMode.NEXT_STEP:
-            raise ValueError(
-                'its info has final_obs, so metadata["autoreset_mode"] must be SAME_STEP'
-            )
+        elif self._mode is AutoresetMode.NEXT_STEP and (key := _final_key(info)):
+            raise ValueError(f"its info has {key}, {_SAME_STEP}")
         if np.count_nonzero(ours):
             self._reset_some(ours, first)
         self._resetting = ended if self._mode is AutoresetMode.NEXT_STEP else self._none
@@ -132,30 +147,39 @@ class VectorEnv(CheckedEnv):
         return values.reshape(self._size)
 
     def _observe(self, observation: Any, info: Any, last: Array, into: Columns) -> None:
-        self._observation = observation
         for leaf in self._layout.leaves:
             leaf.write(observation, into, ALL, (self._size,))
         self._layout.check(into["vector"])
-        if "mask" in into:
-            into["mask"][:] = not self.mask_source or self._masks.many(observation, info, last)
+        allowed = self._masks.many(observation, info, last)
+        masks.write(allowed, into, ALL, self._actions.choices)
+        if self._rules:
+            for index, own in enumerate(iterate(self._batch_space, observation)):
+                self._shown[index] = own, None if allowed is None else allowed[index]
 
     def _observe_last(self, info: dict[str, Any], ended: Array, into: Columns) -> None:
         """The true last observations, which the env has moved to its info."""
-        if (final := info.get("final_obs")) is None:
+        if (final := info.get(_final_key(info) or "")) is None:
             raise ValueError("an episode ended, but its last observation is not in final_obs")
         for index in np.flatnonzero(ended).tolist():
             observation = infos.entry(final, index)
             self._layout.write(observation, into, index)
-            if "mask" in into and self.mask_source:
+            if "mask" in into:
                 last_info = infos.of_env(info.get("final_info", {}), index)
-                into["mask"][index] = self._last_masks.one(observation, last_info, True)
+                mask = self._last_masks.one(observation, last_info, True)
+                masks.write(mask, into, index, self._actions.choices)
 
     def _reset_some(self, chosen: Array, into: Columns) -> None:
         result = user_call("reset", self._env.reset, options={"reset_mask": chosen.copy()})
-        fresh = copy(into)
-        self._observe(*from_reset(result), ~chosen, fresh)
-        for name, column in into.items():
-            column[chosen] = fresh[name][chosen]
+        fresh, shown = copy(into), dict(self._shown)
+        self._observe(from_reset(result)[0], _one_dict(result[1]), ~chosen, fresh)
+        # The info of this reset has no masks for the other envs.
+        self._shown |= {index: own for index, own in shown.items() if not chosen[index]}
+        allowed = fresh.pop("mask", None)
+        masks.write(
+            None if allowed is None else allowed[chosen], into, chosen, self._actions.choices
+        )
+        for name, column in fresh.items():
+            into[name][chosen] = column[chosen]
 
     @cached_property
     def _batch_space(self) -> Any:
@@ -164,9 +188,8 @@ class VectorEnv(CheckedEnv):
 
     def _by_rules(self, action: Any) -> Any:
         space = self._env.single_action_space
-        seen = list(iterate(self._batch_space, self._observation))
         each = [
-            infos.entry(action, i) if resetting else self._ask_rule(i, seen[i])
+            infos.entry(action, i) if resetting else self._ask_rule(i)
             for i, resetting in enumerate(self._resetting)
         ]
         return user_call(
@@ -188,21 +211,16 @@ def _one_dict(info: Any) -> dict[str, Any]:
     return info if isinstance(info, dict) else {}
 
 
-def _autoreset_mode(env: Any) -> AutoresetMode:
+def _final_key(info: dict[str, Any]) -> str | None:
+    return next((key for key in _FINAL_KEYS if key in info), None)
+
+
+def _autoreset_mode(env: Any) -> AutoresetMode | None:
     """Older releases share `metadata` among vector envs, so their own attribute comes first."""
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
     try:
-        return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        return AutoresetMode(mode) if mode else None
     except ValueError:
         raise InputError(
             f"the vector env's autoreset_mode is {mode!r}. Use a gymnasium.vector.AutoresetMode."
         ) from None
-
-
-def _seeded_pool(pool: Any, seed: int) -> Any:
-    """EnvPool takes a seed only as it is built, so this builds it anew."""
-    spec = type(pool.spec)
-    fresh = type(pool)(spec(spec.gen_config(**{**pool.config, "seed": seed, "env_seed": []})))
-    vars(fresh).update({k: value for k, value in vars(pool).items() if k.startswith("_render")})
-    pool.close()
-    return fresh

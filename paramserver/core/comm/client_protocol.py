@@ -67,6 +67,8 @@ class Resolved(Message):
     """Every setting that a training would have, as `toml_file.describe` writes them."""
 
     settings: dict[str, Any]
+    # The fingerprint of the env's code.
+    env_code: str | None = None
 
 
 class Notice(Message):

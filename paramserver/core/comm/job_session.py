@@ -12,7 +12,7 @@ from typing import Any
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
-from paramserver.core.errors import Error, InputError, abort
+from paramserver.core.errors import Error, abort, kind_of
 from paramserver.core.system import launcher_env, signals
 
 _POLL_SECONDS = 1e-3
@@ -97,7 +97,7 @@ class JobSession:
         except JobEnded:
             pass
         except Error as error:
-            self.send(m.Failure(str(error), isinstance(error, InputError)))
+            self.send(m.Failure(str(error), kind_of(error)))
         except BaseException:
             self.send(m.Failure(traceback.format_exc().rstrip()))
         while not self._stopped:

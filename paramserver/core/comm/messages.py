@@ -27,13 +27,16 @@ from paramserver.core.spaces.space import Space
 from paramserver.core.system import imports, resources
 
 MAX_BYTES = 2**30
+# An evaluation's episode may take `LONG_CAP` steps. Once one has not ended even then, the env is
+# taken for endless, and all are cut after `SHORT_CAP`.
+SHORT_CAP, LONG_CAP = 10_000, 1_000_000
 # An explorer that says nothing for this long after `env_timeout` is taken for lost.
 _SILENCE_MARGIN = 5.0
 _SILENCE_WITHOUT_TIMEOUT = 300.0
 # The columns of a chunk that hold one number for each transition. `env` numbers its stream, which
 # is one agent in one env: the env's number times its agents, plus the agent's place among them.
 ROW = {
-    "reward": np.float32,
+    "reward": np.float64,
     "terminated": np.bool_,
     "truncated": np.bool_,
     "env": np.int32,
@@ -95,6 +98,8 @@ class Job(Message):
     environ: dict[str, str | None] | None = None
     # For one of several trainings: how many share the learner's host, this one included.
     trainings_on_host: int | None = None
+    # How many of those come before this one.
+    place_on_host: int = 0
 
     @property
     def silence_limit(self) -> float:
@@ -170,10 +175,14 @@ class Start(Message):
 
 
 class Ready(Message):
-    """`mask_source` says where the envs give their action masks, if they give any."""
+    """`mask_source` says where the envs have given action masks, if their first reset did.
+
+    An extra learner names the `card` that it would use.
+    """
 
     mask_source: str | None = None
     eval_env: EnvDescription | None = None
+    card: str | None = None
 
 
 class Grant(Message):
@@ -219,7 +228,8 @@ class Chunk(Message):
 class EvalEpisode(Message):
     """One evaluation episode, or in a vector env the `count` from `index` on.
 
-    `matchup` comes with an explorer's first episode of an evaluation.
+    `matchup` comes with an explorer's first episode of an evaluation. An episode that has not ended
+    after `cap` steps, nor after the env's own time limit, is cut off.
     """
 
     evaluation: int
@@ -227,6 +237,7 @@ class EvalEpisode(Message):
     seed: int
     matchup: Matchup | None
     count: int = 1
+    cap: int = SHORT_CAP
 
 
 class EvalEpisodeResult(Message):
@@ -282,8 +293,10 @@ class Note(Message):
 
 
 class Failure(Message):
+    """`kind` is as `errors.kind_of` gives it."""
+
     text: str
-    bad_input: bool = False
+    kind: str = "RunError"
 
 
 class Heartbeat(Message):

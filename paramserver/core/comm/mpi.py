@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from paramserver.core.comm import messages
 from paramserver.core.errors import InputError, RunError
-from paramserver.core.system import launcher_env
+from paramserver.core.system import embedded_mpi, launcher_env
 
 _TAG = 20563
 # MPI is started for one thread at a time.
@@ -25,7 +25,9 @@ def started() -> bool:
 
 def _load() -> Any:
     """The library, not yet started."""
-    if "OMPI_COMM_WORLD_SIZE" in os.environ or "SLURM_PMIX_MAPPING_SERV" in os.environ:
+    needs_open_mpi = {"OMPI_COMM_WORLD_SIZE", "SLURM_PMIX_MAPPING_SERV"} & os.environ.keys()
+    # mpi4py would ignore the user's library once the ABI is set.
+    if needs_open_mpi and not os.environ.get("MPI4PY_LIBMPI"):
         # The mpich wheel would win over the library that belongs to this launcher.
         os.environ.setdefault("MPI4PY_MPIABI", "openmpi")
     import mpi4py
@@ -48,20 +50,24 @@ def library() -> str:
 
 
 def srun_plugin() -> str:
-    """What `srun --mpi=` must be for the library that this environment selects."""
+    """What `srun --mpi=` must be: the user's choice, or that of the selected library."""
+    if chosen := os.environ.get("SLURM_MPI_TYPE"):
+        return chosen
+    if "CRAY" in _load().Get_library_version().upper():
+        return "cray_shasta"
     return "pmix" if library().startswith("Open MPI") else "pmi2"
 
 
-def _network() -> dict[str, str]:
-    """Under `srun --mpi=pmi2`, the embedded MPICH must not use UCX, unless the user says so.
-
-    UCX sends uninitialised memory with its address, which then outgrows SLURM's buffer.
-    """
-    under_srun = {"SLURM_STEP_ID", "PMI_JOBID"} <= os.environ.keys()
-    if not under_srun or {"MPI4PY_LIBMPI", "MPIR_CVAR_CH4_NETMOD"} & os.environ.keys():
-        return {}
-    wanted = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
-    return {name: os.environ.get(name, value) for name, value in wanted.items()}
+def _is_embedded(MPI: Any) -> bool:
+    """Whether the library that mpi4py has loaded is that of the mpich wheel."""
+    if (path := embedded_mpi.find(embedded_mpi.LIBRARY)) is None:
+        return False
+    try:
+        ours = ctypes.CDLL(path, os.RTLD_NOLOAD).MPI_Init_thread
+    except OSError:
+        return False
+    used = ctypes.CDLL(MPI.__file__).MPI_Init_thread
+    return ctypes.cast(ours, ctypes.c_void_p).value == ctypes.cast(used, ctypes.c_void_p).value
 
 
 def _start() -> Any:
@@ -71,8 +77,10 @@ def _start() -> Any:
         # timer can say why when some rank never comes.
         provided = ctypes.c_int()
         start = ctypes.CDLL(MPI.__file__).MPI_Init_thread
-        with launcher_env.changed(_network()):
+        # A site's own library is left as the site has set it up.
+        with launcher_env.changed(embedded_mpi.network() if _is_embedded(MPI) else {}):
             start(None, None, MPI.THREAD_SERIALIZED, ctypes.byref(provided))
+        embedded_mpi.confine_launcher()
         MPI.COMM_WORLD.Set_errhandler(MPI.ERRORS_RETURN)
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
         raise InputError(

@@ -315,6 +315,12 @@ OF_THE_CODE = ("algo", "network")
 OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "isolate_envs", "env_timeout", "log_info")
 # These belong to one command, so a run does not store them.
 OF_THE_COMMAND = ("out", "resume", "render", "quiet", "unset")
+# These say where and how a job runs, or how it copes with a failure, and not what it learns.
+OF_THE_JOB = (*OF_THE_COMMAND, "explorers", "device", "callback", "checkpoint_seconds")
+REMEDIES = ("isolate_envs", "max_env_restarts", "max_relaunches", "env_timeout")
+# The seeds of one configuration may differ in these. The last three follow the machine.
+OF_ONE_SEED = {*OF_THE_JOB, *REMEDIES, "log_info", "save_every", "learners", "init_from"}
+OF_ONE_SEED |= {"replay_from", "envs_per_explorer", "rollout_steps", "buffer_size"}
 # `held_actions` falls to 0 over this share of the run.
 HELD_UNTIL = 0.5
 # These hold keyword arguments. A later source changes single keys, and keeps the others.

@@ -1,8 +1,9 @@
 """The settings of a stored run. Its checkpoint is the truth, and `config.toml` a copy to read."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from paramserver.core.config import settings, toml_file
 from paramserver.core.errors import InputError
@@ -10,14 +11,25 @@ from paramserver.core.formats import files
 from paramserver.core.formats.codec import UnknownFieldError
 from paramserver.core.formats.files import CONFIG
 
+T = TypeVar("T")
+
 
 def newest_checkpoint(run: Path) -> tuple[dict[str, Any], int] | None:
     """The settings and the steps of the newest one that can be read."""
+    return _newest(run, lambda content: (parse(content["settings"]), int(content["steps"])))
+
+
+def env_code(run: Path) -> str | None:
+    """The fingerprint of the env's code, if the run has one."""
+    return _newest(run, lambda content: content["env"].get("code"))
+
+
+def _newest(run: Path, read: Callable[[Any], T]) -> T | None:
     for _, path in files.manifests(run):
         with suppress(files.DamagedFileError):
             content = files.read("checkpoint", path)
             with files.reading(path, "checkpoint"):
-                return parse(content["settings"]), int(content["steps"])
+                return read(content)
     return None
 
 

@@ -20,7 +20,9 @@ _BAD_DATA = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError
 
 # What a run folder holds.
 CONFIG, METRICS, SUMMARY = "config.toml", "metrics.jsonl", "summary.json"
-POLICY, BEST, CHECKPOINTS = "policy.msgpack", "best.msgpack", "checkpoints"
+CHECKPOINTS = "checkpoints"
+# The run's policy, that with the highest score, and the last one where it is not the run's.
+POLICIES = POLICY, BEST, LAST = "policy.msgpack", "best.msgpack", "last.msgpack"
 
 
 class DamagedFileError(InputError):

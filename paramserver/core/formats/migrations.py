@@ -1,21 +1,23 @@
 """Format versions, and the steps that bring a stored file up to date."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from paramserver.core.errors import InputError
+from paramserver.core.formats import old_spaces
 
 # Raise a number at most once between releases, with a migration and a sample in tests/stored.
 VERSIONS = {
-    "policy": 2,
-    "checkpoint": 2,
+    "policy": 3,
+    "checkpoint": 3,
     "segment": 1,
     "config": 2,
     "metrics": 1,
-    "summary": 2,
-    "study": 1,
+    "summary": 3,
+    "study": 2,
 }
 # The settings that runs of version 1 lack, with the values that do what that release did.
 _ADDED_SETTINGS = {
@@ -65,12 +67,64 @@ def _summary_1(old: Any) -> Any:
     return {**old, "format_version": 2, "stop_reason": None, "relaunches": 0, "learning": None}
 
 
+def _policy_2(old: Any) -> Any:
+    if "agents" in old:
+        return {"agents": {name: _policy_2(one) for name, one in old["agents"].items()}}
+    spec = old["blueprint"]
+    seen = old_spaces.with_readings(spec["observation_space"], None)
+    actions = old_spaces.without_shrink(spec["action_space"])
+    return {**old, "blueprint": {**spec, "observation_space": seen, "action_space": actions}}
+
+
+def _checkpoint_2(old: Any) -> Any:
+    image_size, state = old["settings"].get("image_size", 0), {}
+    for name, value in old["state"].items():
+        if re.fullmatch(r"(policies/\d+/)?normalizer/variance", name):
+            # The networks have learnt from inputs that were scaled with this floor.
+            name, value = name.replace("variance", "spread"), np.sqrt(value + np.float32(1e-8))
+        state[name] = value
+    evaluator = dict(old["referee"])
+    if best := evaluator.get("best"):  # Only the mean of its returns was kept.
+        evaluator["best_returns"] = [best["mean_return"]] * best["episodes"]
+        # Its episodes may have been cut too early, so it is scored again.
+        if best.get("capped"):
+            evaluator |= {"best": None, "unscored": best["env_steps"], "random_returns": None}
+    return {
+        **old,
+        "state": state,
+        "referee": evaluator,
+        "env": old_spaces.env_with_readings(old["env"], image_size),
+        "spaces": [old_spaces.with_readings(space, image_size) for space in old["spaces"]],
+        # How near a goal ends an episode is found again from the replay.
+        "memory": {name: value for name, value in old["memory"].items() if name != "goals"},
+        "origin": np.zeros((1, 1)),
+        "masked": [],
+    }
+
+
+def _summary_2(old: Any) -> Any:
+    return {**old, "format_version": 3, "policy": "last"}
+
+
+def _study_1(old: Any) -> Any:
+    """Only the text of an error told that a trial had diverged."""
+    trials = [
+        {**trial, "diverged": "training diverged" in (trial.get("error") or "")}
+        for trial in old["trials"]
+    ]
+    return {**old, "trials": trials, "env_code": None}
+
+
 # Each function takes a file's content at (kind, version), and returns it at the next version.
 MIGRATIONS: dict[tuple[str, int], Callable[[Any], Any]] = {
     ("policy", 1): _policy_1,
     ("checkpoint", 1): _checkpoint_1,
     ("config", 1): _config_1,
     ("summary", 1): _summary_1,
+    ("policy", 2): _policy_2,
+    ("checkpoint", 2): _checkpoint_2,
+    ("summary", 2): _summary_2,
+    ("study", 1): _study_1,
 }
 
 

@@ -1,5 +1,6 @@
 """The run folder. One job owns it at a time, and only that job's rank 0 writes to it."""
 
+import errno
 import itertools
 import json
 import os
@@ -13,18 +14,23 @@ from typing import Any
 
 from filelock import SoftFileLease, Timeout
 
-from paramserver.core.errors import InputError, RunError
+from paramserver.core.errors import DiskError, Error, FolderError, RunError, is_disk_error
 from paramserver.core.formats import files, migrations
-from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, METRICS, POLICY, SUMMARY
+from paramserver.core.formats.files import CHECKPOINTS, CONFIG, METRICS, POLICIES, SUMMARY
+
+# The content of each file, or None for one that must not exist.
+Contents = dict[str, bytes | None]
 
 # A run writes these only after its first checkpoint.
-_RUN_FILES = (CONFIG, METRICS, SUMMARY, POLICY, BEST, "policies")
+_RUN_FILES = (CONFIG, METRICS, SUMMARY, *POLICIES, "policies")
 _OWNER = ".owner"
 _LEFTOVER = re.compile(r"\.([\w-]+\.msgpack|config[.\w]*\.toml|\w+\.json|best\.toml)\.\d+\.tmp")
 # Every release must agree on this number.
 LEASE_SECONDS = 30.0
 # A killed owner on this host can take a moment to disappear.
 _DYING_SECONDS = 2.0
+# A network file system may fail to read the lock for a moment. These are the waits before retries.
+_RETRY_SECONDS = (0.01, 0.1, 0.5, 1, 2, 5)
 
 
 def new_name(env: str, algo: str) -> str:
@@ -42,8 +48,10 @@ def new_name(env: str, algo: str) -> str:
     return str(path)
 
 
-def _unwritable(path: object, error: OSError) -> InputError:
-    return InputError(f"cannot write to {path}: {error.strerror}. Choose another --out.")
+def _unwritable(path: object, error: OSError) -> Error:
+    if is_disk_error(error) and error.errno != errno.EROFS:
+        return DiskError(f"cannot write to {path}: {error.strerror}. Make room, and run it again.")
+    return FolderError(f"cannot write to {path}: {error.strerror}. Choose another --out.")
 
 
 class RunFolder:
@@ -59,7 +67,7 @@ class RunFolder:
     def require_no_run(self) -> None:
         for name in (*_RUN_FILES, CHECKPOINTS):
             if (self.path / name).exists():
-                raise InputError(
+                raise FolderError(
                     f"{self.name} already holds a run (it has {name}). Choose another --out, or "
                     "continue that run with --resume."
                 )
@@ -68,7 +76,7 @@ class RunFolder:
         """Without a checkpoint, nothing shows that files of these names are ours to replace."""
         if found := [name for name in _RUN_FILES if os.path.lexists(self.path / name)]:
             repeat = f", with --config {self.name}/{CONFIG}" if CONFIG in found else ""
-            raise InputError(
+            raise FolderError(
                 f"{self.name} has {', '.join(found)} but no checkpoint, so there is no run to "
                 f"continue, and a new one would replace that. Start it in another --out{repeat}."
             )
@@ -96,16 +104,36 @@ class RunFolder:
         who = "another job" if owner is None else f"process {owner.pid} on {owner.hostname}"
         here = owner is not None and owner.hostname == socket.gethostname()
         if waited >= (_DYING_SECONDS if here else LEASE_SECONDS + 3):
-            raise InputError(f"{self.name} is in use by {who}. Stop it, or choose another --out.")
+            raise FolderError(f"{self.name} is in use by {who}. Stop it, or choose another --out.")
         if waited == 1 and not here:
             say(f"{self.name} was last held by {who}. Waiting {LEASE_SECONDS:g} s for its lease.")
 
     def require_ownership(self) -> None:
-        owner = self._lease.owner
-        if owner is None or owner.token != self._lease.token:
+        # The lease's own reader names no owner for a file that has a hard link, or after any error.
+        token = self._lease.token
+        if token is None or token.encode() not in self._read_lock():
             raise RunError(
                 f"{self.name} was moved, or another job has taken it over. This job writes no more."
             )
+
+    def _read_lock(self) -> bytes:
+        waits = iter(_RETRY_SECONDS)
+        while True:
+            try:
+                return (self.path / _OWNER).read_bytes()
+            except (FileNotFoundError, NotADirectoryError):
+                return b""
+            except OSError:
+                if (seconds := next(waits, None)) is None:
+                    raise
+                time.sleep(seconds)
+
+    def write_all(self, contents: Contents) -> None:
+        for name, data in contents.items():
+            if data is None:
+                (self.path / name).unlink(missing_ok=True)
+            else:
+                self.write(name, data)
 
     def write(self, name: str, data: bytes) -> None:
         self.require_ownership()

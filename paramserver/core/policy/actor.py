@@ -23,7 +23,9 @@ MAX_FRAME_STACK = 64
 class PolicySpec:
     """Everything about a policy except its weights. `head` names its distribution.
 
-    `mask_key` is the key under which a Dict observation holds the action mask, if it does.
+    `mask_key` is the key under which a Dict observation holds the action mask, if it does, and
+    `mask_space` is the mask's space there. Without that key, a policy that was trained with masks
+    `needs_masks` from its caller.
     """
 
     observation_space: Space
@@ -35,6 +37,8 @@ class PolicySpec:
     encoder: Graph | None = None
     recurrent: str | None = None
     recurrent_size: int | None = None
+    mask_space: Space | None = None
+    needs_masks: bool = False
 
 
 class Actor:

@@ -119,7 +119,11 @@ class Categorical(Greedy):
         xp, logits = self.xp, self.outputs
         if self.mask is not None:
             logits = xp.where(self.mask, logits, _FORBIDDEN_LOGIT)
-        return xp.concatenate([_log_softmax(xp, logits[:, s]) for s in self.actions.spans], axis=-1)
+        actions = self.actions
+        highest = actions.per_entry(xp, logits, lambda x: x.max(axis=2), -np.inf)
+        shifted = logits - actions.per_choice(highest if xp is np else xp.stop_gradient(highest))
+        totals = actions.per_entry(xp, xp.exp(shifted), lambda x: x.sum(axis=2), 0)
+        return shifted - actions.per_choice(xp.log(totals))
 
     def log_prob_and_entropy(self, action: Any) -> tuple[Any, Any]:
         logs = self.log_probs()
@@ -186,12 +190,6 @@ class MixedGaussian(Mixed):
 
 class MixedSquashed(Mixed):
     of_numbers = SquashedGaussian
-
-
-def _log_softmax(xp: Any, logits: Any) -> Any:
-    highest = logits.max(axis=-1, keepdims=True)
-    shifted = logits - (highest if xp is np else xp.stop_gradient(highest))
-    return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
 
 
 # Policy files store these names.

@@ -5,6 +5,7 @@ are exact up to 2**24. Whatever follows from the parameters alone has been worke
 learner, and comes as a list of weights.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,18 @@ from paramserver.core.arrays import Array
 MAX_OPERATIONS = 10_000
 # For one observation, over all operations.
 MAX_VALUES, MAX_PRODUCTS = 2**25, 2**32
+# A least-squares fit of log(erfc(x) / t) + x**2 over t = 1 / (1 + x / 2), the highest power first.
+_ERFC_TERMS = (
+    0.066877227,
+    -0.498208173,
+    1.35813484,
+    -1.64954208,
+    0.762499996,
+    -0.198719521,
+    0.430000271,
+    0.994218094,
+    -1.26526087,
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +48,18 @@ class Graph:
 
 
 def _erfc(x: Any) -> Any:
-    """Formula 7.1.26 of Abramowitz and Stegun, which is off by 2e-7 at most."""
-    t = 1 / (1 + 0.3275911 * np.abs(x))
-    series = (((1.061405429 * t - 1.453152027) * t + 1.421413741) * t - 0.284496736) * t
-    tail = (series + 0.254829592) * t * np.exp(-x * x)
+    """By a polynomial that was fitted to log(erfc), so that it is precise far into the tail too."""
+    t = 1 / (1 + 0.5 * np.abs(x))
+    series = functools.reduce(lambda total, term: total * t + term, _ERFC_TERMS)
+    tail = t * np.exp(series - x * x)
     return np.where(x < 0, 2 - tail, tail)
+
+
+def _erf(x: Any) -> Any:
+    """Near 0 by its Taylor series, where 1 - erfc would lose its digits."""
+    square = x * x
+    series = x * (1 - square * (1 / 3 - square * (1 / 10 - square / 42))) * (2 / math.pi**0.5)
+    return np.where(square < 0.04, series, 1 - _erfc(x))
 
 
 def _trunc(x: Any) -> Any:
@@ -64,11 +84,11 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "rint": np.rint,
     "trunc": _trunc,
     "ceil": lambda x: -np.floor(-x),
-    "rem": lambda x, y: x - y * _trunc(x / y),
+    "rem": np.fmod,
     "square": lambda x: x * x,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "logistic": lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
-    "erf": lambda x: 1 - _erfc(x),
+    "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": _erf,
     "erfc": _erfc,
     "eq": _test(np.equal),
     "ne": lambda x, y: 1 - np.equal(x, y).astype(np.float32),

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paramserver.core.arrays import Params
+from paramserver.core.spaces.images import Convolutions
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import CATEGORICAL, Space
 
 # NumPy takes constants of an array's own dtype sooner than Python's numbers.
-_LOWEST, _HIGHEST = (np.array(x, np.float32) for x in (-10, 10))
+_LOWEST, _HIGHEST, _DARKEST, _BRIGHTEST = (np.array(x, np.float32) for x in (-10, 10, -255, 510))
 
 
 class Inputs(NamedTuple):
@@ -31,12 +32,14 @@ class Preprocessor:
         paths = {path for space in spaces for path, _ in space.leaves()}
         # Each image's column, and the bounds that are scaled to 0 and 255.
         self._images: dict[str, tuple[float, float]] = {}
+        self.convolutions: list[Convolutions] = []
         dense: list[int] = []
         sources: list[int] = []
         values: list[int] = []
         for leaf in (leaf for leaf in layout.leaves if leaf.path in paths):
             if leaf.column != "vector":
-                self._images[leaf.column] = _pixel_bounds(leaf.space)
+                self._images[leaf.column] = leaf.pixel_bounds
+                self.convolutions.append(leaf.reading.convolutions)
             elif leaf.space.kind in CATEGORICAL:
                 lows = leaf.space.bounds[0].ravel().tolist()
                 for i, (first, count) in enumerate(zip(lows, leaf.space.counts, strict=True)):
@@ -57,7 +60,13 @@ class Preprocessor:
         batch, frames, width = features.shape
         if not self._images:
             return Inputs(features.reshape(batch, frames * width), ())
-        images = (xp.moveaxis(_as_bytes(xp, stack[k], *v), 1, 3) for k, v in self._images.items())
+        contrasts, images = (normalizer or {}).get("contrasts", {}), []
+        for name, bounds in self._images.items():
+            if name in contrasts:
+                image = _stretched(xp, stack[name], *contrasts[name])
+            else:
+                image = _as_bytes(xp, stack[name], *bounds)
+            images.append(xp.moveaxis(image, 1, 3))
         return Inputs(
             features.reshape(batch, frames * width),
             tuple(image.reshape(*image.shape[:3], -1) for image in images),
@@ -74,6 +83,7 @@ class PartPreprocessor:
     def __init__(self, layout: ObservationLayout, space: Space) -> None:
         leaves = {leaf.path: leaf for leaf in layout.leaves}
         self._leaves = [leaves[path] for path, _ in space.leaves()]
+        self.convolutions: list[Convolutions] = []
 
     def __call__(self, xp: Any, stack: dict[str, Any], normalizer: Params | None) -> Inputs:
         raw, parts = stack["vector"], []
@@ -81,26 +91,32 @@ class PartPreprocessor:
         batch, frames, _ = raw.shape
         for leaf in self._leaves:
             if leaf.column != "vector":
-                image = _as_bytes(xp, stack[leaf.column], *_pixel_bounds(leaf.space))
+                image = _as_bytes(xp, stack[leaf.column], *leaf.pixel_bounds)
                 part = leaf.as_in_space(xp, image).astype(xp.float32) * (1 / 255)
             elif leaf.space.kind == "Box":
                 part = scaled[..., leaf.span]
             else:
-                part = raw[..., leaf.span] - leaf.space.bounds[0].ravel().astype(np.float32)
+                lowest = leaf.space.bounds[0].ravel().astype(np.float32)
+                part = _as(raw[..., leaf.span], np.float32) - lowest
             parts.append(part.reshape(batch, *[frames][: frames > 1], *leaf.shape))
         return Inputs(None, tuple(parts))
 
 
 def _normalised(xp: Any, raw: Any, normalizer: Params | None) -> Any:
+    """As float32. The mean is subtracted in its own precision, which on an explorer is float64."""
     if normalizer is None:
-        return raw
-    scaled = (raw - normalizer["mean"]) * normalizer["scale"]
-    return xp.minimum(xp.maximum(scaled, _LOWEST), _HIGHEST)
+        return _as(raw, np.float32)
+    centred = _as(_as(raw, normalizer["mean"].dtype) - normalizer["mean"], np.float32)
+    return xp.minimum(xp.maximum(centred * normalizer["scale"], _LOWEST), _HIGHEST)
 
 
-def _pixel_bounds(space: Space) -> tuple[float, float]:
-    low, high = (float(bound.flat[0]) for bound in space.bounds)
-    return (low, high) if space.image else (0, 255)
+def _as(x: Any, dtype: Any) -> Any:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def _stretched(xp: Any, image: Any, black: Any, gain: Any) -> Any:
+    """From 0 to 255. Pixels beyond all that training has seen are held near that."""
+    return xp.minimum(xp.maximum((image.astype(xp.float32) - black) * gain, _DARKEST), _BRIGHTEST)
 
 
 def _as_bytes(xp: Any, image: Any, low: float, high: float) -> Any:

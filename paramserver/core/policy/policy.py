@@ -67,6 +67,12 @@ class Policy:
             if key not in observation:
                 raise InputError(f"observation[{key!r}] is missing. Add it, or pass action_masks.")
             action_masks = observation[key]
+        if action_masks is None and actor.spec.needs_masks:
+            raise InputError(
+                "this policy was trained with action masks, and would play forbidden actions "
+                "without them. Pass the env's, as in policy.act(observation, action_masks=mask). "
+                "Where the env gives none, pass a mask that allows everything."
+            )
         if action_masks is not None:
             frame["mask"] = self._mask(action_masks, (count,) if batched else ()).reshape(count, -1)
         memory = self._state(state, count)
@@ -120,7 +126,7 @@ class Policy:
             mask = actions.mask(value, batch)
         except ValueError as error:
             raise InputError(f"{error}.") from None
-        if not actions.playable(mask):
+        if not actions.playable(mask).all():
             raise InputError("the action mask allows no action. Allow at least one.")
         return mask
 
@@ -194,9 +200,14 @@ def from_bytes(data: bytes, source: object = "the policy") -> Policy:
         return SeparatePolicies(agents) if agents else build(content)
 
 
-def load(path: str | os.PathLike[str], best: bool = False) -> Policy:
-    """The last policy of a run folder, its best one with `best=True`, or a policy file."""
+def load(path: str | os.PathLike[str], best: bool = False, last: bool = False) -> Policy:
+    """A policy file, or the policy of a run folder: its last, unless an earlier one proved better.
+
+    `best=True` takes the policy with the run's highest score, and `last=True` its last.
+    """
     file = Path(path).expanduser()
+    if best and last:
+        raise InputError("best and last name two policies. Leave one of them out.")
     if file.is_dir():
         if files.holds_several_runs(file):
             raise InputError(
@@ -205,13 +216,17 @@ def load(path: str | os.PathLike[str], best: bool = False) -> Policy:
             )
         if best and (file / files.POLICY).exists() and not (file / files.BEST).exists():
             raise InputError(f"{file} has had no evaluation yet. Wait for one, or leave best out.")
-        file /= files.BEST if best else files.POLICY
-    elif best and file.exists():
-        raise InputError(f"best=True needs a run folder, but {file} is a file. Leave it out.")
+        if last and (file / files.LAST).exists():
+            file /= files.LAST
+        else:
+            file /= files.BEST if best else files.POLICY
+    elif (best or last) and file.exists():
+        which = "best" if best else "last"
+        raise InputError(f"{which}=True needs a run folder, but {file} is a file. Leave it out.")
     try:
         return from_bytes(files.read_bytes(file, files.MAX_FILE_BYTES), file)
     except files.DamagedFileError as error:
-        if file.name not in (files.POLICY, files.BEST) or not files.manifests(file.parent):
+        if file.name not in files.POLICIES or not files.manifests(file.parent):
             raise
         command = shlex.join(["paramserver", "train", "--resume", "--out", str(file.parent)])
         raise InputError(f"{error} Or rebuild it from the run's checkpoint: {command}") from None

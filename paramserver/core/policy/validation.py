@@ -6,8 +6,11 @@ from paramserver.core.arrays import Params
 from paramserver.core.policy import recurrent
 from paramserver.core.policy.actor import MAX_FRAME_STACK, Actor, PolicySpec
 from paramserver.core.policy.distributions import HEADS
+from paramserver.core.spaces.images import ImageSpec
 
 _MAX_CHANNELS = 1024
+# No encoder's strides leave more pixels than this to fill up.
+_MOST_PADDING = 8
 
 
 def require_sound(spec: PolicySpec, weights: Params) -> None:
@@ -19,6 +22,9 @@ def require_sound(spec: PolicySpec, weights: Params) -> None:
     choices = (leaf.counts for _, leaf in spec.action_space.leaves() if leaf.kind != "Box")
     if sum(map(sum, choices)) > weights["network"]["layers"][-1]["b"].size:
         raise ValueError("its weights do not fit its spaces")
+    for _, leaf in spec.observation_space.leaves():
+        if leaf.reading is not None:
+            _check_reading(leaf.reading, *leaf.sides)
     actor = Actor(spec)
     _check_shapes(actor, weights)
     stack = actor.layout.empty(1, spec.frame_stack)
@@ -36,12 +42,22 @@ def require_sound(spec: PolicySpec, weights: Params) -> None:
         actor.actions.to_env(trial.sample(np.random.default_rng(0)))
 
 
+def _check_reading(reading: ImageSpec, height: int, width: int) -> None:
+    if not (1 <= reading.shrink <= min(height, width) and 1 <= reading.levels <= reading.shrink**2):
+        raise ValueError("an image is shrunk by an impossible factor")
+    for read, side in ((reading.height, height), (reading.width, width)):
+        if not 1 <= read <= side // reading.shrink + _MOST_PADDING:
+            raise ValueError("an image is read at an impossible size")
+
+
 def _check_shapes(actor: Actor, weights: Params) -> None:
     """Odd shapes could broadcast a small file's arrays into huge ones."""
     network, spec = weights["network"], actor.spec
     convolutions = [layer for encoder in network["encoders"] for layer in encoder]
     dense = list(network["layers"])
-    shapes = [(x, [actor.layout.width]) for x in (weights["normalizer"] or {}).values()]
+    normalizer = dict(weights["normalizer"] or {})
+    shapes = [(x, [2]) for x in normalizer.pop("contrasts", {}).values()]
+    shapes += [(x, [actor.layout.width]) for x in normalizer.values()]
     shapes += [(network["log_std"], [actor.actions.numbers])] if "log_std" in network else []
     if spec.recurrent and (size := spec.recurrent_size):
         memory, width = network["memory"], recurrent.CELLS[spec.recurrent].gates * size

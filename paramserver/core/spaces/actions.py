@@ -5,6 +5,7 @@ discrete entry. The values that those entries can take are the `choices`.
 """
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ _NO_BOUND = 1e30
 
 # Some defaults differ for actions of more entries than this.
 FEW_ENTRIES = 4
+# A user's action is outside its Box once it passes a bound by this share of the Box's half width.
+_OUTSIDE = 0.02
 
 
 class Part:
@@ -52,7 +55,7 @@ class Part:
         return int(batch[row]) if self._is_number else batch[row, ...]
 
     def from_env(self, actions: Any) -> Array:
-        """The inverse of `to_env`, for a user's values. Those outside a Box are clipped."""
+        """The inverse of `to_env`, for a user's values. Those outside a Box pass -1 or 1."""
         name = label("actions", self.path)
         taken = convert.numbers(name, pick("actions", actions, self.path))
         if not taken.ndim or not len(taken) or taken.size != len(taken) * self.space.size:
@@ -63,8 +66,7 @@ class Part:
         if not np.isfinite(values).all():
             raise ValueError("an action is not finite")
         if self.continuous:
-            values = (values - self._centre) / np.maximum(self._radius, 1e-30)
-            return np.asarray(values.clip(-1, 1))
+            return np.asarray((values - self._centre) / np.maximum(self._radius, 1e-30))
         if ((values < self._low) | (values > self._high)).any():
             raise ValueError(f"an action is outside {self.space}")
         return np.asarray(values - self._low)
@@ -92,8 +94,9 @@ class ActionLayout:
         ends = itertools.accumulate(self.counts, initial=0)
         self.spans = [slice(*pair) for pair in itertools.pairwise(ends)]
         self._entries = np.repeat(np.arange(len(self.counts)), self.counts)
-        starts = np.array([span.start for span in self.spans], int)
-        self._indices = (np.arange(self.choices) - starts[self._entries]).astype(np.int32)
+        self._starts = np.array([span.start for span in self.spans], int)
+        self._indices = (np.arange(self.choices) - self._starts[self._entries]).astype(np.int32)
+        self._groups, self._group_order = _grouped(np.array(self.counts, int), self._starts)
 
     def to_env(self, actions: Array) -> Any:
         """(batch, size) as a batch in the env's form. A Dict or Tuple has one of each part."""
@@ -116,11 +119,32 @@ class ActionLayout:
         return [self.single(batch, row) for row in range(len(actions))]
 
     def from_env(self, actions: Any) -> Array:
-        """The inverse of `to_env`. Raises ValueError for values that do not fit."""
+        """The inverse of `to_env`, not yet clipped. Raises ValueError for what does not fit."""
         parts = [part.from_env(actions) for part in self.parts]
         if len(set(map(len, parts))) > 1:
             raise ValueError("the parts of actions differ in their number of rows")
         return np.concatenate(parts, axis=1).astype(self.dtype)
+
+    def share_outside(self, actions: Array) -> Array:
+        """For each of the `numbers`, the share of the rows in which it is outside its bounds."""
+        return np.asarray((abs(actions[:, : self.numbers]) > 1 + _OUTSIDE).mean(axis=0))
+
+    def per_entry(self, xp: Any, values: Any, reduce: Callable[[Any], Any], neutral: float) -> Any:
+        """(batch, choices) as (batch, discrete entries), by `reduce` over the last axis.
+
+        Entries of about one size are reduced together, so that hundreds compile as soon as a few.
+        """
+        if len(set(self.counts)) == 1:
+            return reduce(values.reshape(len(values), len(self.counts), self.counts[0]))
+        results = []
+        for places, is_choice in self._groups:
+            table = values.take(places.ravel(), axis=1).reshape(len(values), *places.shape)
+            results.append(reduce(xp.where(is_choice, table, neutral)))
+        return xp.concatenate(results, axis=1).take(self._group_order, axis=1)
+
+    def per_choice(self, values: Any) -> Any:
+        """(batch, discrete entries) as an array that broadcasts to (batch, choices)."""
+        return values if len(self.counts) == 1 else values[:, self._entries]
 
     def one_hot(self, xp: Any, chosen: Any) -> Any:
         """(..., discrete entries) as (..., choices)."""
@@ -143,9 +167,9 @@ class ActionLayout:
             scores = np.where(mask, scores, -np.inf)
         if len(self.spans) == 1:
             best: Array = scores.argmax(axis=1, keepdims=True)
-            return best
-        parts = [scores[:, span].argmax(axis=1, keepdims=True) for span in self.spans]
-        return np.concatenate(parts, axis=1)
+        else:
+            best = self.per_entry(np, scores, lambda x: x.argmax(axis=2, keepdims=False), -np.inf)
+        return best
 
     def decode(self, rows: Array, mask: Array | None) -> Array:
         """The allowed actions that are nearest to `rows` in the form of `encode`."""
@@ -182,14 +206,36 @@ class ActionLayout:
         """A column for masks that allow everything, if these actions can have masks."""
         return {} if self.continuous else {"mask": np.ones((batch, self.choices), bool)}
 
-    def playable(self, mask: Array) -> bool:
-        return all(mask[..., span].any(axis=-1).all() for span in self.spans)
+    def playable(self, mask: Array) -> Array:
+        """For each mask, whether it allows some choice of every entry."""
+        return np.asarray(np.logical_or.reduceat(mask, self._starts, axis=-1).all(axis=-1))
+
+
+def _grouped(counts: Array, starts: Array) -> tuple[list[tuple[Array, Array]], Array]:
+    """Groups the entries by their counts, to within a factor of 2.
+
+    Each group has a table of its entries' places among all choices, and marks the places that are
+    not padding. The second result puts the groups' entries back in their order.
+    """
+    sizes, groups = np.ceil(np.log2(counts)), []
+    for size in np.unique(sizes):
+        offsets = np.arange(counts[sizes == size].max())
+        is_choice = offsets < counts[sizes == size, None]
+        groups.append((starts[sizes == size, None] + offsets * is_choice, is_choice))
+    return groups, sizes.argsort(kind="stable").argsort()
 
 
 def _flags(name: str, value: Any, space: Space, shape: tuple[int, ...]) -> Array:
     *batch, _ = shape
-    if isinstance(value, tuple) and not batch:  # Gymnasium's form for a MultiDiscrete.
+    is_in_parts = isinstance(value, tuple) and space.kind != "Discrete"
+    if isinstance(value, list) and not batch:
+        is_in_parts = any(map(np.iterable, value))
+    if is_in_parts and not batch:  # Gymnasium's form for a MultiDiscrete.
         value = np.concatenate([np.ravel(part) for part in value])
+    elif is_in_parts and space.kind == "MultiDiscrete":
+        parts = [convert.numbers(name, part) for part in value]
+        is_by_entry = [part.shape for part in parts] == [(*batch, n) for n in space.counts]
+        value = np.concatenate(parts, axis=-1) if is_by_entry else value
     mask = convert.flags(name, value)
     if mask.shape[: len(batch)] != shape[:-1] or mask.size != np.prod(shape):
         raise ValueError(f"{name} has shape {mask.shape}, but {space} needs {shape}")

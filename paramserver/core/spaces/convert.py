@@ -10,6 +10,8 @@ import numpy as np
 from paramserver.core.arrays import Array
 from paramserver.core.errors import InputError
 
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 class NotNumbersError(InputError):
     """The value is text, None or some other object."""
@@ -58,7 +60,7 @@ def scalar(name: str, value: Any) -> float:
 
 
 def require_finite(name: str, array: Array) -> None:
-    if (bad := array[~np.isfinite(array)]).size:
+    if (bad := array[~(abs(array) <= np.float64(FLOAT32_MAX))]).size:
         raise InputError(f"{name} holds {bad[0]}, and must be finite as a float32")
 
 

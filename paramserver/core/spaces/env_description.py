@@ -1,6 +1,7 @@
 """An env as plain data: its spaces, and its agents or its size if it has those."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,6 +34,8 @@ class EnvDescription:
     time_limit: int | None = None
     # The key under which a Dict observation holds the action mask, if it does.
     mask_key: str | None = None
+    # Whether the env says that what looks like an action mask is none.
+    ignores_masks: bool = False
     # Of a vector env: how many envs it holds, and the name of its autoreset mode.
     vector_size: int | None = None
     autoreset: str | None = None
@@ -40,10 +43,16 @@ class EnvDescription:
     agents: tuple[Agent, ...] = ()
     turn_based: bool = False
     state_space: Space | None = None
+    # A fingerprint of the env's code. Runs of earlier releases have none.
+    code: str | None = None
 
     @property
     def names(self) -> list[str]:
         return [agent.name for agent in self.agents]
+
+    @property
+    def mask_space(self) -> Space | None:
+        return None if self.mask_key is None else self.observation_space.part(self.mask_key)
 
     @property
     def streams_per_env(self) -> int:
@@ -69,6 +78,27 @@ class EnvDescription:
         if len(teams) > 2:
             teams = [re.sub(r"\d+$", "", name) for name in teams]
         return [int(team != teams[0]) for team in teams] if len(set(teams)) == 2 else None
+
+    def with_readings(self, image_size: int) -> "EnvDescription":
+        return self._with_spaces(lambda space, _: space.with_readings(image_size), self)
+
+    def read_as(self, stored: "EnvDescription", readings: bool) -> "EnvDescription":
+        """As `Space.read_as`, for all that the env shows."""
+        return self._with_spaces(lambda ours, theirs: ours.read_as(theirs, readings), stored)
+
+    def _with_spaces(
+        self, change: Callable[[Space, Space], Space], other: "EnvDescription"
+    ) -> "EnvDescription":
+        """`change` gets each observation space, and its counterpart in `other`."""
+        theirs = {agent.name: agent.observation_space for agent in other.agents}
+        agents = []
+        for agent in self.agents:
+            counterpart = theirs.get(agent.name, other.observation_space)
+            space = change(agent.observation_space, counterpart)
+            agents.append(replace(agent, observation_space=space))
+        state = self.state_space and change(self.state_space, other.state_space or self.state_space)
+        space = change(self.observation_space, other.observation_space)
+        return replace(self, observation_space=space, agents=tuple(agents), state_space=state)
 
     def central_space(self) -> Space:
         """Which agent is valued, and the env's state or else every agent's observation."""

@@ -1,7 +1,7 @@
 """An observation's two forms: the env's own, and the columns that the wire and the replay hold.
 
-Every number lands in one float32 column, `vector`. Each image has a column of its own, of
-shape (height, width, channels): bytes if its space has bytes, and else float32.
+Every number lands in one float64 column, `vector`. Each image has a column of its own, of
+shape (height, width, channels): whole numbers if its space has bytes, and else float32.
 """
 
 import functools
@@ -16,9 +16,11 @@ import numpy as np
 from paramserver.core.arrays import ALL, Array, Columns
 from paramserver.core.errors import InputError
 from paramserver.core.spaces import convert
+from paramserver.core.spaces.images import ImageSpec
 from paramserver.core.spaces.space import CATEGORICAL, Path, Space, label, pick
 
 MAX_FEATURES = 1_000_000
+_LARGEST_SQUARE = convert.FLOAT32_MAX**2
 
 
 @dataclass(frozen=True)
@@ -52,22 +54,25 @@ class Leaf:
 
     def as_stored(self, image: Any, batch: tuple[int, ...]) -> Any:
         """(*batch, *shape) as (*batch, *image_shape)."""
-        first, axis, factor = len(batch), self.space.height_axis, self.space.shrink
+        first, axis, factor = len(batch), self.space.height_axis, self.reading.shrink
         for i in (0, 1) if axis else ():
             image = np.moveaxis(image, first + axis + i, first + i)
-        image = image.reshape(*batch, *self.shape[axis : axis + 2], self.image_shape[2])
+        image = image.reshape(*batch, *self.space.sides, self.image_shape[2])
+        image = fitted(image, first, self.reading.height * factor, self.reading.width * factor)
         if factor == 1:
             return image
         image = image.astype(np.float32)
-        for i, side in enumerate(self.image_shape[:2], first):
-            lines = (slice(start, side * factor, factor) for start in range(factor))
+        for i in (first, first + 1):
+            lines = (slice(start, None, factor) for start in range(factor))
             image = functools.reduce(np.add, (image[(*[ALL] * i, some)] for some in lines))
-        mean = image / factor**2
-        return np.rint(mean) if self.image_dtype is np.uint8 else mean
+        if self.image_dtype is np.float32:
+            return image / factor**2
+        return image if self.levels == factor**2 else np.rint(image * self.levels / factor**2)
 
     def as_in_space(self, xp: Any, images: Any) -> Any:
         """The inverse of `as_stored`, for (batch, frames, ...) that are not shrunk."""
         shape, axis = self.shape, self.space.height_axis
+        images = fitted(images, 2, *self.space.sides)
         others = shape[:axis] + shape[axis + 2 :]
         images = images.reshape(*images.shape[:4], *others)
         for i in (1, 0) if axis else ():
@@ -75,16 +80,44 @@ class Leaf:
         return images
 
     @functools.cached_property
+    def reading(self) -> ImageSpec:
+        """Where no run has chosen one, the image stays as it is."""
+        return self.space.reading or ImageSpec(1, *self.space.sides, levels=1, convolutions=())
+
+    @functools.cached_property
     def image_shape(self) -> tuple[int, ...]:
         """Height, width and channels."""
-        size = self.shape[self.space.height_axis :][:2]
-        return *(n // self.space.shrink for n in size), math.prod(self.shape) // math.prod(size)
+        channels = math.prod(self.shape) // math.prod(self.space.sides)
+        return self.reading.height, self.reading.width, channels
 
     @functools.cached_property
     def image_dtype(self) -> type:
-        """Rounding would lose the means of pixels that take only a few values."""
-        is_fine = self.space.shrink == 1 or self.space.bounds[1].min() == 255
-        return np.uint8 if self.space.dtype in (np.uint8, np.bool_) and is_fine else np.float32
+        """The smallest that holds the means of the squares."""
+        has_bytes = self.space.dtype in (np.uint8, np.bool_)
+        if has_bytes and (self.reading.shrink == 1 or self.space.bounds[1].min() == 255):
+            for dtype in (np.uint8, np.uint16):
+                if 255 * self.reading.levels <= np.iinfo(dtype).max:
+                    return dtype
+        return np.float32
+
+    @property
+    def pixel_bounds(self) -> tuple[float, float]:
+        """The lowest and the highest value that an image's column may hold."""
+        low, high = (float(b.flat[0]) for b in self.space.bounds) if self.space.image else (0, 255)
+        return low * self.levels, high * self.levels
+
+    @property
+    def levels(self) -> int:
+        """An image's column holds its pixels times this."""
+        return 1 if self.image_dtype is np.float32 else self.reading.levels
+
+
+def fitted(images: Any, axis: int, height: int, width: int) -> Any:
+    """Cut to this size, or filled up to it with the last row and column. `axis` is the height's."""
+    for i, size in enumerate((height, width), axis):
+        if images.shape[i] != size:
+            images = images.take(np.minimum(np.arange(size), images.shape[i] - 1), axis=i)
+    return images
 
 
 class ObservationLayout:
@@ -110,7 +143,7 @@ class ObservationLayout:
                 "Leave parts out with observation_keys, or describe a large Discrete as a Box."
             )
         self.width = width
-        self.columns["vector"] = ((width,), np.float32)
+        self.columns["vector"] = ((width,), np.float64)
         # Most envs give one vector of floats, which `write` need not take apart.
         plain = [leaf for leaf in self.leaves if not leaf.path and leaf.space.dtype.kind == "f"]
         self.plain_shape = (width,) if plain and plain[0].shape == (width,) else None
@@ -128,7 +161,7 @@ class ObservationLayout:
             for leaf in self.leaves:
                 leaf.write(observation, into, row)
         vector = into["vector"][row]
-        if not math.isfinite(vector.dot(vector)):  # Quicker than a look at each number.
+        if not np.vdot(vector, vector) <= _LARGEST_SQUARE:  # Quicker than a look at each number.
             self.check(vector)
 
     def convert(self, observation: Any) -> tuple[Columns, bool]:
@@ -142,7 +175,7 @@ class ObservationLayout:
         return columns, bool(batch)
 
     def check(self, vector: Array) -> None:
-        if np.isfinite(vector).all():
+        if np.vdot(vector, vector) <= _LARGEST_SQUARE:
             return
         for leaf in self.leaves:
             if leaf.column == "vector":
@@ -169,4 +202,6 @@ def _store(leaf: Leaf, value: Array, column: Array, row: Any, batch: tuple[int, 
 
 
 def checksum(layout: ObservationLayout, columns: Columns, row: int, prefix: str = "") -> int:
-    return zlib.crc32(b"".join(columns[prefix + name][row].tobytes() for name in layout.columns))
+    """Checkpoints store it. It is over the vector as float32."""
+    *images, vector = (columns[prefix + name][row] for name in layout.columns)
+    return zlib.crc32(b"".join(part.tobytes() for part in (*images, vector.astype(np.float32))))

@@ -14,7 +14,7 @@ def widest(examples: Sequence[Columns], rows: int) -> Columns:
         columns = [example[name] for example in examples if name in example]
         _, *shape = np.max([column.shape for column in columns], axis=0)
         dtypes = {column.dtype for column in columns}
-        dtype = dtypes.pop() if len(dtypes) == 1 else np.float32
+        dtype = dtypes.pop() if len(dtypes) == 1 else np.float32  # It holds any index or pixel.
         padded[name] = np.zeros((rows, *shape), dtype)
     return padded
 

@@ -1,7 +1,7 @@
 """Gymnasium spaces as plain data, so that a policy loads without Gymnasium."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from paramserver.core.arrays import Array
 from paramserver.core.errors import InputError
+from paramserver.core.spaces import images
 
 CATEGORICAL = ("Discrete", "MultiDiscrete")
 SUPPORTED = "Box, Discrete, MultiDiscrete or MultiBinary"
@@ -20,8 +21,7 @@ class Space:
     """A leaf has inclusive bounds of its own shape and dtype. A Dict or a Tuple has parts.
 
     A kind that we cannot read, such as Text, has neither. `image` marks a Box that is read as an
-    image although it is not one frame of bytes. Squares of `shrink` x `shrink` of an image's pixels
-    are read as their mean.
+    image although it is not one frame of bytes. `reading` is how a run reads an image.
     """
 
     kind: str
@@ -30,7 +30,7 @@ class Space:
     keys: tuple[Any, ...] = ()
     parts: tuple["Space", ...] = ()
     image: bool = False
-    shrink: int = 1
+    reading: images.ImageSpec | None = None
 
     @property
     def bounds(self) -> tuple[Array, Array]:
@@ -66,6 +66,11 @@ class Space:
         frames = max(len(self.shape) - 3, 0)
         frame = self.shape[frames:]
         return frames + (len(frame) == 3 and frame[0] < min(frame[1:]))
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """An image's height and width."""
+        return self.shape[self.height_axis], self.shape[self.height_axis + 1]
 
     @property
     def is_byte_image(self) -> bool:
@@ -112,17 +117,25 @@ class Space:
         parts = zip(self.keys, self.parts, strict=True)
         return [found for key, part in parts for found in part.unsupported((*path, key))]
 
-    def without_images(self, paths: Collection[Path], path: Path = ()) -> "Space":
-        """With the leaves at `paths` no longer marked as images."""
-        pairs = zip(self.keys, self.parts, strict=True)
-        parts = tuple(part.without_images(paths, (*path, key)) for key, part in pairs)
-        return replace(self, parts=parts, image=self.image and path not in paths)
+    def with_readings(self, image_size: int) -> "Space":
+        """With a reading for each image. One that it has stays, if it shrinks the image as far."""
+        if not self.is_image:
+            return replace(self, parts=tuple(part.with_readings(image_size) for part in self.parts))
+        reading = images.choose(*self.sides, image_size)
+        is_kept = self.reading is not None and self.reading.shrink == reading.shrink
+        return self if is_kept else replace(self, reading=reading)
 
-    def shrunk(self, size: int) -> "Space":
-        """With each image's shorter side divided as far as it keeps `size` pixels. 0 keeps all."""
-        if size and self.is_image:
-            return replace(self, shrink=max(min(self.shape[self.height_axis :][:2]) // size, 1))
-        return replace(self, parts=tuple(part.shrunk(size) for part in self.parts))
+    def read_as(self, stored: "Space", readings: bool) -> "Space":
+        """With only those images that a stored run took for such, and maybe with its `readings`."""
+        if self.low is not None and stored.low is not None and self.shape == stored.shape:
+            reading = stored.reading if readings else self.reading
+            return replace(self, image=self.image and stored.image, reading=reading)
+        theirs = dict(zip(stored.keys, stored.parts, strict=True))
+        pairs = zip(self.keys, self.parts, strict=True)
+        return replace(self, parts=tuple(p.read_as(theirs.get(k, p), readings) for k, p in pairs))
+
+    def part(self, key: Any) -> "Space":
+        return self.parts[self.keys.index(key)]
 
     def only(self, keys: tuple[str, ...] | None) -> "Space":
         """A Dict cut down to `keys`. None keeps everything."""
