@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from paramserver.core.config import toml_file
-from paramserver.core.formats import files, migrations
+from paramserver.core.formats import files, from_dict, migrations, old_spaces
+from paramserver.core.spaces.observations import ObservationLayout
+from paramserver.core.spaces.space import Space
 
 
 def raise_version(monkeypatch, kind, step):
@@ -31,3 +34,31 @@ def test_an_old_config_is_migrated_before_its_settings_are_checked(monkeypatch):
 def test_every_earlier_version_has_its_step(kind):
     steps = sorted(version for name, version in migrations.MIGRATIONS if name == kind)
     assert steps == list(range(1, migrations.VERSIONS[kind]))
+
+
+def old_space(shape, shrink=1):
+    bounds = {"low": np.zeros(shape, np.uint8), "high": np.full(shape, 255, np.uint8)}
+    return {"kind": "Box", **bounds, "keys": [], "parts": [], "image": False, "shrink": shrink}
+
+
+@pytest.mark.parametrize(
+    ("shape", "image_size", "expected"),
+    [
+        ((64, 64), 0, (1, 64, 64, 3)),
+        ((64, 64), 40, (1, 64, 64, 2)),
+        ((3, 85, 131), 40, (2, 42, 65, 2)),
+        ((224, 224, 3), 40, (5, 44, 44, 2)),
+    ],
+)
+def test_a_stored_run_reads_its_images_as_it_did(shape, image_size, expected):
+    space = from_dict.build(Space, old_spaces.with_readings(old_space(shape), image_size))
+    reading = space.with_readings(image_size).reading
+    assert (reading.shrink, reading.height, reading.width, len(reading.convolutions)) == expected
+    assert (reading.levels, reading.stretches) == (1, False)
+
+
+def test_a_stored_policy_rounds_its_means_and_leaves_out_what_its_squares_left_over():
+    space = from_dict.build(Space, old_spaces.with_readings(old_space((17, 17), 2), None))
+    image = np.random.default_rng(0).integers(0, 256, (17, 17), np.uint8)
+    stored = ObservationLayout(space).convert(image)[0]["image0"][0, ..., 0]
+    assert (stored == np.rint(image[:16, :16].reshape(8, 2, 8, 2).mean(axis=(1, 3)))).all()
