@@ -23,9 +23,10 @@ from learner.setup import resolve_settings
 from learner.setup.run_spec import RunSpec
 from learner.setup.user_code import UserCode, is_users
 from learner.state import RunState
-from learner.storage import changes, checkpoints, restore
+from learner.storage import checkpoints, restore
 from learner.storage.checkpoints import Checkpoint
 from learner.storage.copies import Copies
+from learner.storage.ended import summary_if_ended
 from learner.updates import cards, devices, jax_setup
 from learner.updates.updater import Updater
 from paramserver.core.comm import env_calls
@@ -40,7 +41,7 @@ from paramserver.core.comm.client_protocol import (
     TrainRequest,
 )
 from paramserver.core.config.settings import OF_THE_COMMAND, proper_name
-from paramserver.core.errors import FolderError, InputError, Stopped
+from paramserver.core.errors import InputError, Stopped
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder, new_name
 from paramserver.core.policy import matchup, policy
@@ -80,7 +81,7 @@ class _Training:
         spec, others = self.resolve(last)
         has_band, ended, copies = spec.settings.updates_per_step is not None, None, None
         if folder and self._resume:
-            ended = self._summary_if_ended(folder, last, spec)
+            ended = summary_if_ended(folder, last, spec, request, self._say)
             copies = last and Copies(folder, last, has_ended=ended is not None)
             if ended and not (copies and copies.faulty):
                 return Trained(folder.name, ended, has_band, untouched=True)
@@ -90,6 +91,8 @@ class _Training:
             saved = restore.borrowed(spec, others)
         else:
             saved = restore.resumed(spec, last, others, self._say)
+            if ended:  # Its files are only rebuilt, as they were.
+                saved["referee"] = last.manifest.referee
         run, goal_env, mask_source = self._build(spec, saved, last, others, build_goal_env)
 
         folder = folder or RunFolder(new_name(spec.env.name, spec.algorithm_name))
@@ -262,46 +265,6 @@ class _Training:
         if not self._resume:
             folder.require_no_run()
         return checkpoints.find(folder.path, self._say)
-
-    def _summary_if_ended(
-        self, folder: RunFolder, last: Checkpoint | None, spec: RunSpec
-    ) -> dict[str, Any] | None:
-        """The summary of a run that needs nothing more. It refuses a run that cannot go on."""
-        summary, given = folder.summary() or {}, self._request.given
-        if last is not None:
-            changes.require_resumable(last.manifest, spec, folder.name)
-            if summary.get("status") == "finished":
-                changes.require_room(last.manifest, spec, folder.name)
-        before = last.manifest.settings if last else self._request.stored
-        ended = summary.get("status") in ("finished", "target_reached")
-        if ended and not changes.asks_for_more(before, spec.settings):
-            if last is not None:
-                self._check_env_of_ended(folder, last, spec)
-            names = given.keys() - {*OF_THE_COMMAND, "explorers"}
-            names |= {proper_name(entry.partition(".")[0]) for entry in given.get("unset", ())}
-            now = {**spec.describe(), **given}
-            if late := changes.changed(before, now, names):
-                self._say(f"the new {', '.join(late)} has no effect, since the run has ended.")
-            return summary
-        if last is None:
-            folder.require_no_files()
-        return None
-
-    def _check_env_of_ended(self, folder: RunFolder, last: Checkpoint, spec: RunSpec) -> None:
-        """The result of one of several trainings is averaged and ranked with the others'."""
-        names = changes.changed(last.manifest.settings, spec.describe(), changes.ENVS)
-        is_edited = not names and changes.code_changed(last.manifest, spec)
-        if self._request.job.trainings_on_host is None:
-            if is_edited:
-                self._say("the env's code has changed since this run ended.")
-        elif names := names or ["version of the env's code"] * is_edited:
-            raise FolderError(
-                f"{folder.name} holds a run that ended with another {', '.join(names)}, so its "
-                "result cannot be mixed with new ones. Move it away to train it again, or choose "
-                "another --out."
-            )
-        elif last.manifest.env.code is None:
-            self._say("it cannot be checked whether the env's code has changed since this run.")
 
 
 def _loaded(run: RunState) -> policy.Policy:

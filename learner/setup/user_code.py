@@ -8,7 +8,7 @@ import cloudpickle
 
 from learner.algorithms import ALGORITHMS
 from learner.algorithms.base import OFF_POLICY, ON_POLICY, Algorithm
-from learner.networks import encoder
+from learner.networks import libraries
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.config import settings
@@ -45,7 +45,7 @@ class UserCode:
         return self._objects[setting]
 
     def network(self, name: str) -> Any:
-        return encoder.instantiate(self._find("network", name))
+        return libraries.instantiate(self._find("network", name))
 
     def algorithm(self, name: str) -> type[Algorithm]:
         require_known(name)

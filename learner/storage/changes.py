@@ -58,10 +58,12 @@ def code_changed(manifest: Manifest, spec: RunSpec) -> bool:
     return manifest.env.code not in (None, spec.env.code)
 
 
-def is_another_env(manifest: Manifest, spec: RunSpec) -> bool:
-    """Whether the env's name or arguments have changed, and not merely been given another way."""
+def is_another_env(manifest: Manifest, spec: RunSpec, has_failed: bool) -> bool:
+    """Whether its transitions may differ. An edit after a job that `has_failed` is its repair."""
     named = changed(manifest.settings, spec.describe(), OF_THE_TRANSITIONS)
-    return "env_kwargs" in named or (bool(named) and manifest.env.code != spec.env.code)
+    if named:  # The same code may have been given under another name.
+        return "env_kwargs" in named or manifest.env.code != spec.env.code
+    return code_changed(manifest, spec) and not has_failed
 
 
 def too_late(manifest: Manifest, spec: RunSpec) -> list[str]:

@@ -13,10 +13,12 @@ from learner.server import open_episodes
 from learner.setup.run_spec import RunSpec
 from learner.storage import changes, checkpoints
 from learner.storage.checkpoints import Checkpoint, Say
+from learner.storage.manifest import Manifest
 from learner.updates.updater import Updater
 from paramserver.core.arrays import Columns
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
+from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.spaces import observations
 from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.observations import ObservationLayout
@@ -31,10 +33,11 @@ def other_runs(values: Mapping[str, Any], last: Checkpoint | None, say: Say) -> 
     """
     found, names = {}, ["init_from", "replay_from"]
     if last is not None:
-        path = values.get("replay_from")
-        if path is not None and (Path(path) / files.CHECKPOINTS).resolve() == last.folder.resolve():
+        paths = values.get("replay_from"), last.manifest.settings.get("replay_from")
+        given, taken = (path and Path(path).resolve() for path in paths)
+        if given == last.folder.parent.resolve():
             return {"replay_from": last}
-        names = ["replay_from"] if path != last.manifest.settings.get("replay_from") else []
+        names = ["replay_from"] if given != taken else []
     for name in names:
         if (path := values.get(name)) is not None:
             checkpoint = checkpoints.find(Path(path), say, need_rows=name == "replay_from")
@@ -69,39 +72,49 @@ def resumed(spec: RunSpec, last: Checkpoint, others: Others, say: Say) -> dict[s
     `sets_aside` says that the rows are another env's, and must be kept elsewhere.
     """
     old, now = last.manifest, spec.describe()
-    evaluator: dict[str, Any] = dict(old.referee)
-    rows = (_with_masks(part, spec) for part in last.rows())
-    saved = {**vars(old), "referee": evaluator, "rows": rows, "complete": last.complete}
-    if changes.asks_for_more(old.settings, spec.settings):
-        evaluator["winner"] = None
-    # A placeholder may stand for anything. A target that was reached stays so on that doubt alone.
-    may_differ = changes.unknown(now, changes.SCORING) and not evaluator.get("winner")
-    is_edited = changes.code_changed(old, spec)
-    if is_edited or changes.changed(old.settings, now, changes.SCORING):
-        evaluator["is_endless"] = False
-        saved["tally"] = {**old.tally, "history": {**old.tally.get("history", {}), "scores": []}}
-    if may_differ or is_edited or changes.changed(old.settings, now, changes.SCORING):
-        evaluator |= {"random_returns": None, "ranked": None}
-        if best := evaluator.get("best"):
-            evaluator |= {"best": None, "winner": None, "unscored": best["env_steps"]}
-    if changes.changed(old.settings, now, changes.TRAINING_ENV):
-        saved["tally"] = {**old.tally, "recent": [], "history": {}, "policies": []}
-    source = others.get("replay_from")
-    has_replay = old.segments and spec.settings.updates_per_step is not None
-    if has_replay and source is not last and changes.is_another_env(old, spec):
-        saved |= {"rows": (), "segments": [], "complete": False, "sets_aside": True, "masked": []}
-        saved["memory"] = {name: value for name, value in old.memory.items() if name != "goals"}
-    elif is_edited and has_replay and source is not last:
-        say(
-            "the env's code has changed since this run's last job. If its rewards or its dynamics "
-            f"did, begin a new run with --init-from {last.folder.parent}."
-        )
-    if source is not None and source is not last:
-        saved |= {"borrowed_rows": _borrowed_rows(spec, "replay_from", source), "complete": False}
+    saved = vars(old) | _scores(spec, old) | _replay(spec, last, others.get("replay_from"))
     for name in changes.changed(old.settings, now, changes.FIRST_JOB):
         say(f"{name} has no effect on a run that has already begun.")
     for name in changes.too_late(old, spec):
         say(f"the new {name} has no effect, since the run is past the steps that it applies to.")
+    return saved
+
+
+def _scores(spec: RunSpec, old: Manifest) -> dict[str, Any]:
+    """The evaluator's and the statistics' fields, without the scores that no longer compare."""
+    now = spec.describe()
+    evaluator: dict[str, Any] = dict(old.referee)
+    stats: dict[str, Any] = dict(old.tally)
+    if changes.asks_for_more(old.settings, spec.settings):
+        evaluator["winner"] = None
+    differs = changes.code_changed(old, spec) or changes.changed(old.settings, now, changes.SCORING)
+    if differs:
+        evaluator["is_endless"] = False
+        stats["history"] = stats.get("history", {}) | {"scores": []}
+    # A placeholder may stand for anything. A target that was reached stays so on that doubt alone.
+    if differs or (changes.unknown(now, changes.SCORING) and not evaluator.get("winner")):
+        evaluator |= {"random_returns": None, "ranked": None}
+        if best := evaluator.get("best"):
+            evaluator |= {"best": None, "winner": None, "unscored": best["env_steps"]}
+    if changes.changed(old.settings, now, changes.TRAINING_ENV):
+        stats |= {"recent": [], "history": {}, "policies": []}
+    return {"referee": evaluator, "tally": stats}
+
+
+def _replay(spec: RunSpec, last: Checkpoint, source: Checkpoint | None) -> dict[str, Any]:
+    """`source` is that of a `replay_from` which this job names."""
+    old, rows = last.manifest, (_with_masks(part, spec) for part in last.rows())
+    saved: dict[str, Any] = {"rows": rows, "complete": last.complete}
+    if source is last:
+        return saved
+    summary = RunFolder(str(last.folder.parent)).summary() or {}
+    has_failed = summary.get("stop_reason") in ("error", "rank_lost")
+    has_replay = old.segments and spec.settings.updates_per_step is not None
+    if has_replay and changes.is_another_env(old, spec, has_failed):
+        saved = {"rows": (), "segments": [], "complete": False, "sets_aside": True, "masked": []}
+        saved["memory"] = {name: value for name, value in old.memory.items() if name != "goals"}
+    if source is not None:
+        saved |= {"borrowed_rows": _borrowed_rows(spec, "replay_from", source), "complete": False}
     return saved
 
 

@@ -17,7 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import paramserver
-from learner.networks.encoder import Encoder, instantiate
+from learner.networks.encoder import Encoder
+from learner.networks.libraries import instantiate
 from paramserver.core.formats import files
 from paramserver.core.policy import policy as policies
 from paramserver.core.policy.graph import ELEMENTWISE, STRUCTURAL, Graph, Interpreter, Operation

@@ -316,6 +316,25 @@ def test_a_changed_env_learns_from_its_own_steps_and_the_old_ones_are_kept(solo,
     assert rewards(steps=720, env_kwargs={"pay": 3}, replay_from="run") == {1: 400, 2: 240, 3: 80}
 
 
+def test_an_edit_of_the_env_sets_the_replay_aside_unless_it_mends_a_failure(solo):
+    def env(pay, fails_at=None):
+        class Edited(toys.Paid):
+            steps = 0
+
+            def step(self, action):
+                self.steps, self.pay = self.steps + 1, pay
+                assert self.steps != fails_at
+                return super().step(action)
+
+        return Edited
+
+    with pytest.raises(paramserver.RunError):
+        solo.train(env(1, fails_at=200), out="run", envs_per_explorer=1, **COLLECT)
+    assert solo.train(env(1), out="run", resume=True).summary["replay_size"] == 300
+    solo.train(env(2), out="run", resume=True, steps=400)
+    assert replay("run")["reward"].tolist() == [2] * 100
+
+
 def test_a_run_of_version_1_keeps_its_shapes_and_goes_on_with_its_masks_obeyed(solo):
     # Its image was flattened, and the mask in its observation was only an input.
     shutil.copytree(TESTS / "stored/misread-1", "run")

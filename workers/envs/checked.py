@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import math
 import random
-import re
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -23,8 +22,8 @@ from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import EnvDescription
 from workers.envs import infos
-from workers.envs.factory import wrong_reset
-from workers.envs.layers import attribute
+from workers.envs.factory import unknown_arguments, wrong_reset
+from workers.envs.layers import attribute, wrappers
 from workers.envs.rule_actions import ActionCheck
 
 _open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
@@ -32,6 +31,10 @@ _open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
 
 class EnvFault(Exception):
     """The env raised or returned bad data. The text follows "env 3 (MyEnv-v0) "."""
+
+
+class CallFault(EnvFault):
+    """The env raised a TypeError, as it does for an argument that it lacks."""
 
 
 class DiskFault(EnvFault):
@@ -48,7 +51,8 @@ def user_call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: 
 
 
 def raised(name: str, error: BaseException) -> EnvFault:
-    kind = DiskFault if is_disk_error(error) else EnvFault
+    kind = CallFault if isinstance(error, TypeError) else EnvFault
+    kind = DiskFault if is_disk_error(error) else kind
     return kind(f"raised in {name}:\n{user_traceback(error)}")
 
 
@@ -103,11 +107,12 @@ class CheckedEnv(ABC):
             return self._reset(seed, into, row)
         except ValueError as error:
             raise EnvFault(f"returned bad data from reset: {error}.") from None
-        except EnvFault as fault:
-            wrong = re.search(
-                r"(\S+)\.reset\(\) got an unexpected .* '(seed|options)'$", str(fault)
-            )
-            raise wrong_reset(wrong[1], wrong[2]) if wrong else fault from None
+        except CallFault:
+            # We pass the seed alone, and a wrapper passes options too.
+            for depth, layer in enumerate(wrappers(self._env)):
+                if wrong := unknown_arguments(layer.reset, ["seed", "options"][: depth + 1]):
+                    raise wrong_reset(type(layer).__name__, wrong[0]) from None
+            raise
 
     def step(self, action: Any, into: Columns, row: int) -> Any:
         self._steps += 1

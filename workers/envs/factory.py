@@ -6,11 +6,13 @@ import importlib
 import inspect
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import cloudpickle
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
 from paramserver.core.comm.messages import Recipe
 from paramserver.core.errors import InputError
@@ -29,6 +31,8 @@ ADD_ONS = (
 _EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "opencv": "atari"}
 _ATARI_TIME_LIMIT = 27_000
 _FRAMES = "rgb_array"
+# The arguments that `gymnasium.make` keeps for itself.
+_OF_MAKE = ("max_episode_steps", "disable_env_checker")
 
 
 class Factory:
@@ -36,6 +40,8 @@ class Factory:
 
     def __init__(self, recipe: bytes) -> None:
         self.recipe, self._draws = recipe, False
+        # The class or the function that got the arguments at the latest try.
+        self._maker: Any = None
         try:
             plan: Recipe = cloudpickle.loads(recipe)
         except (ImportError, AttributeError) as error:
@@ -96,21 +102,19 @@ class Factory:
         return env
 
     def _make_drawing(self) -> Any:
-        try:
+        # It may take no such argument. Any other TypeError comes again.
+        with contextlib.suppress(TypeError):
             return self._make({**self._kwargs, "render_mode": _FRAMES})
-        except TypeError as error:
-            if not re.search("render_mode|takes no", str(error)):
-                raise
         return self._make(self._kwargs)
 
     def _checked(self) -> Any:
         try:
             env = self._make_drawing() if self._draws else self._make(self._kwargs)
-        except TypeError as error:
-            wrong = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-            if wrong is None or wrong[1] not in self._kwargs:
+        except TypeError:
+            own = [name for name in self._kwargs if name not in _OF_MAKE or callable(self._env)]
+            if not (wrong := unknown_arguments(self._maker, own)):
                 raise
-            raise InputError(f"the env takes no argument {wrong[1]}. Check env_kwargs.") from None
+            raise InputError(f"the env takes no argument {wrong[0]}. Check env_kwargs.") from None
         except gymnasium.error.DependencyNotInstalled as error:
             extra = next((e for word, e in _EXTRAS.items() if word in str(error).lower()), None)
             fix = f" {extras.install_extra(extra)}" if extra else f" {error}"
@@ -152,13 +156,14 @@ class Factory:
             else:
                 env = getattr(module, name) if callable(getattr(module, name, None)) else name
         if callable(env):
+            self._maker = env
             return env(**given)
         if isinstance(env, str):
             _import_add_on(env)
             if (old := _old_gym_spec(env)) is not None:
                 self.time_limit = self.time_limit or old.max_episode_steps
                 maker = old.entry_point
-                maker = maker if callable(maker) else imports.function(maker)
+                self._maker = maker = maker if callable(maker) else imports.function(maker)
                 return maker(**{**old.kwargs, **given})
             env = _spec(env)
         if str(env.entry_point).startswith("ale_py"):
@@ -169,7 +174,21 @@ class Factory:
         self.time_limit = self.time_limit or asked or env.max_episode_steps
         # Our own checks go further than those of Gymnasium's checker.
         kwargs = {"disable_env_checker": True, **kwargs}
-        return gymnasium.make(env, max_episode_steps=self.time_limit, **kwargs)
+        try:
+            return gymnasium.make(env, max_episode_steps=self.time_limit, **kwargs)
+        except TypeError:
+            maker = env.entry_point
+            self._maker = maker if callable(maker) else load_env_creator(maker)
+            raise
+
+
+def unknown_arguments(function: Any, names: Iterable[str]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return []
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    return [] if takes_any else [name for name in names if name not in parameters]
 
 
 def _register(spec: Any) -> None:
@@ -219,8 +238,7 @@ def _spec(name: str) -> Any:
 
 def _modernised(env: Any) -> Any:
     """Puts an env of the old Gym behind Shimmy."""
-    parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
-    seeded = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
+    seeded = not unknown_arguments(getattr(env, "unwrapped", env).reset, ["seed"])
     if seeded and not type(env.action_space).__module__.startswith("gym."):
         return env
     if not seeded and _has_new_reset(env):

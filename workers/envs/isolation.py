@@ -20,14 +20,14 @@ from paramserver.core.formats import codec, from_dict
 from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.system import imports, launcher_env, signals
 from workers.envs import infos, kinds, masks
-from workers.envs.checked import DiskFault, EnvFault
+from workers.envs.checked import CallFault, DiskFault, EnvFault
 from workers.envs.factory import Factory
 
 _BOOT = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import main; main()"
 # Starting Python on a busy node is not the env's doing.
 _BOOT_SECONDS = 60.0
 _PR_SET_PDEATHSIG = 1
-_FAULTS = {kind.__name__: kind for kind in (EnvFault, DiskFault)}
+_FAULTS = {kind.__name__: kind for kind in (EnvFault, CallFault, DiskFault)}
 
 
 class SubprocessEnv:
