@@ -40,7 +40,7 @@ from paramserver.core.comm.client_protocol import (
     Trained,
     TrainRequest,
 )
-from paramserver.core.config.settings import OF_THE_COMMAND, proper_name
+from paramserver.core.config.settings import OF_THE_COMMAND, proper_name, trusts_edits
 from paramserver.core.errors import InputError, Stopped
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder, new_name
@@ -79,6 +79,9 @@ class _Training:
         request, folder = self._request, self._folder
         last = self._look_inside(folder) if folder else None
         spec, others = self.resolve(last)
+        if last is not None and trusts_edits(request.given):
+            env = dataclasses.replace(last.manifest.env, code=spec.env.code)
+            last = dataclasses.replace(last, manifest=dataclasses.replace(last.manifest, env=env))
         has_band, ended, copies = spec.settings.updates_per_step is not None, None, None
         if folder and self._resume:
             ended = summary_if_ended(folder, last, spec, request, self._say)
@@ -178,7 +181,7 @@ class _Training:
             saved["masked"] = [True]
         masked = bool(mask_source) or any(saved.get("masked", ()))
         if source := others.get("replay_from"):
-            if masked and source is not last:
+            if masked and not (last and source.folder == last.folder):
                 restore.require_masks(source, spec)
             masked |= any(source.manifest.masked)
         saved |= restore.load_demos(spec, last, masked, origin, self._say)

@@ -41,11 +41,12 @@ def gauge(scale=1.0, offset=0.0, dtype=np.float64, **options):
 
 
 def marked(size, row, value):
-    """One half of a row."""
+    """One half of a row, beside a bright corner that never changes."""
 
     def show(side, _):
         image = np.zeros((size, size), np.uint8)
         image[row, slice(size // 2, None) if side else slice(size // 2)] = value
+        image[:2, :2] = 255
         return image
 
     return Quiz(box((size, size), 0, 255, np.uint8), show)

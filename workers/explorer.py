@@ -1,6 +1,7 @@
 """An explorer's part in one job: spend credit, play evaluation episodes, report."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from paramserver.core.comm import env_calls
@@ -46,7 +47,11 @@ class Explorer(Role):
         else:
             self._factory = Factory(self._job.recipe)
             first = SupervisedEnv(self._factory, EnvSlot(self._place, False), self._context)
-        self._send(m.Hello(first.description))
+        description, recipes = first.description, (self._job.recipe, self._job.eval_recipe)
+        if not self._place and all(recipes) and recipes[0] != recipes[1]:
+            code = f"{description.code} {Factory(self._job.eval_recipe or b'').code}"
+            description = replace(description, code=code)
+        self._send(m.Hello(description))
 
     def close(self) -> None:
         self._watchdog.closing = True

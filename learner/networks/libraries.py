@@ -44,10 +44,7 @@ def instantiate(network: Any) -> Any:
         except TypeError as error:
             raise InputError(f"{_PROTOCOL} This one cannot be called so: {error}.") from None
         if arguments:  # It is made anew from each key, and so follows the run's seed.
-            make, nnx = network, importlib.import_module("flax.nnx")
-            return SimpleNamespace(
-                init=lambda key, _: make(rngs=nnx.Rngs(key)), apply=operator.call
-            )
+            return SimpleNamespace(init=partial(_made_with_rngs, network), apply=operator.call)
         with explained("when it was made"):
             network = network()
     if hasattr(network, "init") and hasattr(network, "apply"):
@@ -58,6 +55,13 @@ def instantiate(network: Any) -> Any:
         raise InputError(f"{_PROTOCOL} This is a {type(network).__name__}.")
     # It holds its first weights itself, and takes one observation.
     return SimpleNamespace(init=lambda *_: network, apply=lambda model, x: jax.vmap(model)(x))
+
+
+def _made_with_rngs(make: Any, key: Array, _: Any) -> Any:
+    nnx = importlib.import_module("flax.nnx")
+    # While JAX traces, NNX would take a plain array for a static attribute.
+    nnx.register_data_type(type(key))
+    return make(rngs=nnx.Rngs(key))
 
 
 def _signature(make: Any) -> inspect.Signature:
@@ -107,16 +111,19 @@ def applied(network: Any, params: Any, x: Any) -> Any:
 
 def statistics(params: Any) -> set[str]:
     """The names of the arrays that their library does not count among a model's parameters."""
-    nnx, equinox = sys.modules.get("flax.nnx"), sys.modules.get("equinox")
+    names = {name for name in arrays(params) if _STATISTICS.intersection(name.split("/")[:-1])}
+    if nnx := sys.modules.get("flax.nnx"):
+        names |= _arrays_in(params, nnx.Module | nnx.Variable) - _arrays_in(params, nnx.Param)
+    if equinox := sys.modules.get("equinox"):
+        names |= _arrays_in(params, equinox.nn.State | equinox.nn.StateIndex)
+    return names
 
-    def is_state(node: Any) -> bool:
-        if nnx is not None and isinstance(node, nnx.Variable):
-            return not isinstance(node, nnx.Param)
-        return equinox is not None and isinstance(node, equinox.nn.State | equinox.nn.StateIndex)
 
+def _arrays_in(params: Any, kind: Any) -> set[str]:
+    """The names of the arrays that lie inside a node of this kind."""
     names = set()
-    for path, node in jax.tree.leaves_with_path(params, is_leaf=is_state):
-        if is_state(node) or _STATISTICS.intersection(name_of(path).split("/")[:-1]):
+    for path, node in jax.tree.leaves_with_path(params, is_leaf=lambda x: isinstance(x, kind)):
+        if isinstance(node, kind):
             names |= {name_of(path + inner) for inner, _ in jax.tree.leaves_with_path(node)}
     return names
 

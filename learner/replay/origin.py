@@ -25,12 +25,13 @@ class Origin:
         self, layouts: Sequence[ObservationLayout], settings: Settings, saved: Array | None
     ) -> None:
         shape = len(layouts), max(layout.width for layout in layouts)
-        self._movable = np.zeros(shape, bool)
+        self._movable, self._is_float32 = np.zeros(shape, bool), np.zeros(shape, bool)
         for policy, layout in enumerate(layouts):
             for leaf in layout.leaves:
                 if leaf.column == "vector" and leaf.space.kind == "Box":
                     # Without a normaliser, the networks must get the values as they are.
                     self._movable[policy, leaf.span] = settings.normalize_observations
+                    self._is_float32[policy, leaf.span] = leaf.space.dtype == np.float32
         self._goals = [leaf.span for leaf in goal_leaves(layouts[0])] if settings.her else []
         self.values = np.full(shape, np.nan if saved is None else saved)
         self._unsettled = set(np.flatnonzero(np.isnan(self.values).any(axis=1)).tolist())
@@ -52,7 +53,11 @@ class Origin:
             low[desired] = low[achieved] = np.minimum(low[achieved], low[desired])
             high[desired] = high[achieved] = np.maximum(high[achieved], high[desired])
         is_narrow = high - low < _NARROW * abs(first)
-        self.values[policy] = np.where(self._movable[policy] & is_narrow, first, 0)
+        # A Box is float32 unless it is told otherwise, and many an env gives float64 in it.
+        is_whole = self._is_float32[policy] & (vectors == vectors.astype(np.float32)).all(axis=0)
+        if self._goals:
+            is_whole[desired] = is_whole[achieved] = is_whole[achieved] & is_whole[desired]
+        self.values[policy] = np.where(self._movable[policy] & is_narrow & ~is_whole, first, 0)
         self._unsettled.remove(policy)
 
     def add(self, stored: Array, first: int = 0, policy: int = 0) -> Array:

@@ -61,9 +61,10 @@ def code_changed(manifest: Manifest, spec: RunSpec) -> bool:
 def is_another_env(manifest: Manifest, spec: RunSpec, has_failed: bool) -> bool:
     """Whether its transitions may differ. An edit after a job that `has_failed` is its repair."""
     named = changed(manifest.settings, spec.describe(), OF_THE_TRANSITIONS)
+    before, now = (str(env.code).split()[0] for env in (manifest.env, spec.env))
     if named:  # The same code may have been given under another name.
-        return "env_kwargs" in named or manifest.env.code != spec.env.code
-    return code_changed(manifest, spec) and not has_failed
+        return "env_kwargs" in named or before != now
+    return manifest.env.code is not None and before != now and not has_failed
 
 
 def too_late(manifest: Manifest, spec: RunSpec) -> list[str]:

@@ -105,7 +105,7 @@ def _replay(spec: RunSpec, last: Checkpoint, source: Checkpoint | None) -> dict[
     """`source` is that of a `replay_from` which this job names."""
     old, rows = last.manifest, (_with_masks(part, spec) for part in last.rows())
     saved: dict[str, Any] = {"rows": rows, "complete": last.complete}
-    if source is last:
+    if source is not None and source.folder == last.folder:
         return saved
     summary = RunFolder(str(last.folder.parent)).summary() or {}
     has_failed = summary.get("stop_reason") in ("error", "rank_lost")

@@ -60,7 +60,8 @@ class CompiledAlgorithm:
         state = {"algorithm": saved_state.without_keys(inner)}
         if self._settings.normalize_observations:
             state["normalizer"] = normalizer.init(self._spec.layout.width)
-            state["extremes"] = {name: normalizer.init_extremes() for name in self._images}
+            columns = self._spec.layout.columns
+            state["extremes"] = {k: normalizer.init_extremes(columns[k][0]) for k in self._images}
         if self._settings.overlap_rounds:
             state[saved_state.LAST_MOVE] = jax.tree.map(jnp.zeros_like, self._policy(state))
         return state, self._weights(state)
@@ -75,12 +76,10 @@ class CompiledAlgorithm:
         algorithm = spec.algorithm(dataclasses.replace(self._settings, **traced), spec.shapes)
         if "normalizer" in state:
             # It moves first, so that the policy that goes out is the very one that was trained.
-            newest = jax.lax.collapse(sample["obs"]["vector"][:, :, -1], 0, 2)
-            state["normalizer"] = normalizer.update(state["normalizer"], newest)
-            state["extremes"] = {
-                name: normalizer.update_extremes(extremes, sample["obs"][name][:, :, -1])
-                for name, extremes in state["extremes"].items()
-            }
+            newest = {k: jax.lax.collapse(x[:, :, -1], 0, 2) for k, x in sample["obs"].items()}
+            state["normalizer"] = normalizer.update(state["normalizer"], newest["vector"])
+            extremes = state["extremes"].items()
+            state["extremes"] = {k: normalizer.update_extremes(x, newest[k]) for k, x in extremes}
             scaling = self._scaling(state)
 
         def step(inner: State, rows: Sample) -> tuple[State, Metrics]:
@@ -117,6 +116,8 @@ class CompiledAlgorithm:
         scaling, network = self._policy(state)
         if scaling is not None:  # The critic's inputs come after the policy's.
             scaling |= {name: scaling[name][: self._width] for name in ("mean", "scale")}
+            own = self._spec.actor.layout.columns
+            scaling["contrasts"] = {k: x for k, x in scaling["contrasts"].items() if k in own}
         if not isinstance(network, dict) or "layers" not in network:
             raise InputError(
                 f"{self._spec.algorithm_name}.policy must return the parameters of a "

@@ -10,7 +10,7 @@ Statistics = dict[str, Array]
 
 # A smaller spread, as a share of the mean, is a constant's rounding noise in float32.
 _ROUNDING = 1e-6
-# An image that uses less than this share of its bounds is stretched to fill them.
+# Where no pixel changes by this share of its bounds, the changes are stretched to fill them.
 _FAINT = 0.25
 
 
@@ -41,21 +41,20 @@ def scaling(statistics: Statistics) -> Statistics:
     return {"mean": mean, "scale": jnp.where(spread > 0, scale, 0)}
 
 
-def init_extremes() -> Array:
-    """The darkest and the brightest pixel that an image has shown, of which there is none yet."""
-    return jnp.array([1.0, 0.0])
+def init_extremes(shape: tuple[int, ...]) -> Array:
+    """The darkest and the brightest value that each pixel has shown, of which there is none yet."""
+    return jnp.stack([jnp.ones(shape), jnp.zeros(shape)])
 
 
 def update_extremes(old: Array, images: Array) -> Array:
-    new = jnp.array([images.min(), images.max()], jnp.float32)
-    both = jnp.array([jnp.minimum(old[0], new[0]), jnp.maximum(old[1], new[1])])
+    new = jnp.stack([images.min(axis=0), images.max(axis=0)]).astype(jnp.float32)
+    both = jnp.stack([jnp.minimum(old[0], new[0]), jnp.maximum(old[1], new[1])])
     return jnp.where(old[0] > old[1], new, both)
 
 
-def contrast(extremes: Array, bounds: tuple[float, float]) -> Array:
-    """The value that is read as 0, and the gain that takes the others up to 255."""
-    used, whole = extremes[1] - extremes[0], bounds[1] - bounds[0]
+def contrast(extremes: Array, bounds: tuple[float, float]) -> Statistics:
+    """The value of each pixel that is read as 0, and the gain that takes the others up to 255."""
+    used, whole = (extremes[1] - extremes[0]).max(), bounds[1] - bounds[0]
     is_faint = (used > 0) & (used < _FAINT * whole)
-    return jnp.where(
-        is_faint, jnp.array([extremes[0], 255 / used]), jnp.array([bounds[0], 255 / whole])
-    )
+    black = jnp.where(is_faint, extremes[0], bounds[0])
+    return {"black": black, "gain": 255 / jnp.where(is_faint, used, whole)}

@@ -162,7 +162,8 @@ def _not_set(values: Mapping[str, Any], unset: Iterable[str]) -> list[str]:
     return [
         f"unset has {entry}, which was not set."
         for entry in unset
-        if not settings.differing(values, settings.without(values, [entry]))
+        if settings.proper_name(entry) != settings.ENV_CODE
+        and not settings.differing(values, settings.without(values, [entry]))
     ]
 
 

@@ -81,7 +81,8 @@ def scored(
     rank.enter()
     if not runs:
         raise InputError('compare takes runs or rules, as in compare("runs/a", baseline=my_rule).')
-    entries = [_entry(source) for source in (*runs, *[baseline][: baseline is not None])]
+    sources = runs if baseline is None else (*runs, baseline)
+    entries = [_entry(source, settings.trusts_edits(options)) for source in sources]
     trained = [entry for entry in entries if entry.settings is not None]
     if env is None and (names := _differing([entry.settings for entry in trained], _OF_THE_ENV)):
         _notice(f"the runs differ in {', '.join(names)}. All play in the env of {trained[0].name}.")
@@ -110,7 +111,7 @@ def _notice(text: str) -> None:
     Display().write(f"notice: {text}", sys.stderr)
 
 
-def _entry(source: Any) -> _Entry:
+def _entry(source: Any, trusts_edits: bool) -> _Entry:
     source = source.out if isinstance(source, Result) else source
     if not isinstance(source, str | os.PathLike):
         name = getattr(source, "__name__", type(source).__name__.lower())
@@ -132,12 +133,14 @@ def _entry(source: Any) -> _Entry:
     ]:
         _notice(f"{', '.join(early)} did not finish. Unfinished runs are evaluated too.")
     names = [name for name in _differing(each) if name not in settings.OF_ONE_SEED]
-    if not names and len({stored_run.env_code(run) for run in runs} - {None}) > 1:
-        names = ["the env's code"]
-    if names:
+    is_edited = (
+        not (names or trusts_edits) and len(set(map(stored_run.env_code, runs)) - {None}) > 1
+    )
+    if names or is_edited:
         raise InputError(
-            f"the runs in {name} differ in {', '.join(names)}, so they are not seeds of one "
-            f"configuration. Name them one by one: paramserver compare {shlex.quote(name)}/*"
+            f"the runs in {name} differ in {', '.join(names) or 'the code of their env'}, so they "
+            "are not seeds of one configuration. Name them one by one, as in paramserver compare "
+            f"{shlex.quote(name)}/*" + f"\n{settings.HARMLESS_EDIT}" * is_edited
         )
     return _Entry(name, list(runs), each[0])
 

@@ -141,11 +141,11 @@ class _Search:
             if study.env_code is None:
                 text = "it cannot be checked whether the env's code has changed since this search "
                 self._display.tell(Notice(text + "began. If it has, choose another --out."))
-            elif study.env_code != code:
+            elif study.env_code != code and not settings.trusts_edits(self._given):
                 raise InputError(
                     f"the env's code has changed since the search in {self.out} began, so its "
-                    "trials would not be comparable. Undo the edit, or choose another --out. If "
-                    f"the edit changes no result, set env_code to null in {study_file.NAME}."
+                    "trials would not be comparable. Undo the edit, or choose another --out. "
+                    + settings.HARMLESS_EDIT
                 )
         study.env_code = code
 

@@ -140,7 +140,8 @@ def _columns(
 def _dtype(leaf: Leaf, normalizer: Params) -> type:
     if leaf.column == "vector" and leaf.space.kind == "Box" and normalizer is not None:
         mean, scale = normalizer["mean"][leaf.span], normalizer["scale"][leaf.span]
-        if mean.dtype == np.float64 and (abs(mean * scale) > _TOO_FINE).any():
+        # The mean of what the env gave as float32 is one too.
+        if ((abs(mean * scale) > _TOO_FINE) & (mean != mean.astype(np.float32))).any():
             return np.float64
     if leaf.space.is_image and leaf.space.dtype == np.uint8:
         return np.uint8

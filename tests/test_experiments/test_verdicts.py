@@ -100,8 +100,8 @@ def plant(pay, comment=""):
 def test_seeds_of_an_edited_env_are_not_mixed_with_earlier_ones(capsys, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
-    def train(*seeds):
-        each = [{"seed": seed} for seed in seeds]
+    def train(*seeds, **more):
+        each = [{"seed": seed, **more} for seed in seeds]
         results = paramserver.train_many(each, env="plant:make", out="runs", parallel=1, **SCORED)
         return [result.summary for result in results]
 
@@ -113,8 +113,9 @@ def test_seeds_of_an_edited_env_are_not_mixed_with_earlier_ones(capsys, monkeypa
     old, new = train(0, 1)
     assert "another version of the env's code" in old["error"] and old["eval"] is None
     assert new["eval"]["mean_return"] == 10 and "Over 2 seeds" not in capsys.readouterr().out
-    with pytest.raises(paramserver.InputError, match="differ in the env's code"):
+    with pytest.raises(paramserver.InputError, match="differ in the code of their env"):
         paramserver.compare("runs")
+    assert train(0, unset=["env_code"])[0]["eval"]["mean_return"] == 5
 
 
 @pytest.mark.ranks

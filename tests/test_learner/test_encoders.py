@@ -316,6 +316,23 @@ def test_only_parameters_get_a_gradient_and_statistics_do_not(network):
     assert encoder.size == 12 + 4 + 4 + 4 and encoder.graph.operations
 
 
+class Centred(encoders.nnx.Module):
+    def __init__(self, rngs):
+        self.mean, self.layer = jnp.ones(3), encoders.nnx.Linear(3, 4, rngs=rngs)
+
+    def __call__(self, x):
+        return self.layer(x - self.mean)
+
+
+@pytest.mark.parametrize("network", [lambda: Centred(encoders.nnx.Rngs(0)), Centred])
+def test_a_plain_array_in_a_module_of_nnx_is_a_constant(network):
+    encoder = encoder_for(network)
+    params, x = encoder.init(jax.random.PRNGKey(0)), [jnp.arange(6.0).reshape(2, 3)]
+    slopes = jax.grad(lambda params: (encoder.apply(params, x) ** 2).sum())(params)
+    assert [name for name, slope in slopes.items() if not slope.any()] == ["mean"]
+    assert encoder.size == 12 + 4 and encoder.graph.operations
+
+
 def test_a_class_of_flax_nnx_trains_and_its_statistics_stay(solo):
     class Model(encoders.nnx.Module):
         def __init__(self, rngs):

@@ -18,7 +18,7 @@ from workers.envs.describe import describe
 import toys
 from helpers.run_files import replay
 from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
-from quizzes import MASK_FORMS, Gates, gates
+from quizzes import MASK_FORMS, Gates, GatesForTwo, gates
 
 KINDS = ("single", "NextStep", "SameStep", "Disabled", "parallel", "turns")
 
@@ -98,6 +98,39 @@ def test_a_mask_that_cannot_be_obeyed_is_refused_unless_it_is_none(solo, place, 
     ):
         solo.evaluate("random", lambda: Unfit(place, actions), episodes=1)
     assert solo.evaluate("random", lambda: Unfit(place, actions, False), episodes=1).lengths == [5]
+
+
+class Additive(Gates):
+    def show(self):
+        return super().show()[0], {"action_mask": np.where(self.open, 0, -1e9)}
+
+
+def nested():
+    env = Gates("observation")
+    space = spaces.Dict(inner=env.observation_space)
+    return gymnasium.wrappers.TransformObservation(env, lambda seen: {"inner": seen}, space)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Additive("info"), "must be 1 where allowed"),
+        (nested, r"a mask in observation\['inner'\]\['action_mask'\]"),
+        (lambda: gymnasium.wrappers.FlattenObservation(Gates("observation")), "a wrapper hides it"),
+    ],
+)
+def test_a_mask_that_would_be_misread_or_missed_is_refused(solo, make, message):
+    with pytest.raises(paramserver.RunError, match=message):
+        solo.evaluate("random", make, episodes=1)
+
+
+def test_one_entry_of_the_info_may_hold_the_masks_of_all_agents(solo):
+    class Together(GatesForTwo):
+        def by_agent(self, results):
+            *rest, infos = super().by_agent(results)
+            return *rest, {"action_mask": {k: info["action_mask"] for k, info in infos.items()}}
+
+    assert solo.evaluate("random", lambda: Together("info"), episodes=3).returns == [6] * 3
 
 
 def layout_of(action_space):

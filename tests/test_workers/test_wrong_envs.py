@@ -1,16 +1,21 @@
 """Envs that would give a wrong score: each is read rightly, or refused with its fix."""
 
+import argparse
 import errno
 import shutil
+from collections import deque
 from pathlib import Path
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
 
 import paramserver
+from paramserver.core.comm.messages import Recipe
 from paramserver.core.errors import DiskError
+from workers.envs.factory import Factory
 
 import quizzes
 import toys
@@ -198,3 +203,22 @@ def test_the_fingerprint_of_a_notebooks_env_follows_its_code_and_its_values():
 
     assert fingerprint(1) == fingerprint(1, padding="    # A comment.\n")
     assert len({fingerprint(1), fingerprint(2), fingerprint(1, "-"), fingerprint(np.ones(2))}) == 4
+
+
+def test_the_fingerprint_follows_registered_classes_and_the_arguments_that_the_env_reads():
+    def fingerprint(bonus=0, price=1, trials=1, table=(1,)):
+        cell = f"class Plant(Paid):\n    def step(self, action): return args.price + {bonus}"
+        names = {"__name__": "__main__", "Paid": toys.Paid}
+        exec(cell, names := names | {"args": argparse.Namespace(price=price, trials=trials)})
+        spec = gymnasium.envs.registration.EnvSpec("Plant-v0", names["Plant"])
+        make = lambda table: gymnasium.make("Plant-v0")  # noqa: E731
+        recipe = Recipe(make, {"table": deque(table)}, specs=[cloudpickle.dumps(spec)])
+        factory = Factory(cloudpickle.dumps(recipe))
+        try:
+            return factory.fingerprint(factory())
+        finally:
+            del gymnasium.registry["Plant-v0"]
+
+    assert fingerprint() == fingerprint(trials=2)
+    edits = [{}, {"bonus": 1}, {"price": 2}, {"table": (2,)}]
+    assert len({fingerprint(**edit) for edit in edits}) == len(edits)

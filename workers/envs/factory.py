@@ -11,15 +11,14 @@ from typing import Any
 
 import cloudpickle
 import gymnasium
-import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from paramserver.core.comm.messages import Recipe
 from paramserver.core.errors import InputError
 from paramserver.core.system import extras, imports
 from workers.envs import atari, refusals, slime_volley
-from workers.envs.fingerprint import Fingerprint
-from workers.envs.layers import has_agents, holds_single_envs, wrappers
+from workers.envs.fingerprint import Fingerprint, is_importable
+from workers.envs.layers import all_layers, has_agents, holds_single_envs
 
 # Ids that a well-known package registers when it is imported: (pattern, module, our extra).
 ADD_ONS = (
@@ -53,36 +52,38 @@ class Factory:
                 "import it."
             ) from None
         self._env, self._kwargs, self.time_limit, specs, self._two_sided = plan
-        for spec in specs:
+        # Code that came by value is read before any env is built, which may change what it uses.
+        self.code, self._registered = Fingerprint(), dict[str, Fingerprint]()
+        for packed in specs:
             with contextlib.suppress(ImportError, AttributeError):  # It may never be asked for.
-                _register(cloudpickle.loads(spec))
-        # Before any env is built, since that may change the values which its code uses.
-        self._code = Fingerprint()
-        entry = gymnasium.registry.get(self._env) if isinstance(self._env, str) else None
-        maker = entry.entry_point if entry else self._env
-        # Plain arguments are stored, and compared as settings.
-        objects = (x for x in self._kwargs.values() if callable(x) or isinstance(x, np.ndarray))
-        for value in (maker, *objects) if callable(maker) else objects:
-            self._code.add(value)
-
+                _register(spec := cloudpickle.loads(packed))
+                if callable(spec.entry_point):
+                    self._registered[spec.id] = Fingerprint()
+                    self._registered[spec.id].add(spec.entry_point)
+        if not isinstance(self._env, str):
+            self.code.add(self._env)
+        elif ":" in self._env:
+            module, attribute = self._env.split(":", 1)
+            self.code.add_source(module, attribute)
+        self.code.add(self._kwargs)
         self._fingerprint: str | None = None
 
     def fingerprint(self, env: Any) -> str:
         """Of the code of the first env that this factory has built."""
-        if self._fingerprint is not None:
-            return self._fingerprint
-        if isinstance(self._env, str) and ":" in self._env:
-            module, _, name = self._env.partition(":")
-            self._code.add_source(module, name, only_users=True)
-        if isinstance(self._env, str) and (entry := gymnasium.registry.get(self._env)):
-            self._code.add([entry.kwargs, entry.max_episode_steps])
-        core = getattr(env, "unwrapped", env)
-        inside = getattr(core, "envs", ())[:1] if holds_single_envs(core) else ()
-        for layer in (layer for one in (env, *inside) for layer in wrappers(one)):
-            self._code.add_class(
-                type(layer), is_simulator=getattr(layer, "unwrapped", layer) is layer
-            )
-        self._fingerprint = str(self._code)
+        if self._fingerprint is None:
+            for layer in all_layers(env):
+                self.code.add_class(type(layer), getattr(layer, "unwrapped", layer) is layer)
+            name = getattr(getattr(env, "spec", None), "id", None)
+            if isinstance(name, str) and (spec := gymnasium.registry.get(name)):
+                self.code.add([spec.kwargs, spec.max_episode_steps])
+                if isinstance(spec.entry_point, str) and ":" in spec.entry_point:
+                    module, attribute = spec.entry_point.split(":", 1)
+                    self.code.add_source(module, attribute)
+                elif name in self._registered and not is_importable(spec.entry_point):
+                    self.code.add(str(self._registered[name]))
+                else:
+                    self.code.add(spec.entry_point)
+            self._fingerprint = str(self.code)
         return self._fingerprint
 
     @property

@@ -5,8 +5,11 @@ in the user's modules that it imports. Comments, docstrings and other definition
 Code of a script or a notebook has come by value, and counts by its bytecode and the values it uses.
 """
 
+import argparse
 import ast
+import collections
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import importlib.machinery
@@ -15,7 +18,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import gymnasium
@@ -32,6 +35,9 @@ class Fingerprint:
         self._pieces: set[bytes] = set()
         self._followed: set[tuple[str, str | None]] = set()
         self._walked: dict[int, Any] = {}
+        # Of a script's arguments and their like, only the attributes that the code names count.
+        self._namespaces: list[dict[str, Any]] = []
+        self._attributes: set[str] = set()
 
     def __str__(self) -> str:
         return hashlib.blake2b(b"\0".join(sorted(self._pieces)), digest_size=8).hexdigest()
@@ -40,10 +46,14 @@ class Fingerprint:
         """A factory, a class or an argument, with all that it uses."""
         if text := self._describe(value, _DEEPEST):
             self._pieces.add(text.encode(errors="backslashreplace"))
+        while self._namespaces:
+            for name, item in self._namespaces.pop().items():
+                if name in self._attributes:
+                    self.add([name, item])
 
     def add_class(self, cls: type, is_simulator: bool) -> None:
         """That of a built env. A simulator's counts even if it was installed as a package."""
-        if _is_importable(cls):
+        if is_importable(cls):
             self.add_source(cls.__module__, _top_name(cls), only_users=not is_simulator)
 
     def add_source(self, module: str, name: str | None, only_users: bool = True) -> None:
@@ -72,6 +82,8 @@ class Fingerprint:
         for node in ast.walk(statement):
             if isinstance(node, ast.Name):
                 self.add_source(module, node.id, only_users=False)
+            elif isinstance(node, ast.Attribute):
+                self._attributes.add(node.attr)
             elif isinstance(node, ast.Import):
                 for alias in node.names:
                     self.add_source(alias.name, None)
@@ -89,13 +101,13 @@ class Fingerprint:
             return repr(value)
         if isinstance(value, str):
             # A path may differ from job to job, as that of a scratch folder does.
-            return "a path" if "/" in value else value
+            return "a path" if value.startswith("/") else value
         if isinstance(value, np.ndarray) and value.dtype != object:
             return hashlib.blake2b(value.tobytes()).hexdigest()
         if isinstance(value, ModuleType):
             self.add_source(value.__name__, None)
             return value.__name__
-        if isinstance(value, type | FunctionType) and _is_importable(value):
+        if isinstance(value, type | FunctionType) and is_importable(value):
             self.add_source(value.__module__, _top_name(value))
             return ""
         if id(value) in self._walked or not depth:
@@ -105,9 +117,13 @@ class Fingerprint:
 
     def _parts(self, value: Any) -> Iterator[Any]:
         if isinstance(value, dict):
-            yield from (part for item in value.items() for part in item)
-        elif isinstance(value, list | tuple):
+            yield from (part for key in sorted(value, key=str) for part in (key, value[key]))
+        elif isinstance(value, list | tuple | collections.deque):
             yield from value
+        elif isinstance(value, argparse.Namespace | SimpleNamespace):
+            self._namespaces.append(vars(value))
+        elif isinstance(value, gymnasium.envs.registration.EnvSpec):
+            yield from (value.entry_point, value.kwargs, value.max_episode_steps)
         elif isinstance(value, frozenset | set):
             yield from sorted(x for x in map(repr, value) if " at 0x" not in x)
         elif isinstance(value, gymnasium.Space):
@@ -119,6 +135,7 @@ class Fingerprint:
         elif isinstance(value, property):
             yield value.fget
         elif isinstance(value, CodeType):
+            self._attributes.update(value.co_names)
             yield from (value.co_code, value.co_names, value.co_consts)
         elif isinstance(value, FunctionType):
             yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
@@ -132,7 +149,8 @@ class Fingerprint:
             yield sorted((k, v) for k, v in members if k[:2] != "__" or isinstance(v, FunctionType))
         else:
             yield type(value)
-            if not _is_importable(type(value)) or _is_users(_find(type(value).__module__)):
+            is_own = not is_importable(type(value)) or _is_users(_find(type(value).__module__))
+            if is_own or dataclasses.is_dataclass(value):
                 yield getattr(value, "__dict__", None)
 
 
@@ -145,7 +163,9 @@ def _top_name(value: Any) -> str:
     return str(value.__qualname__.partition(".")[0])
 
 
-def _is_importable(value: Any) -> bool:
+def is_importable(value: Any) -> bool:
+    if not hasattr(value, "__qualname__"):
+        return False
     module = sys.modules.get(value.__module__)
     return value.__module__ != "__main__" and module is not None and "<" not in value.__qualname__
 

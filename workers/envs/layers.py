@@ -50,3 +50,10 @@ def wrappers(env: Any) -> Iterator[Any]:
         yield env
         env = getattr(env, "__dict__", {}).get("env")
     yield core
+
+
+def all_layers(env: Any) -> Iterator[Any]:
+    """As `wrappers`, and on through the first single env of a vector env in this process."""
+    yield from wrappers(env)
+    for inner in getattr(env.unwrapped, "envs", ())[:1] if holds_single_envs(env) else ():
+        yield from wrappers(inner)

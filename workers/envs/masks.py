@@ -9,11 +9,15 @@ import numpy as np
 from paramserver.core.arrays import Array, Columns
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import EnvDescription
+from paramserver.core.spaces.space import label
 from workers.envs.checked import user_call
 from workers.envs.describe import MASK_KEYS, NO_MASK, unobeyed
-from workers.envs.layers import attribute, has_attribute
+from workers.envs.layers import all_layers, attribute, has_attribute
 
 _NO_ACTION = "the action mask allows no action, but the episode has not ended"
+# An env may make its attribute at any step. Looking for one is slow, so after this many reads that
+# is done only at each reset.
+_EARLY_READS = 256
 
 
 class MaskReader:
@@ -32,18 +36,20 @@ class MaskReader:
         """`own_part` gets an attribute of the env, and returns this reader's mask in it."""
         self._actions, self.key = ActionLayout(description.action_space), description.mask_key
         self._env, self._own_part, self._is_off = env, own_part, description.ignores_masks
-        self.attributes: list[str] = []
+        self._attributes: list[str] = []
+        self._early_reads = 0 if env is None else _EARLY_READS
+        self._hidden = None if env is None else _hidden_mask(description, env)
         # In words, where the latest mask was found.
         self.source: str | None = None
 
     @property
     def is_idle(self) -> bool:
         """Whether only a new key in the info could bring a mask."""
-        return self.source is None and not self.attributes
+        return self.source is None and not self._attributes and not self._early_reads
 
     def seek_attributes(self) -> None:
-        """Too slow for every step. An env may make its attribute in `reset` or in `step`."""
-        self.attributes = [name for name in MASK_KEYS if has_attribute(self._env, name)]
+        """Call it after each reset."""
+        self._attributes = [name for name in MASK_KEYS if has_attribute(self._env, name)]
 
     def one(self, observation: Any, info: Mapping[str, Any], last: bool) -> Array | None:
         """None allows everything. The mask of an episode's `last` observation may allow nothing."""
@@ -88,8 +94,11 @@ class MaskReader:
             raise ValueError(f"{error}. It is {self.source}. {NO_MASK}") from None
 
     def _given(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        has_none = not self.attributes and self.key is None and info.keys().isdisjoint(MASK_KEYS)
-        if has_none or self._is_off:
+        if self._early_reads:
+            self._early_reads -= 1
+            self.seek_attributes()
+        has_none = not self._attributes and self.key is None and info.keys().isdisjoint(MASK_KEYS)
+        if self._is_off or (has_none and self._hidden is None):
             return None
         for source, value in self._candidates(observation, info):
             if value is None:
@@ -98,6 +107,11 @@ class MaskReader:
                 raise ValueError(unobeyed(source, self._actions))
             self.source = source
             return value
+        if self._hidden and self.source is None and not self._attributes:
+            raise ValueError(
+                f"{self._hidden}, so it cannot be obeyed. Put it at the top of the observation, or "
+                f"in the info. {NO_MASK}"
+            )
         return None
 
     def _candidates(self, observation: Any, info: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -111,13 +125,27 @@ class MaskReader:
         yield self._of_attribute("action_mask")
 
     def _of_attribute(self, name: str) -> tuple[str, Any]:
-        if name not in self.attributes:
+        if name not in self._attributes:
             return name, None
         value = user_call(name, attribute, self._env, name)
         source = f"env.{name}{'()' if callable(value) else ''}"
         if self._own_part is not None:
             return source, user_call(name, self._own_part, value)
         return source, user_call(name, value) if callable(value) else value
+
+
+def _hidden_mask(description: EnvDescription, env: Any) -> str | None:
+    """In words, a mask that lies deep in the observation, or that a wrapper has taken out of it."""
+    if description.mask_key is not None:
+        return None
+    for path, _ in description.observation_space.leaves():
+        if any(key in MASK_KEYS for key in path):
+            return f"it has a mask in {label('observation', path)}"
+    for layer in all_layers(env):
+        space = getattr(layer, "observation_space", None)
+        if isinstance(space, Mapping) and not set(MASK_KEYS).isdisjoint(space):
+            return f"the observation of {type(layer).__name__} has a mask, but a wrapper hides it"
+    return None
 
 
 def write(masks: Array | None, into: Columns, rows: Any, width: int) -> None:

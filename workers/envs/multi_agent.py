@@ -16,7 +16,7 @@ from paramserver.core.spaces.observations import ObservationLayout
 from workers.envs import infos, masks
 from workers.envs.central_state import CentralState
 from workers.envs.checked import CheckedEnv, finite_reward, flag, from_reset, from_step, user_call
-from workers.envs.describe import describe_agents
+from workers.envs.describe import MASK_KEYS, describe_agents
 
 # An agent that has a new observation: its place among the env's, the reward since its last one,
 # terminated, truncated and its info. It acts next, unless it has ended.
@@ -59,12 +59,8 @@ class MultiAgentEnv(CheckedEnv):
             self._central = CentralState(setups)
 
     def _seek_masks(self) -> None:
-        """After a reset, and after its first step."""
-        if self._steps <= 1:
-            first, *others = self._masks
-            first.seek_attributes()
-            for reader in others:
-                reader.attributes = first.attributes
+        for reader in self._masks if not self._steps else ():
+            reader.seek_attributes()
 
     def _mask_of(self, place: int, given: Any) -> Any:
         """An agent's mask, from a method of the env or from its masks by agent, or for all."""
@@ -151,6 +147,10 @@ class ParallelEnv(MultiAgentEnv):
             raise ValueError("it has no list `agents` of those that are present")
         info_of, reports = info_of if isinstance(info_of, dict) else {}, []
         present = dict.fromkeys(self._env.agents)
+        for key in (key for key in MASK_KEYS if key in info_of):  # One entry holds all agents'.
+            for agent in present.keys() & self._places.keys():
+                mask = self._mask_of(self._places[agent], info_of[key])
+                info_of = info_of | {agent: {key: mask, **(info_of.get(agent) or {})}}
         for agent in self._acted | present:
             terminated = terminations.get(agent, False)
             truncated = truncations.get(agent, False) or (agent not in present and not terminated)

@@ -44,7 +44,6 @@ class SingleEnv(CheckedEnv):
         # That of the env's vectors, once a step has shown that `_read` can take them.
         self._plain_dtype: Any = None
         self._read_keys = frozenset((*self._info_keys, *MASK_KEYS))
-        self._has_stepped = False
 
     def _reset(self, seed: int, into: Columns, row: int) -> None:
         unseeded = self._seeds_once and self._seeded and not self._exact
@@ -81,9 +80,6 @@ class SingleEnv(CheckedEnv):
             truncated = flag("truncated", truncated)
         truncated = truncated or self._steps >= self._time_limit
         info = info if isinstance(info, dict) else {}
-        if not self._has_stepped:
-            self._has_stepped = True
-            self._masks.seek_attributes()
         info = info and infos.readable(info, self._info_keys)
         self._observe(observation, info, terminated or truncated, into, row)
         if self._may_be_plain and self._masks.is_idle and type(observation) is np.ndarray:

@@ -93,8 +93,6 @@ class VectorEnv(CheckedEnv):
         observation, reward, terminated, truncated, info = from_step(result)
         info = _one_dict(info)
         stepped = ~self._resetting
-        if self._steps == 1:
-            self._masks.seek_attributes()
         reward = self._each("reward", convert.numbers("reward", reward))
         if self._mode_is_guessed and np.count_nonzero(reward[self._resetting]):
             raise ValueError(

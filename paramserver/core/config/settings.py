@@ -327,6 +327,15 @@ HELD_UNTIL = 0.5
 KEYWORDS = ("env_kwargs", "eval_env_kwargs", "algo_kwargs")
 
 
+# No setting, but `unset` takes it: the fingerprint of the env's code that a run has stored.
+ENV_CODE = "env_code"
+HARMLESS_EDIT = f"If the edit changes no result, add --unset {ENV_CODE}."
+
+
+def trusts_edits(given: Mapping[str, Any]) -> bool:
+    return ENV_CODE in map(proper_name, parse({"unset": given.get("unset")}).get("unset", ()))
+
+
 def highest(schedule: Schedule) -> float:
     return float(max(point[1] if isinstance(point, tuple) else point for point in schedule))
 
@@ -374,7 +383,7 @@ def without(values: Mapping[str, Any], unset: Iterable[str]) -> dict[str, Any]:
     result = dict(values)
     for entry in unset:
         name, dot, key = entry.partition(".")
-        if (name := proper_name(name)) not in FIELDS:
+        if (name := proper_name(name)) not in (*FIELDS, ENV_CODE):
             raise unknown(name, FIELDS, " in unset")
         if dot and name not in KEYWORDS:
             raise InputError(f"unset has {entry}, but {name} has no keys. Unset all of it.")

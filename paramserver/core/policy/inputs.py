@@ -63,7 +63,7 @@ class Preprocessor:
         contrasts, images = (normalizer or {}).get("contrasts", {}), []
         for name, bounds in self._images.items():
             if name in contrasts:
-                image = _stretched(xp, stack[name], *contrasts[name])
+                image = _stretched(xp, stack[name], **contrasts[name])
             else:
                 image = _as_bytes(xp, stack[name], *bounds)
             images.append(xp.moveaxis(image, 1, 3))

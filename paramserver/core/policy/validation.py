@@ -56,7 +56,9 @@ def _check_shapes(actor: Actor, weights: Params) -> None:
     convolutions = [layer for encoder in network["encoders"] for layer in encoder]
     dense = list(network["layers"])
     normalizer = dict(weights["normalizer"] or {})
-    shapes = [(x, [2]) for x in normalizer.pop("contrasts", {}).values()]
+    shapes = []
+    for name, contrast in normalizer.pop("contrasts", {}).items():
+        shapes += [(contrast["black"], list(actor.layout.columns[name][0])), (contrast["gain"], [])]
     shapes += [(x, [actor.layout.width]) for x in normalizer.values()]
     shapes += [(network["log_std"], [actor.actions.numbers])] if "log_std" in network else []
     if spec.recurrent and (size := spec.recurrent_size):

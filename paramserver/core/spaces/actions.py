@@ -237,6 +237,8 @@ def _flags(name: str, value: Any, space: Space, shape: tuple[int, ...]) -> Array
         is_by_entry = [part.shape for part in parts] == [(*batch, n) for n in space.counts]
         value = np.concatenate(parts, axis=-1) if is_by_entry else value
     mask = convert.flags(name, value)
+    if mask is not value and (lowest := convert.numbers(name, value).min(initial=0)) < 0:
+        raise ValueError(f"{name} holds {lowest:g}. It must be 1 where allowed, and else 0")
     if mask.shape[: len(batch)] != shape[:-1] or mask.size != np.prod(shape):
         raise ValueError(f"{name} has shape {mask.shape}, but {space} needs {shape}")
     return mask.reshape(shape)

@@ -43,7 +43,8 @@ class EnvDescription:
     agents: tuple[Agent, ...] = ()
     turn_based: bool = False
     state_space: Space | None = None
-    # A fingerprint of the env's code. Runs of earlier releases have none.
+    # A fingerprint of the env's code, and after a space that of the evaluation env's, if that is
+    # another. Runs of earlier releases have none.
     code: str | None = None
 
     @property
