@@ -22,6 +22,13 @@ def latest(out, name):
     return [record[name] for record in records(out, "train") if name in record][-1]
 
 
+def mean_over_updates(out, name):
+    """A record has the mean since the last one, whose time varies."""
+    having = [record for record in records(out, "train") if name in record]
+    counts = np.diff([0, *(record["updates"] for record in having)])
+    return np.average([record[name] for record in having], weights=counts)
+
+
 def summary(out):
     return json.loads(Path(out, "summary.json").read_text())
 

@@ -151,6 +151,7 @@ def test_bad_input_gets_one_message_and_exit_2(launcher, words, message):
 )
 def test_a_signal_writes_a_checkpoint_and_exits_75(launcher, stop):
     settings = {**COLLECT, "steps": 1e9, "env_kwargs": {"sleep": 0.001}}
+    launcher = ["env", "--default-signal", *launcher]  # The tests may run under nohup.
     with Job(train_command("toys:Walk", launcher, **settings)) as job:
         until(lambda: len(records("run")) > 1)
         os.killpg(job.process.pid, stop)
@@ -204,10 +205,13 @@ def test_a_launcher_that_states_no_size_gives_one_training():
     assert job.out.count("Training") == 1 and len(summary("run")["explorers"]) == 2
 
 
-@pytest.mark.parametrize("variable", ["PMIX_RANK", "PALS_RANKID"])
-def test_a_rank_of_such_a_launcher_never_trains_alone(variable):
+@pytest.mark.parametrize(
+    ("variable", "reason"),
+    [("PMIX_RANK", "launcher not compatible"), ("PALS_RANKID", "each would train alone")],
+)
+def test_a_rank_of_such_a_launcher_never_trains_alone(variable, reason):
     job = run(train_command("toys:Walk", **COLLECT), None, env={variable: "1"})
-    assert job.status != 0 and not Path("run").exists()
+    assert job.status != 0 and reason in job.err and not Path("run").exists()
 
 
 def test_a_reader_that_leaves_early_does_not_cost_the_run():

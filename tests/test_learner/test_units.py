@@ -8,7 +8,7 @@ from learner.replay.discount import discount, horizons, summed_steps
 from learner.replay.reward_normalizer import RewardNormalizer
 
 import toys
-from helpers.run_files import latest
+from helpers.run_files import latest, mean_over_updates
 from helpers.short_runs import SHORT_PPO
 
 SMALL = {"deterministic": True, "net_arch": [32, 32], "batch_size": 32, "eval_every": 1e9}
@@ -47,10 +47,9 @@ def test_rewards_of_any_size_give_the_same_policy_and_logs_in_their_units(solo, 
         result = train(solo, walk(algo, factor), algo, steps=2000)
         score = result.summary["eval"]["mean_return"] / factor
         policies.append([*result.policy.predict(SEEN)[0].ravel(), score])
-        values.append(latest(result.out, "value") / factor)
+        values.append(mean_over_updates(result.out, "value") / factor)
     np.testing.assert_allclose(policies[1:], [policies[0]] * 2, rtol=1e-4, atol=1e-4)
-    # A record is the mean since the last one, whose time varies.
-    assert all(-100 < value < -1 for value in values)
+    assert values == pytest.approx([values[0]] * 3, rel=0.02) and -100 < values[0] < -10
 
 
 @pytest.mark.parametrize(
