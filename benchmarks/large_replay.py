@@ -1,6 +1,7 @@
 """What a large replay costs: checkpoints, resuming, memory over time, and sampling."""
 
 import argparse
+import dataclasses
 import shutil
 import statistics
 import subprocess
@@ -90,24 +91,22 @@ def soak(folder, minutes):
 
 
 def sampling(*_):
-    from learner.replay import replay_sampler, ring
-    from paramserver.core.config import settings
-    from paramserver.core.spaces import actions, observations, space
+    from learner.replay import replay_sampler
+    from paramserver.core.spaces import space
 
     def box(size):
         return space.Space("Box", -np.ones(size), np.ones(size))
 
-    schema = ring.schema(
-        observations.ObservationLayout(box(17)), actions.ActionLayout(box(6)), False, False
-    )
+    given = {"batch_size": 128, "gamma": 0.99, "n_step": 3, "updates_per_step": (1, 1)}
+    run = Settings.of({**given, "frame_stack": 1})
+    policy = PolicyPlan(run, EnvDescription("", box(17), box(6)))
+    schema = capacity.columns(run, policy, masked=False)
     rows = {name: np.zeros((16_000, *shape), dtype) for name, (shape, dtype) in schema.items()}
     rows["step"], rows["env"] = np.divmod(np.arange(16_000), 16)
     stores, grown = {}, {}
     for size in (10**6, 10**7):
         before = psutil.Process().memory_info().rss
-        run = settings.Settings(
-            batch_size=128, gamma=0.99, n_step=3, buffer_size=size, updates_per_step=(1, 1)
-        )
+        run = dataclasses.replace(run, buffer_size=size)
         stores[size] = replay_sampler.ReplaySampler(run, schema, lambda rows: 1)
         for episode in range(size // 16_000 + 1):
             stores[size].add({**rows, "episode": np.full(16_000, episode)})

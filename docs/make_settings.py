@@ -3,13 +3,14 @@
 import itertools
 
 from learner.algorithms import ALGORITHMS
-from paramserver.core.config.settings import FIELDS, OF_THE_MEMORY, PER_ALGORITHM
+from paramserver.core.config.declarations import FIELDS
+from paramserver.core.config.traits import Trait
 
 print("""# Settings
 
 Each setting is a flag (`--batch-size 64`), a TOML key and a keyword (`batch_size=64`). A switch is
-turned off by `--no-NAME`. [Presets](algorithms.md#presets) override these defaults.
-`make_settings.py` writes this page from the code.""")
+turned off by `--no-NAME`. [Rules and presets](algorithms.md#how-a-setting-gets-its-value) override
+these defaults. `make_settings.py` writes this page from the code.""")
 
 
 def show(value):
@@ -18,9 +19,9 @@ def show(value):
     return f"`{list(value) if isinstance(value, tuple) else str(value).lower()}`"
 
 
-def default(name):
-    if name not in PER_ALGORITHM:
-        return "" if name in OF_THE_MEMORY else show(FIELDS[name].default)
+def default(name, field):
+    if not field.traits & Trait.PER_ALGORITHM:
+        return show(field.default)
     readers = {}
     for algo, cls in ALGORITHMS.items():
         if name in cls.defaults:
@@ -30,8 +31,7 @@ def default(name):
     return "; ".join(f"{value} {', '.join(algos)}".strip() for value, algos in readers.items())
 
 
-for group, fields in itertools.groupby(FIELDS.values(), lambda field: field.metadata["group"]):
+for group, fields in itertools.groupby(FIELDS.items(), lambda item: item[1].group):
     print(f"\n## {group}\n\n| Setting | Meaning | Default, and who reads it |\n|---|---|---|")
-    for field in fields:
-        about = field.metadata["about"].replace("<steps>", "STEPS")
-        print(f"| `{field.name}` | {about} | {default(field.name)} |")
+    for name, field in fields:
+        print(f"| `{name}` | {field.about.replace('<steps>', 'STEPS')} | {default(name, field)} |")

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from learner.ranks import RemoteRanks
-from learner.setup.run_spec import RunSpec
+from learner.setup.run_setup import RunSetup
 from learner.updates import cards, devices
 from paramserver.core.comm import messages as m
 from paramserver.core.errors import InputError, Stopped
@@ -18,20 +18,20 @@ _HEADER_BYTES = 2**20
 
 @contextlib.contextmanager
 def connected(
-    ranks: RemoteRanks, spec: RunSpec, card: int, say: Callable[[str], None]
+    ranks: RemoteRanks, setup: RunSetup, card: int, say: Callable[[str], None]
 ) -> Iterator[None]:
     """`card` is the GPU that rank 0 may use."""
-    if spec.learners < spec.settings.learners:
+    if setup.learners < setup.settings.learners:
         ranks.extra_learners = range(0)
         say(
-            f"{spec.settings.learners} learners would spend more time exchanging gradients than "
+            f"{setup.settings.learners} learners would spend more time exchanging gradients than "
             "they save on networks and batches this small, so rank 0 updates alone. Leave "
             "learners out to use those ranks as explorers."
         )
     if not ranks.extra_learners:
         yield
         return
-    _meet(ranks, spec, card)
+    _meet(ranks, setup, card)
     # After any other failure, a learner may be inside an update that the others will never join.
     # The extra learners then wait in vain, and the job ends by an abort.
     try:
@@ -52,14 +52,13 @@ def require_sendable(ranks: RemoteRanks, what: str, arrays: Any) -> None:
         )
 
 
-def _meet(ranks: RemoteRanks, spec: RunSpec, card: int) -> None:
+def _meet(ranks: RemoteRanks, setup: RunSetup, card: int) -> None:
     hosts = ranks.hosts_with(ranks.extra_learners)
     for rank, learner in enumerate(ranks.extra_learners, 1):
         neighbours = hosts[:rank].count(hosts[rank])
-        setup = m.LearnerSetup(spec.describe(), spec.env, neighbours, spec.code.pickled)
-        ranks.send(learner, setup)
+        ranks.send(learner, m.LearnerSetup(setup.plan, neighbours, setup.code.pickled))
     theirs = [ready.card for ready in ranks.gather(m.Ready, ranks.extra_learners)]
-    cards.require_distinct([cards.identity(spec.settings.device, card), *theirs], hosts)
+    cards.require_distinct([cards.identity(setup.settings.device, card), *theirs], hosts)
     address = devices.free_address(one_host=len(set(hosts)) == 1)
     for learner in ranks.extra_learners:
         ranks.send(learner, m.LearnerAddress(address))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from learner.controls import RunControls
-from learner.evaluation.evaluator import EvalResult
+from learner.evaluation.evaluator import EvalResult, Snapshot
 from learner.ranks import RemoteRanks, explained
 from learner.report.log import strict_json
 from learner.report.records import Ending
@@ -58,8 +58,8 @@ class Loop:
         self._reporter.check_info()
         self._reporter.deliver(self._controls, at_once=True)
 
-    def _play(self, frozen: dict[str, Any], closing: bool) -> None:
-        self._evaluator.begin(frozen["policy"], frozen["env_steps"], frozen["updates"], closing)
+    def _play(self, snapshot: Snapshot, closing: bool) -> None:
+        self._evaluator.begin(snapshot, closing)
         while self._evaluator.task is not None:
             self._turn()
 
@@ -72,7 +72,7 @@ class Loop:
         if not exact or (server.settled and server.rule.drained):
             self._evaluate()
             self._writer.keep_policies()
-            for opponent in run.opponents.news(server.steps, server.weights):
+            for opponent in run.opponents.news(server.steps, server.weights[0]):
                 for explorer in range(ranks.size):
                     ranks.send(explorer, opponent)
             self._reporter.deliver(self._controls, at_once=exact)
@@ -109,18 +109,18 @@ class Loop:
                     self._reporter.chunk(ready)
             elif isinstance(message, EvalEpisodeResult) and run.evaluator.task is not None:
                 run.evaluator.task.record(explorer, message)
-        run.stats.restarts += self._ranks.restarts
+        run.stats.counts.restarts += self._ranks.restarts
         self._ranks.restarts = 0
 
     def _start_update(self) -> None:
         run, progress, started = self._run, self._run.progress, self._server.started
-        sample, slots = run.sampler.next(progress)
-        if run.settings.action_noise == "parameter":
+        samples = run.replay.next(progress)
+        if run.settings.action_noise == "parameter" and (sample := samples[0]):
             stack = {name: column[0] for name, column in sample["obs"].items()}
-            stack["vector"] = run.origin.add(stack["vector"])
-            run.noise.adapt(run.server.weights, stack, run.sampler.rng)
-        ours, *theirs = run.updater.placement.slices(sample)
-        run.updater.start(ours, slots, progress, started)
+            stack["vector"] = run.replay.origin.add(stack["vector"])
+            run.noise.adapt(run.server.weights[0], stack, run.replay.samplers[0].rng)
+        ours, *theirs = run.updater.placement.slices(samples)
+        run.updater.start(ours, progress, started)
         run.server.start_update()
         for learner, part in zip(self._ranks.extra_learners, theirs, strict=True):
             self._ranks.send(learner, LearnerBatch(part, progress, started))
@@ -129,11 +129,9 @@ class Loop:
         run = self._run
         while (update := run.updater.finished()) is not None:
             run.server.finish_update(run.for_explorers(update.weights))
-            run.stats.updated(
-                update.metrics | {"gamma": run.sampler.gamma(run.progress)}, update.seconds
-            )
-            if update.errors is not None:
-                run.sampler.set_priorities(update.slots, update.errors)
+            gamma = run.replay.samplers[0].gamma(run.progress)
+            run.stats.updated(update.metrics, gamma, update.seconds)
+            run.replay.learnt(update.errors)
 
     def _evaluate(self) -> None:
         run, server, evaluator = self._run, self._server, self._evaluator
@@ -144,12 +142,12 @@ class Loop:
             if result.best:
                 self._writer.write_best()
         evaluator.begin_owed()
-        server.closed |= evaluator.at_target is not None
+        server.closed |= evaluator.state.at_target is not None
         # In rounds, the policy to evaluate is the one that has learnt from the last round.
         if not (server.closed or server.collected) and (server.settled or not server.in_rounds):
-            length = run.stats.episode_length or run.spec.env.time_limit or server.steps
+            length = run.stats.episode_length or run.setup.env.time_limit or server.steps
             if evaluator.is_due(server.steps, run.stats.seconds, length):
-                evaluator.begin(run.policy_file(), server.steps, server.updates)
+                evaluator.begin(Snapshot(run.policy_file(), server.steps, server.updates))
         if evaluator.task is not None:
             for explorer, episode in evaluator.task.hand_out():
                 self._ranks.send(explorer, episode)
@@ -192,7 +190,7 @@ class Loop:
         failed_before = ending is not None and ending.error is not None
         if problems and not failed_before:
             ending = Ending("failed", "error", str(explained(problems[0])))
-        if ending is None and run.evaluator.at_target and self._ending.status != "stopped":
+        if ending is None and run.evaluator.state.at_target and self._ending.status != "stopped":
             ending = Ending("target_reached", "target")
         seconds = time.monotonic() - self._began
         summary = self._reporter.records.summary(ending or self._ending, self._closing, seconds)

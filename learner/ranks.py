@@ -35,9 +35,12 @@ _OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|bad_alloc|can't start new thread|Cannot all
 class RemoteRanks:
     """Explorers are numbered from 0. Extra learners, whose ranks come first, are below 0."""
 
-    def __init__(self, channel: Channel, client: Client, learners: int) -> None:
-        self.size, self.extra_learners = channel.size - learners, range(1 - learners, 0)
-        self._first, self._members = learners, range(1 - learners, self.size)
+    def __init__(self, channel: Channel, client: Client, job: m.Job) -> None:
+        self.size, self.extra_learners = 0, range(1 - job.learners, 0)
+        self._job, self._first, self._members = job, job.learners, range(1 - job.learners, 0)
+        self._envs: list[EnvDescription] = []
+        # The answers that nobody has gathered yet, by their kind and their sender.
+        self._answers: dict[type, dict[int, Any]] = {m.Hello: {}, m.Ready: {}, m.Echo: {}}
         self.hosts: dict[int, str] = {}
         self.restarts = 0
         self.working: set[int] = set()
@@ -48,14 +51,21 @@ class RemoteRanks:
         self.learner_is_stuck = False
         self._stopped_at: float | None = None
 
-    def start(self, job: m.Job) -> None:
+    def start(self) -> None:
         self._channel.job += 1
-        self._limit = job.silence_limit
-        self.working = set(self._members)
-        for explorer in self._members:
-            self.send(explorer, job)
-        others = range(1, self._channel.size)
-        self._heartbeat = HeartbeatThread(self._channel, others, self._limit, "")
+        self.enlist(self._channel.size - self._first - self._job.spare)
+
+    def enlist(self, explorers: int) -> None:
+        """Gives the job to further ranks, until it has this many explorers."""
+        self.size, self._members = explorers, range(1 - self._first, explorers)
+        if joining := [member for member in self._members if member not in self.working]:
+            self.working.update(joining)
+            for member in joining:
+                self.send(member, self._job)
+            if self._heartbeat is not None:
+                self._heartbeat.stop()
+            others = range(1, self._first + explorers)
+            self._heartbeat = HeartbeatThread(self._channel, others, self._job.silence_limit, "")
 
     def send(self, explorer: int, message: object) -> None:
         self._channel.send(explorer + self._first, message)
@@ -95,7 +105,11 @@ class RemoteRanks:
         elif isinstance(message, m.Note):
             self.restarts += message.restart
             self._client.tell(Notice(f"{self.name(explorer)}: {message.text}"))
-        return isinstance(message, m.Heartbeat | m.Note)
+        elif type(message) in self._answers:
+            self._answers[type(message)][explorer] = message
+        else:
+            return False
+        return True
 
     def _check_heartbeats(self) -> None:
         assert self._heartbeat is not None
@@ -107,31 +121,33 @@ class RemoteRanks:
         if self._heartbeat.silent and len(self.hosts) == len(self._members):
             names = ", ".join(self.name(rank - self._first) for rank in self._heartbeat.silent)
             raise RunError(
-                f"nothing was heard from {names} for {self._limit:g} s. Either the link is cut, or "
-                "an env has held Python's GIL for longer than env_timeout."
+                f"nothing was heard from {names} for {self._job.silence_limit:g} s. Either the "
+                "link is cut, or an env has held Python's GIL for longer than env_timeout."
             )
 
-    def gather(self, kind: type[T], members: Sequence[int] | None = None) -> list[T]:
-        """Waits for one message of this kind from each of `members`, or from each explorer."""
-        members = range(self.size) if members is None else members
-        answers: dict[int, T] = {}
-        while len(answers) < len(members):
+    def _wait_for(self, answers: dict[int, Any], members: Sequence[int]) -> None:
+        while True:
             self.require_no_signal()
-            answers |= {e: message for e, message in self.receive() if isinstance(message, kind)}
-            if len(answers) < len(members):
-                self.rest()
-        return [answers[member] for member in members]
+            list(self.receive())  # Before the first grant, ranks have nothing else to say.
+            if all(member in answers for member in members):
+                return
+            self.rest()
+
+    def gather(self, kind: type[T], members: Sequence[int]) -> list[T]:
+        """Waits for one message of this kind from each of `members`."""
+        self._wait_for(self._answers[kind], members)
+        return [self._answers[kind].pop(member) for member in members]
 
     def hosts_with(self, members: Sequence[int]) -> list[str]:
         """The host of rank 0 and those of `members`, once each has been heard from."""
-        while not all(member in self.hosts for member in members):
-            list(self.receive())  # Explorers have nothing to say between Hello and Start.
-            self.rest()
+        self._wait_for(self.hosts, members)
         return [socket.gethostname(), *(self.hosts[member] for member in members)]
 
     def env(self) -> EnvDescription:
         """What the explorers' first envs are like, if they agree."""
-        first, *others = (hello.env for hello in self.gather(m.Hello))
+        unheard = range(len(self._envs), self.size)
+        self._envs += [hello.env for hello in self.gather(m.Hello, unheard)]
+        first, *others = self._envs
         for explorer, other in enumerate(others, 1):
             if problem := other.unlike(first) or first.unlike(other):
                 raise InputError(

@@ -1,8 +1,7 @@
 """Writes a run's files while it trains: its config, checkpoints and policies."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from learner.replay.ring import Ring, complete
 from learner.report.log import Log
@@ -12,6 +11,7 @@ from learner.storage.checkpoints import Checkpoint, CheckpointWriter, Say
 from learner.storage.manifest import Manifest
 from paramserver.core.arrays import Columns
 from paramserver.core.config import toml_file
+from paramserver.core.config.run_plan import RunPlan
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, METRICS
@@ -19,26 +19,27 @@ from paramserver.core.formats.run_folder import RunFolder
 
 
 class RunWriter:
-    def __init__(self, run: RunState, folder: RunFolder, last: Checkpoint | None, say: Say) -> None:
-        self._run, self.folder, self._last, self._say = run, folder, last, say
+    def __init__(self, run: RunState, folder: RunFolder, say: Say) -> None:
+        self._run, self.folder, self._say = run, folder, say
         self._kept_up_to = run.server.steps
 
-    def open(self, saved: Mapping[str, Any]) -> None:
+    def open(self, last: Checkpoint | None, keeps_segments: bool, demos: Columns | None) -> None:
         """A checkpoint comes first, since it shows that the folder's other files are ours."""
         run, folder = self._run, self.folder
         folder.reopen()
-        if saved.get("demos_are_new"):
-            self._keep_demos(saved["demos"])
-        self.checkpoints = CheckpointWriter(folder, run.sampler.buffer, self._last)
-        self._start_checkpoint(saved.get("log", {}), lambda: None)
+        if demos is not None:
+            self._keep_demos(demos)
+        self.checkpoints = CheckpointWriter(folder, run.replay.buffer, last, keeps_segments)
+        log_bytes = last.manifest.log_bytes if last else 0
+        self._start_checkpoint(log_bytes, lambda: None)
         self.checkpoints.wait()
-        self.write_copies()
-        self.log = Log(folder.path, saved.get("log", {}), saved.get("steps"))
+        self.write_copies(run.setup.plan)
+        self.log = Log(folder.path, log_bytes, last.manifest.steps if last else None)
         if self.log.was_cut:
             self._say(f"{METRICS} was missing or cut short. Its lost records cannot be rebuilt.")
 
     def _keep_demos(self, rows: Columns) -> None:
-        demos = Ring(self._run.sampler.buffer.schema, len(rows["reward"]))
+        demos = Ring(self._run.replay.buffer.schema, len(rows["reward"]))
         demos.add(complete(rows, demos.schema))
         try:
             sealed = files.seal("segment", demos.export(0, len(demos)))
@@ -48,18 +49,15 @@ class RunWriter:
         else:
             self.folder.write(f"{CHECKPOINTS}/{checkpoints.DEMOS}", sealed)
 
-    def write_copies(self, described: dict[str, Any] | None = None) -> None:
+    def write_copies(self, plan: RunPlan) -> None:
         """The config and the best policy, which the checkpoint holds too."""
-        run = self._run
-        described = described or run.spec.describe(**run.sampler.chosen)
-        self.folder.write(CONFIG, toml_file.dumps(described).encode())
-        if run.evaluator.best_policy is not None:
-            self.folder.write(BEST, run.evaluator.best_policy)
+        self.folder.write(CONFIG, toml_file.dumps(plan.values, plan.reasons).encode())
+        if self._run.evaluator.state.best_policy is not None:
+            self.write_best()
 
     def write_best(self) -> None:
-        self.folder.write(
-            BEST, self._run.evaluator.best_policy or self._run.last_policy()["policy"]
-        )
+        best = self._run.evaluator.state.best_policy
+        self.folder.write(BEST, best or self._run.last_policy().policy)
 
     def write_policies(self) -> None:
         self.folder.write_all(self._run.policy_files())
@@ -71,10 +69,11 @@ class RunWriter:
 
     def checkpoint(self) -> None:
         """Starts one, which a thread then writes."""
-        self._start_checkpoint({METRICS: self.log.sizes[METRICS]}, self.log.sync)
+        self._start_checkpoint(self.log.sizes[METRICS], self.log.sync)
 
-    def _start_checkpoint(self, log: dict[str, int], sync_log: Callable[[], None]) -> None:
-        manifest = Manifest(**self._run.save(), log=log, segments=self.checkpoints.plan())
+    def _start_checkpoint(self, log_bytes: int, sync_log: Callable[[], None]) -> None:
+        run, segments = self._run, self.checkpoints.segments()
+        manifest = Manifest(run.setup.plan, run.updater.save(), run.save(), log_bytes, segments)
         self.checkpoints.start(manifest, sync_log, self._run.policy_files())
         self._saved_at = time.monotonic()
 

@@ -10,15 +10,25 @@ from typing import Any, Self, Unpack
 
 from paramserver.client import requests
 from paramserver.client.callbacks import CallbackRunner
-from paramserver.client.display import Display, closing_report
+from paramserver.client.closing_report import closing_report
+from paramserver.client.display import Display
 from paramserver.core.comm import mpi
-from paramserver.core.comm.client_protocol import Notice, Trained, TrainRequest
-from paramserver.core.config.settings import Code, parse
+from paramserver.core.comm.client_protocol import Notice, Request, Trained, TrainRequest
+from paramserver.core.config.declarations import Code
+from paramserver.core.config.settings import parse
 from paramserver.core.errors import Error, Stopped
 from paramserver.core.policy.policy import Policy, load
 from paramserver.core.score import Score
 from paramserver.core.system import resources, signals
-from paramserver.keywords import Player, Scoring, StrPath, Training, spelt_out
+from paramserver.keywords import (
+    PolicyLike,
+    Scoring,
+    StrPath,
+    Training,
+    also_taking,
+    spelt_out,
+    taking,
+)
 from paramserver.launch import doctor, rank, relaunch
 from paramserver.launch.local_cluster import LocalRanks
 
@@ -45,6 +55,8 @@ class LocalCluster:
 
     def __init__(self, explorers: int | None = None) -> None:
         self._explorers: int | None = parse({"explorers": explorers}).get("explorers")
+        # Whether nobody has chosen the number, so that it follows the cores.
+        self._fills_cores = False
         self._ranks: LocalRanks | None = None
         self._display = Display()
 
@@ -60,22 +72,17 @@ class LocalCluster:
         if ranks is not None:
             ranks.close()
 
-    @spelt_out(Training)
+    @also_taking(Training)
     def train(
-        self,
-        env: Code | None = None,
-        *,
-        config: StrPath | None = None,
-        **settings: Unpack[Training],
+        self, env: Code | None = None, *, config: StrPath | None = None, **settings: Any
     ) -> Result:
         """As `paramserver.train`, on this cluster."""
         trained: Trained = self._run(lambda: requests.training({"env": env, **settings}, config))
         self._display.report(closing_report(trained))
         return Result(trained.summary, load(trained.out), Path(trained.out))
 
-    @spelt_out(Scoring)
     def evaluate(
-        self, policy: Player, env: Code | None = None, **options: Unpack[Scoring]
+        self, policy: PolicyLike, env: Code | None = None, **options: Unpack[Scoring]
     ) -> Score:
         """As `paramserver.evaluate`, on this cluster."""
         score: Score = self._run(lambda: requests.scoring(policy, env=env, **options))
@@ -85,6 +92,7 @@ class LocalCluster:
         learners = task.request.job.learners
         if self._explorers is None:
             self._explorers = explorers_for(task, resources.cores())
+            self._fills_cores = not (task.explorers or task.usual)
         if self._ranks is None or self._ranks.size != learners + self._explorers:
             self.close()
             self._ranks = LocalRanks(learners + self._explorers, self._display.write)
@@ -111,7 +119,8 @@ class LocalCluster:
             return self._submit(task, launched)
 
     def _submit(self, task: requests.Submission, launched: rank.Rank | None) -> Any:
-        ranks, request = launched or self._local(task), task.request
+        ranks = launched or self._local(task)
+        request = with_spare_ranks(task, resources.cores()) if self._fills_cores else task.request
         for text in (*task.notices, *self._notices(task, ranks.size, launched is not None)):
             self._display.tell(Notice(text))
 
@@ -130,9 +139,17 @@ class LocalCluster:
 
 
 def explorers_for(task: requests.Submission, cores: int) -> int:
-    """Of a local cluster: as asked for, as the run had before, or one for each spare core."""
-    spare = max(cores - task.busy_learners, 1)
-    return task.explorers or task.usual or min(spare, _MOST_DEFAULT_EXPLORERS)
+    """Of a local cluster: as asked for, as the run had before, or one for each core."""
+    return task.explorers or task.usual or min(max(cores, 1), _MOST_DEFAULT_EXPLORERS)
+
+
+def with_spare_ranks(task: requests.Submission, cores: int) -> Request:
+    """Only rank 0 finds out whether the learners need their cores all the time."""
+    request = task.request
+    if task.explorers or task.usual or not isinstance(request, TrainRequest):
+        return request
+    spare = explorers_for(task, cores) - explorers_for(task, cores - request.job.learners)
+    return replace(request, job=replace(request.job, spare=spare))
 
 
 @contextmanager
@@ -152,10 +169,8 @@ def reported(display: Display) -> Iterator[None]:
         display.end()
 
 
-@spelt_out(Training)
-def train(
-    env: Code | None = None, *, config: StrPath | None = None, **settings: Unpack[Training]
-) -> Result:
+@taking(Training)
+def train(env: Code | None = None, *, config: StrPath | None = None, **settings: Any) -> Result:
     """Trains a policy on `env`: a Gymnasium id, `module:Id-v0`, `module:factory` or a callable.
 
     `settings` are those of `paramserver train --help`, and override the TOML file `config`.
@@ -165,8 +180,7 @@ def train(
         return cluster.train(env, config=config, **settings)
 
 
-@spelt_out(Scoring)
-def evaluate(policy: Player, env: Code | None = None, **options: Unpack[Scoring]) -> Score:
+def evaluate(policy: PolicyLike, env: Code | None = None, **options: Unpack[Scoring]) -> Score:
     """Scores a policy, a policy file, a run folder, which also knows its env, or a rule.
 
     A rule is any callable from an observation to an action. It plays 100 `episodes` by default.
@@ -174,6 +188,10 @@ def evaluate(policy: Player, env: Code | None = None, **options: Unpack[Scoring]
     """
     with LocalCluster() as cluster:
         return cluster.evaluate(policy, env, **options)
+
+
+spelt_out(evaluate, *Scoring.__annotations__)
+spelt_out(LocalCluster.evaluate, *Scoring.__annotations__)
 
 
 def check(srun_mpi: bool) -> str:

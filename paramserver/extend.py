@@ -33,7 +33,7 @@ from learner.networks.network import Network
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 from paramserver.core.errors import InputError
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout

@@ -7,13 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paramserver.core.arrays import Array, Columns, Rows
+from paramserver.core.arrays import Array, Columns, Params, Rows
 from paramserver.core.comm.messages import SHORT_CAP, EnvSetup, EvalEpisode, EvalEpisodeResult
 from paramserver.core.errors import Diverged
 from paramserver.core.policy import policy
-from paramserver.core.policy.actor import ActorState
+from paramserver.core.policy.actor import Actor, ActorState
 from paramserver.core.policy.matchup import Matchup
-from paramserver.core.policy.policy import Policy
 from paramserver.core.score import present
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.space import Space
@@ -105,19 +104,17 @@ class EvalRunner:
                 players[key] = RandomPlayer(ActionLayout(view.action_space), rng)
                 space, mask_key = Space("Dict"), view.mask_key
             else:
-                key = one = policy.of_agent(self._policies[who.policy], name)
-                players[key] = players.get(key) or _greedy(one, streams)
-                spec = policy.parts(one)[0].spec
-                space, mask_key = spec.observation_space, spec.mask_key
+                actor, weights = policy.of_agent(self._policies[who.policy], name)
+                key = actor
+                players[key] = players.get(key) or _greedy(actor, weights, streams)
+                space, mask_key = actor.spec.observation_space, actor.spec.mask_key
             setups.append(EnvSetup((space,), mask_key, log_info=matchup.log_info, rule=who.rule))
             mapping.append(list(players).index(key))
         envs = batch_of([self._env], setups if len(players) > 1 else setups[:1])
         return envs, Players(envs, list(players.values()), np.tile(mapping, envs.size))
 
 
-def _greedy(one: Policy, streams: int) -> Player:
-    actor, weights = policy.parts(one)
-
+def _greedy(actor: Actor, weights: Params, streams: int) -> Player:
     def choose(_: Rows, state: ActorState, seen: Columns, first: Array) -> tuple[Array, ActorState]:
         choice, state = actor.step(weights, state, seen, first)
         if not np.isfinite(choice.outputs).all():

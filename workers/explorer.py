@@ -30,7 +30,6 @@ class Explorer(Role):
     def start(self) -> None:
         session = self.session
         self._job, self._send = session.job, session.send
-        self._explorers = session.channel.size - session.job.learners
         self._place = session.channel.rank - session.job.learners
         self._context = EnvContext(session.job, session.send)
         self._watchdog = Watchdog(session, self._context)
@@ -40,7 +39,7 @@ class Explorer(Role):
         self._limit = self._sent = 0
         self._version = self._oldest = -1
         self._seconds = 0.0
-        self._chunk_seconds = m.chunk_seconds(self._explorers)
+        self._chunk_seconds = m.chunk_seconds(session.channel.size - session.job.learners)
         session.poll_seconds = self._chunk_seconds / 10
         if self._job.recipe is None:
             first = self._evaluation_env(self._place)
@@ -91,8 +90,8 @@ class Explorer(Role):
 
     def _start(self, start: m.Start) -> None:
         count, first, setup = len(start.episodes), self._context.built[0], start.setups[0]
-        total, envs = count * self._explorers, [first]
-        numbers = list(range(self._place, total, self._explorers))
+        total, envs = count * start.explorers, [first]
+        numbers = list(range(self._place, total, start.explorers))
         for number in () if first.description.vector_size else numbers[1:]:
             envs.append(env := SupervisedEnv(self._factory, EnvSlot(number, False), self._context))
             if problem := env.description.unlike(first.description):
@@ -125,7 +124,7 @@ class Explorer(Role):
             collector.call(grant.calls)
             if weights is not None:
                 self._version = grant.version
-                collector.use(weights.get("policies", [weights]))
+                collector.use(weights)
 
     def work(self) -> bool:
         chunk = self._chunk

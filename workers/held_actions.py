@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paramserver.core.arrays import Array, Rows
-from paramserver.core.config.settings import HELD_UNTIL
+from paramserver.core.config.declarations import HELD_UNTIL
 from paramserver.core.spaces.actions import ActionLayout
 
 # Lengths are log-uniform up to this many steps.

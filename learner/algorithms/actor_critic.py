@@ -9,7 +9,7 @@ from jax import Array
 
 from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Loss, Metrics, Shapes, State
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings, defaults_of
 from paramserver.core.policy.inputs import Inputs
 
 
@@ -24,21 +24,15 @@ def highest_value(max_reward: Array, discount: Array) -> Array:
 
 
 class ActorCritic(Algorithm):
-    defaults = OFF_POLICY | {
-        "n_critics": None,
-        # The lower of two values is cautious already, and a norm in every layer slows it.
-        "layer_norm_depth": 1,
-        "policy_delay": 2,
-        "critic_net_arch": None,
-        "critic_observation_keys": None,
-    }
+    defaults = OFF_POLICY | defaults_of(
+        "n_critics", "policy_delay", "critic_net_arch", "critic_observation_keys"
+    )
     hindsight_defaults: ClassVar = {
         "n_step": 2,
         "net_arch": (128, 128, 128),
         "batch_size": 256,
         "learning_rate": (1e-3, 2e-4),
     }
-    critics: ClassVar[int] = 2
     critic_outputs: ClassVar[int] = 1
     has_target_actor: ClassVar[bool] = False
 
@@ -56,8 +50,7 @@ class ActorCritic(Algorithm):
         """Also moves the target networks, and sets `state["actor_loss"]`."""
 
     def init(self, key: Array) -> State:
-        critics = self.settings.n_critics or self.critics
-        key, actor_key, *critic_keys = jax.random.split(key, 2 + critics)
+        key, actor_key, *critic_keys = jax.random.split(key, 2 + self.settings.n_critics)
         return {
             "actor": self.optimizer.init(self.actor.init(actor_key), self.has_target_actor),
             "critic": self.optimizer.init(list(map(self.critic.init, critic_keys)), target=True),

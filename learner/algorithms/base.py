@@ -1,8 +1,7 @@
 """What the loop asks of an algorithm: pure functions over one state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -10,16 +9,15 @@ from jax import Array
 
 from learner.algorithms.common import Optimizer
 from learner.networks import kernels
-from learner.networks.encoder import Encoder
-from learner.networks.network import Network
+from learner.networks.network import Network, Reader
 from learner.replay.replay_sampler import ReplaySampler, demo_share
 from learner.replay.sampler import Sampler
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings, defaults_of, having
+from paramserver.core.config.traits import Trait
 from paramserver.core.policy.distributions import HEADS
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.images import Convolutions
 
 State = dict[str, Any]
 Metrics = dict[str, Array]
@@ -27,41 +25,14 @@ Metrics = dict[str, Array]
 Loss = tuple[Array, Any]
 
 # The settings that every algorithm with a replay reads. None is worked out for each run.
-OFF_POLICY: dict[str, Any] = {
-    "learning_rate": (2e-3, 2e-4),
-    "batch_size": 128,
-    "gamma": "auto",
-    "normalize_rewards": True,
-    "tau": 0.05,
-    "net_arch": (128, 128),
-    "activation_fn": "relu",
-    "layer_norm": True,
-    "max_grad_norm": 0,
-    "precision": "auto",
-    "buffer_size": None,
-    "learning_starts": None,
-    "updates_per_step": (0.125, 1),
-    "n_step": "auto",
-    "action_noise": "none",
-    "noise_scale": None,
-    "held_actions": 0.0,
-    "prioritized": False,
-    "her": None,
-    "demos": None,
-    "replay_from": None,
-}
+OFF_POLICY = defaults_of(*having(Trait.REPLAY))
 # The same for every algorithm that learns from rollouts.
-ON_POLICY: dict[str, Any] = {
+ON_POLICY = defaults_of(*having(Trait.ROLLOUTS)) | {
     "learning_rate": (1e-3, 1e-4),
-    "batch_size": 128,
-    "gamma": "auto",
-    "normalize_rewards": True,
     "net_arch": (64, 64),
     "activation_fn": "tanh",
     "layer_norm": False,
     "max_grad_norm": 0.5,
-    "precision": "auto",
-    "rollout_steps": None,
 }
 
 
@@ -103,15 +74,11 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Shapes:
-    """An example of what the policy and the critic read, for a batch of one."""
+    """What an algorithm's networks read, and how they are built."""
 
-    obs: Inputs
-    critic_obs: Inputs
     actions: ActionLayout
-    # The user's encoder for each of the two, if there is one.
-    encoders: tuple[Encoder | None, ...] = (None, None)
-    # For each of the two, the built-in encoder's convolutions of each image.
-    convolutions: tuple[Sequence[Convolutions], ...] = ((), ())
+    actor: Reader
+    critic: Reader
 
 
 class Algorithm(ABC):
@@ -146,31 +113,15 @@ class Algorithm(ABC):
     ) -> Network:
         """It reads `batch.obs`, and by default has the outputs that `head` needs."""
         outputs = outputs or HEADS[str(self.head(self.actions))].width(self.actions)
-        return Network(
-            settings=self.settings,
-            example=self._shapes.obs,
-            encoder=self._shapes.encoders[0],
-            convolutions=self._shapes.convolutions[0],
-            actions=self.actions,
-            hidden=self.settings.net_arch,
-            outputs=outputs,
-            layer_norm=layer_norm,
-            last_gain=last_gain,
-        )
+        actor = self._shapes.actor
+        actor = actor._replace(spec=replace(actor.spec, layer_norm=layer_norm))
+        return Network(actor, self.actions, outputs, self.settings.precision, last_gain=last_gain)
 
     def critic_network(self, outputs: int = 1, reads_action: bool = False) -> Network:
         """It reads `batch.critic_obs`."""
+        critic, precision = self._shapes.critic, self.settings.precision
         return Network(
-            settings=self.settings,
-            example=self._shapes.critic_obs,
-            encoder=self._shapes.encoders[1],
-            convolutions=self._shapes.convolutions[1],
-            actions=self.actions,
-            hidden=self.settings.critic_net_arch or self.settings.net_arch,
-            outputs=outputs,
-            reads_action=reads_action,
-            layer_norm=self.settings.layer_norm,
-            is_critic=True,
+            critic, self.actions, outputs, precision, reads_action=reads_action, is_critic=True
         )
 
     def distribution(self, outputs: Array, params: Params, mask: Array | None) -> Any:
@@ -188,7 +139,7 @@ class Algorithm(ABC):
     @classmethod
     def recurrent_defaults(cls, actions: ActionLayout) -> dict[str, Any]:
         """The defaults that differ for recurrent networks."""
-        return {"sequence_length": 8, "burn_in": 16}
+        return defaults_of("sequence_length", "burn_in")
 
     @classmethod
     def check(cls, settings: Settings, actions: ActionLayout) -> dict[str, str]:

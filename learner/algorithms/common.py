@@ -10,7 +10,15 @@ import optax
 from jax import Array
 
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
+from paramserver.core.spaces.actions import ActionLayout
+
+
+def stochastic_head(actions: ActionLayout, of_numbers: str) -> str:
+    """The head that draws choices from their logits, and numbers as `of_numbers` does."""
+    if actions.continuous:
+        return of_numbers
+    return "categorical" if actions.discrete else f"categorical+{of_numbers}"
 
 
 def take(rows: Any, picked: Array, count: int) -> Any:

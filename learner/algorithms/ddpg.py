@@ -4,6 +4,5 @@ from learner.algorithms.td3 import TD3
 
 
 class DDPG(TD3):
-    defaults = TD3.defaults | {"layer_norm_depth": None}
-    critics = 1
+    defaults = TD3.defaults | {"n_critics": 1}
     target_noise = 0.0

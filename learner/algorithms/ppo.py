@@ -9,10 +9,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms.base import ON_POLICY, Algorithm, Batch, Metrics, Shapes, State
-from learner.algorithms.common import Optimizer, scheduled, take, td_target, without_last_output
+from learner.algorithms.common import (
+    Optimizer,
+    scheduled,
+    stochastic_head,
+    take,
+    td_target,
+    without_last_output,
+)
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings, defaults_of
 from paramserver.core.errors import InputError
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
@@ -56,24 +63,14 @@ class PPO(Algorithm):
         "activation_fn": "relu",
         "n_epochs": 4,
     }
-    defaults = ON_POLICY | {
-        "ent_coef": 0.0,
-        "critic_net_arch": None,
-        "critic_observation_keys": None,
-        "overlap_rounds": False,
-        "n_epochs": 10,
-        "gae_lambda": 0.95,
-        "clip_range": 0.2,
-        "vf_coef": 0.5,
-        "target_kl": None,
-        "log_std_init": -0.5,
-        "share_network": False,
-        "central_critic": False,
-    }
+    defaults = ON_POLICY | {"ent_coef": 0.0}
+    defaults |= defaults_of("n_epochs", "gae_lambda", "clip_range", "vf_coef", "target_kl")
+    defaults |= defaults_of("overlap_rounds", "log_std_init", "share_network", "central_critic")
+    defaults |= defaults_of("critic_net_arch", "critic_observation_keys")
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:
-        return "+".join(["categorical"][: actions.choices] + ["gaussian"][: actions.numbers])
+        return stochastic_head(actions, "gaussian")
 
     @classmethod
     def recurrent_defaults(cls, actions: ActionLayout) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from jax import Array
 
 from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import Batch, Loss, State
-from learner.algorithms.common import scheduled, squared_error, td_target
+from learner.algorithms.common import scheduled, squared_error, stochastic_head, td_target
 from learner.networks.kernels import elementwise, normal
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings, defaults_of
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
@@ -61,25 +61,20 @@ def temperature_loss(log_temperature: Array, excess_entropy: Array) -> tuple[Arr
 
 
 class SAC(ActorCritic):
-    defaults = ActorCritic.defaults | {
-        "tau": 0.1,
-        "ent_coef": "auto",
-        "target_entropy": "auto",
-        "entropy_annealing": 2.0,
-    }
+    defaults = ActorCritic.defaults | {"tau": 0.1}
+    defaults |= defaults_of("ent_coef", "target_entropy", "entropy_annealing")
     hindsight_defaults = ActorCritic.hindsight_defaults | {"tau": 0.05, "entropy_annealing": 0.0}
 
     @classmethod
     def action_defaults(cls, actions: ActionLayout) -> dict[str, Any]:
         # An actor with few actions finds few of a critic's errors, and one critic leaves time for
         # twice the updates.
-        quicker = {"n_critics": 1, "layer_norm_depth": None, "updates_per_step": (0.25, 1)}
+        quicker = {"n_critics": 1, "updates_per_step": (0.25, 1)}
         return super().action_defaults(actions) | (quicker if actions.few else {})
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:
-        kinds = ["categorical"][: actions.choices] + ["squashed"][: actions.numbers]
-        return "+".join(kinds) if actions.bounded else None
+        return stochastic_head(actions, "squashed") if actions.bounded else None
 
     @classmethod
     def check(cls, settings: Settings, actions: ActionLayout) -> dict[str, str]:
@@ -88,8 +83,6 @@ class SAC(ActorCritic):
             unread["entropy_annealing"] = "target_entropy is fixed"
         if not isinstance(settings.ent_coef, str):
             unread = dict.fromkeys(("target_entropy", "entropy_annealing"), "ent_coef is fixed")
-        if not settings.entropy_annealing:  # Runs of version 1 have 0, whatever their target.
-            unread.pop("entropy_annealing", None)
         return unread
 
     def init(self, key: Array) -> State:
@@ -183,7 +176,7 @@ class SAC(ActorCritic):
         """Of each kind. A number that the user gives is that of the first."""
         actions, given = self.actions, self.settings.target_entropy
         each = -0.5 - self.settings.entropy_annealing * batch.progress**2
-        targets: list[Any] = [each * actions.numbers][: actions.numbers]
+        targets: list[Any] = [each * actions.numbers] if actions.numbers else []
         if actions.choices:
             allowed = jnp.ones((1, actions.choices)) if batch.mask is None else batch.mask
             counts = actions.per_entry(jnp, allowed, lambda x: x.sum(axis=2), 0)

@@ -58,7 +58,7 @@ class TQC(SAC):
 
     @classmethod
     def action_defaults(cls, actions: ActionLayout) -> dict[str, Any]:
-        """It keeps two critics for any actions, unlike SAC."""
+        """The defaults of any actor-critic. Unlike SAC, it keeps two critics for few actions."""
         return super(SAC, cls).action_defaults(actions)
 
     def regression(self, values: Array, next_values: Array, bonus: Array, batch: Batch) -> Loss:

@@ -3,16 +3,15 @@
 import math
 import statistics
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from learner.evaluation.schedule import Schedule
+from learner.evaluation.schedule import EvalSchedule
 from learner.evaluation.task import EvalSetup, EvalTask
 from learner.server.credit import CreditRule
 from paramserver.core import seeds
 from paramserver.core.comm.messages import LONG_CAP, SHORT_CAP
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 from paramserver.core.policy.matchup import RANDOM, Contestant
 from paramserver.core.score import Score, digest
 
@@ -27,11 +26,19 @@ _ERRORS = 2
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """A policy's file, as it was after these steps and updates."""
+
+    policy: bytes
+    env_steps: int
+    updates: int
+
+
+@dataclass(frozen=True)
 class EvalResult:
     """The score of the policy that was frozen at `env_steps` and `updates`."""
 
     score: Score
-    policy: bytes
     env_steps: int
     updates: int
     best: bool
@@ -43,44 +50,60 @@ class EvalResult:
         return {**digest(self.score), "env_steps": self.env_steps}
 
 
+@dataclass
+class SavedEvaluator:
+    # The schedule's. Costs are kept under the name of their unit.
+    last: int = 0
+    spent: dict[str, float] = field(default_factory=dict)
+    began: dict[str, float] = field(default_factory=dict)
+    # The policy that reached the target.
+    at_target: Snapshot | None = None
+    # The best policy, the digest of its score, and its returns.
+    best_policy: bytes | None = None
+    best: dict[str, Any] | None = None
+    best_returns: list[float] = field(default_factory=list)
+    # The steps of a best policy whose score came from another env.
+    unscored: int | None = None
+    random_returns: list[float] | None = None
+    # The steps of the latest policy that has played the shared episodes, and whether it did clearly
+    # worse than the best.
+    ranked: int | None = None
+    fell_back: bool = False
+    is_endless: bool = False
+    # The checksum of the opponent's policy.
+    opponent: int | None = None
+
+    def forget_scores(self) -> None:
+        self.random_returns = self.ranked = None
+        if self.best is not None:
+            self.unscored, self.best = self.best["env_steps"], None
+
+
 class Evaluator:
     def __init__(
-        self, settings: Settings, rule: CreditRule, setup: EvalSetup, saved: Mapping[str, Any]
+        self, settings: Settings, rule: CreditRule, setup: EvalSetup, saved: SavedEvaluator
     ) -> None:
-        saved = saved.get("referee", {})
         self._settings, self._rule, self.setup = settings, rule, setup
-        has_target = (settings.stop_at_return, settings.stop_at_success) != (None, None)
-        self._schedule = Schedule.of(settings.eval_every, settings.steps, has_target)
-        self._schedule.last = saved.get("last", 0)
+        opponent = setup.opponent and setup.opponent.policy
+        self.state = replace(saved, opponent=zlib.crc32(opponent) if opponent else None)
+        if saved.opponent not in (None, self.state.opponent):
+            self.state.forget_scores()
         # Costs in steps and in seconds do not add up.
         self._unit = "steps" if settings.deterministic else "seconds"
-        self._schedule.spent = saved.get(self._unit, 0.0)
         # Another number of explorers has had another total.
         self._clock = f"{self._unit} of {1 if settings.deterministic else settings.explorers}"
-        self._schedule.began = saved.get("began", {}).get(self._clock, 0.0)
+        has_target = (settings.stop_at_return, settings.stop_at_success) != (None, None)
+        self._schedule = replace(
+            EvalSchedule.of(settings.eval_every, settings.steps, has_target),
+            last=saved.last,
+            spent=saved.spent.get(self._unit, 0.0),
+            began=saved.began.get(self._clock, 0.0),
+        )
         self._step_cost: float | None = 1.0 if settings.deterministic else None
         # An evaluated policy's episodes can be much longer than those of training.
         self._last_seconds = 0.0
         # A round needs every explorer, so all wait for the one that plays longest.
         self._all_wait = rule.in_rounds and not settings.deterministic
-        self.best: dict[str, Any] | None = saved.get("best")
-        self.best_policy: bytes | None = saved.get("best_policy")
-        # The policy that reached the target, with its `env_steps` and `updates`.
-        self.at_target: dict[str, Any] | None = saved.get("winner")
-        # The steps of a best policy whose score came from another env.
-        self.unscored: int | None = saved.get("unscored")
-        self.random_returns: list[float] | None = saved.get("random_returns")
-        # The steps of the latest policy that has played the shared episodes.
-        self._ranked: int | None = saved.get("ranked")
-        # Whether that one did clearly worse than the best, whose returns these are.
-        self._fell_back: bool = saved.get("fell_back", False)
-        self._best_returns: list[float] = saved.get("best_returns", [])
-        self._is_endless: bool = saved.get("is_endless", False)
-        opponent = setup.opponent and setup.opponent.policy
-        self._opponent = zlib.crc32(opponent) if opponent else None
-        if self.best and saved.get("opponent", self._opponent) != self._opponent:
-            self.unscored, self.best = self.best["env_steps"], None
-            self.random_returns, self._ranked = None, None
         self._closing = False
         self.task: EvalTask | None = None
         self._tasks = 0
@@ -105,49 +128,51 @@ class Evaluator:
         return self._schedule.is_due(steps, cost, total)
 
     def has_ranked(self, steps: int) -> bool:
-        return self.at_target is not None or self._ranked == steps
+        return self.state.at_target is not None or self.state.ranked == steps
 
-    def better_than_last(self, steps: int) -> dict[str, Any] | None:
-        """The best `policy` with its `env_steps` and `updates`, if it has proved better.
+    def better_than_last(self, steps: int) -> Snapshot | None:
+        """The best policy, if it has proved better.
 
         `steps` are the last policy's. If that was not evaluated, the latest evaluation speaks for
         it, but for no longer than the fall had lasted by then.
         """
-        best, ranked = self.best, self._ranked
-        if not (self._fell_back and best and ranked) or self.at_target is not None:
+        best, ranked, policy = self.state.best, self.state.ranked, self.state.best_policy
+        if (
+            not (self.state.fell_back and best and ranked and policy)
+            or self.state.at_target is not None
+        ):
             return None
         if steps - ranked > ranked - best["env_steps"]:
             return None
-        counts = {"env_steps": best["env_steps"], "updates": best.get("updates", 0)}
-        return {"policy": self.best_policy, **counts}
+        return Snapshot(policy, best["env_steps"], best.get("updates", 0))
 
-    def begin(self, policy: bytes, steps: int, updates: int, closing: bool = False) -> None:
+    def begin(self, snapshot: Snapshot, closing: bool = False) -> None:
         """All but the closing evaluation share their seeds, so only their scores are ranked."""
         settings = self._settings
         purpose = "closing" if closing else seeds.SHARED
         starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
-        self._hand_out(Contestant(policy), starts)
-        self._frozen, self._closing = (steps, updates), closing
+        self._hand_out(Contestant(snapshot.policy), starts)
+        self._frozen, self._closing = (snapshot.env_steps, snapshot.updates), closing
 
     def begin_owed(self) -> None:
         """Begins what must come before any other evaluation: random actions, then the old best."""
         if self.task is not None or self._settings.eval_every == 0:
             return
-        if self.random_returns is None:
+        if self.state.random_returns is None:
             count = self._settings.eval_episodes
             count = min(count, _RANDOM_EPISODES) if self.setup.opponent is None else count
             starts = seeds.episodes(self._settings.seed, "closing", count)
             self._hand_out(RANDOM, starts)
             self._frozen = self._schedule.last, 0
-        elif self.unscored is not None and self.best_policy:
-            self.begin(self.best_policy, self.unscored, 0)
+        elif self.state.unscored is not None and self.state.best_policy:
+            self.begin(Snapshot(self.state.best_policy, self.state.unscored, 0))
 
     def _hand_out(self, ours: Contestant, starts: list[int]) -> None:
         rates = [account.rate for account in self._rule.accounts]
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._tasks += 1
         cap = min(max(self._settings.steps or 0, _LEAST_CAP), LONG_CAP)
-        cap = SHORT_CAP if self._is_endless else cap
+        cap = SHORT_CAP if self.state.is_endless else cap
         self.task = EvalTask(self._tasks, ours, starts, players, self.setup, cap)
 
     def result(self) -> EvalResult | None:
@@ -155,42 +180,49 @@ class Evaluator:
         if task is None or not task.done:
             return None
         self.task, score = None, task.score()
-        self._is_endless |= score.capped > 0
+        self.state.is_endless |= score.capped > 0
         if (policy := task.matchup.ours.policy) is None:
-            self.random_returns = score.returns
+            self.state.random_returns = score.returns
             return None
-        if self.unscored is not None:
-            result = EvalResult(score, policy, *self._frozen, best=True, rescored=True)
-            self._set_best(result)
-            self.unscored, self._fell_back = None, False
+        if self.state.unscored is not None:
+            result = EvalResult(score, *self._frozen, best=True, rescored=True)
+            self._set_best(result, policy)
+            self.state.unscored, self.state.fell_back = None, False
             return result
         self._schedule.finish(self._frozen[0], self._note_cost(task, sum(score.lengths)))
 
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
-        best = not self._closing and _rank_key(digest(score)) >= _rank_key(self.best)
-        result = EvalResult(score, policy, *self._frozen, best, closing=self._closing)
+        best = not self._closing and _rank_key(digest(score)) >= _rank_key(self.state.best)
+        result = EvalResult(score, *self._frozen, best, closing=self._closing)
         if not self._closing:
-            self._ranked = result.env_steps
-            self._fell_back = not best and self._is_clearly_below_best(score)
-        if on_target and self.at_target is None:
-            steps, updates = self._frozen
-            self.at_target = {"policy": policy, "env_steps": steps, "updates": updates}
+            self.state.ranked = result.env_steps
+            self.state.fell_back = not best and self._is_clearly_below_best(score)
+        if on_target and self.state.at_target is None:
+            self.state.at_target = Snapshot(policy, *self._frozen)
         if best:
-            self._set_best(result)
+            self._set_best(result, policy)
         return result
 
-    def _set_best(self, result: EvalResult) -> None:
-        self.best, self.best_policy = result.digest | {"updates": result.updates}, result.policy
-        self._best_returns = result.score.returns
+    def _set_best(self, result: EvalResult, policy: bytes) -> None:
+        self.state.best, self.state.best_policy = (
+            result.digest | {"updates": result.updates},
+            policy,
+        )
+        self.state.best_returns = result.score.returns
 
     def _is_clearly_below_best(self, score: Score) -> bool:
         """The best of many scores is partly luck, and the last policy has learnt the longest."""
-        assert self.best is not None
-        count, rates = len(score.returns), (self.best["success_rate"] or 0, score.success_rate or 0)
+        assert self.state.best is not None
+        count, rates = (
+            len(score.returns),
+            (self.state.best["success_rate"] or 0, score.success_rate or 0),
+        )
         if rates[0] - rates[1] > _ERRORS * math.sqrt(sum(p * (1 - p) for p in rates) / count):
             return True
-        gaps = [best - own for best, own in zip(self._best_returns, score.returns, strict=True)]
+        gaps = [
+            best - own for best, own in zip(self.state.best_returns, score.returns, strict=True)
+        ]
         error = statistics.stdev(gaps) / math.sqrt(count) if count > 1 else 0
         return statistics.fmean(gaps) > _ERRORS * error
 
@@ -204,14 +236,10 @@ class Evaluator:
         self._last_seconds = max(played) * explorers if self._all_wait else sum(played)
         return self._last_seconds
 
-    def save(self) -> dict[str, Any]:
-        schedule: dict[str, Any] = {"last": self._schedule.last, self._unit: self._schedule.spent}
-        schedule |= {"began": {self._clock: self._schedule.began}}
-        policies = {"winner": self.at_target, "best": self.best, "best_policy": self.best_policy}
-        owed = {"unscored": self.unscored, "random_returns": self.random_returns}
-        owed |= {"ranked": self._ranked, "fell_back": self._fell_back, "opponent": self._opponent}
-        owed |= {"best_returns": self._best_returns, "is_endless": self._is_endless}
-        return {"referee": schedule | policies | owed}
+    def save(self) -> SavedEvaluator:
+        schedule = self._schedule
+        costs = {self._unit: schedule.spent}, {self._clock: schedule.began}
+        return replace(self.state, last=schedule.last, spent=costs[0], began=costs[1])
 
 
 def _rank_key(result: dict[str, Any] | None) -> tuple[float, float]:

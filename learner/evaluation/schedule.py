@@ -9,7 +9,7 @@ _EVERY_WITH_TARGET = 500
 
 
 @dataclass
-class Schedule:
+class EvalSchedule:
     """Evaluations are due at multiples of `every` steps. An automatic schedule skips some.
 
     With a target score, it weighs the cost of evaluating against that of training past the target.
@@ -25,7 +25,9 @@ class Schedule:
     began: float = 0.0
 
     @classmethod
-    def of(cls, eval_every: int | str, steps: int | None, has_target: bool = False) -> "Schedule":
+    def of(
+        cls, eval_every: int | str, steps: int | None, has_target: bool = False
+    ) -> "EvalSchedule":
         if not isinstance(eval_every, str):
             return cls(eval_every, False)
         if has_target:

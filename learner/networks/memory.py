@@ -13,7 +13,7 @@ from paramserver.core.policy.inputs import Inputs
 CLOCK_SCALES = (10, 50, 250, 1250)
 
 
-class History(NamedTuple):
+class Sequences(NamedTuple):
     """Sequences of steps. Each of them has an equal share of the batch's rows, in order."""
 
     # (sequences * steps, ...)
@@ -29,7 +29,7 @@ class History(NamedTuple):
     elapsed: Array
 
 
-def clock(history: History) -> Array:
+def clock(history: Sequences) -> Array:
     """(rows, len(CLOCK_SCALES)): the age of each row's episode, from -1 towards 1.
 
     A critic's cell begins shortly before the row, so it cannot count the steps itself. Where
@@ -49,7 +49,7 @@ def init(key: Array, kind: str, inputs: int, size: int) -> Params:
     }
 
 
-def carries(xp: Any, kind: str, params: Params, features: list[Array], history: History) -> Array:
+def carries(xp: Any, kind: str, params: Params, features: list[Array], history: Sequences) -> Array:
     """(rows, width). `features` are those of `history.inputs`."""
     sequences, steps = history.is_first.shape
     cell, goes_on = recurrent.CELLS[kind], ~history.is_first[..., None]

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,51 +13,55 @@ from jax import Array
 from learner.networks import kernels, memory, sharing
 from learner.networks.encoder import Encoder
 from paramserver.core.arrays import Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.run_plan import NetworkSpec
 from paramserver.core.policy import networks, recurrent
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.images import Convolutions
 
 
-@dataclass(frozen=True)
-class Network:
-    """An architecture for inputs like `example`. Its parameters live in the algorithm's state."""
+class Reader(NamedTuple):
+    """A network up to its outputs. `example` is what it reads, for a batch of one."""
 
-    settings: Settings
+    spec: NetworkSpec
     example: Inputs
     # The user's own, in place of the built-in one.
-    encoder: Encoder | None
+    encoder: Encoder | None = None
     # The built-in one's, for each image.
-    convolutions: Sequence[Convolutions]
+    convolutions: Sequence[Convolutions] = ()
+
+
+@dataclass(frozen=True)
+class Network:
+    """An architecture. Its parameters live in the algorithm's state."""
+
+    reader: Reader
     actions: ActionLayout
-    hidden: tuple[int, ...]
     outputs: int
+    precision: str
     reads_action: bool = False
-    layer_norm: bool = False
     last_gain: float = 0.1
     # With a memory, a critic also reads the age of the episode.
     is_critic: bool = False
 
     def init(self, key: Array) -> Params:
         """Weights are uniform with a variance of gain**2 / fan-in, as are biases before a norm."""
-        kind, size, params = self.settings.recurrent, self.settings.recurrent_size, {}
-        if self.encoder is None:
-            images = zip(self.convolutions, self.example.parts, strict=True)
+        spec, example, encoder, convolutions = self.reader
+        params, encoders = {}, []
+        if encoder is None:
+            images = zip(convolutions, example.parts, strict=True)
             encoders = [_encoder_shapes(layers, *image.shape[1:]) for layers, image in images]
-            width = self.example.features.shape[-1] + sum(n for _, n in encoders)
+            width = example.features.shape[-1] + sum(n for _, n in encoders)
         else:
             key, encoder_key = jax.random.split(key)
-            encoders, width, params["encoder"] = (
-                [],
-                self.encoder.width,
-                self.encoder.init(encoder_key),
+            params["encoder"], width = encoder.init(encoder_key), encoder.width
+        if spec.recurrent and (size := spec.recurrent_size):
+            key, cell_key = jax.random.split(key)
+            params["memory"] = memory.init(
+                cell_key, spec.recurrent, width + self.actions.width, size
             )
-        if kind is not None:
-            key, memory_key = jax.random.split(key)
-            params["memory"] = memory.init(memory_key, kind, width + self.actions.width, size)
             width += size + self.is_critic * len(memory.CLOCK_SCALES)
-        sizes = [width + self.reads_action * self.actions.width, *self.hidden, self.outputs]
+        sizes = [width + self.reads_action * self.actions.width, *spec.hidden, self.outputs]
         dense = list(itertools.pairwise(sizes))
         # One draw for the whole network compiles far sooner than one for each layer.
         shapes = [shape for layers, _ in encoders for shape in layers] + dense
@@ -76,7 +80,7 @@ class Network:
                 return {"w": w, "b": draw((outputs,)) * size, "gain": jnp.ones(outputs)}
             return {"w": w, "b": jnp.zeros(outputs)}
 
-        normalised = self.layer_norm * (self.settings.layer_norm_depth or len(dense))
+        normalised = spec.norm_depth if spec.layer_norm else 0
         return params | {
             "encoders": [[layer(shape, 2**0.5) for shape in layers] for layers, _ in encoders],
             "layers": [layer(s, 1.0, i < normalised) for i, s in enumerate(dense[:-1])]
@@ -88,21 +92,21 @@ class Network:
         return sharing.by_rows(self._apply, params, inputs, action)
 
     def _apply(self, params: Params, inputs: Inputs, action: Array | None) -> Array:
-        xp = kernels.Namespace(self.settings.precision)
+        xp, spec = kernels.Namespace(self.precision), self.reader.spec
         pieces = self._features(xp, params, inputs)
-        if (kind := self.settings.recurrent) is not None:
+        if (kind := spec.recurrent) is not None:
             before = self._features(xp, params, inputs.history.inputs)
             carry = memory.carries(xp, kind, params["memory"], before, inputs.history)
             pieces.append(recurrent.advance(xp, kind, params["memory"], pieces, carry)[0])
             pieces += [memory.clock(inputs.history)] if self.is_critic else []
         pieces += [] if action is None else [action]
-        outputs: Array = networks.outputs(xp, params, pieces, self.settings.activation_fn)
+        outputs: Array = networks.outputs(xp, params, pieces, spec.activation)
         return outputs
 
     def _features(self, xp: Any, params: Params, inputs: Inputs) -> list[Array]:
-        if self.encoder is None:
+        if (encoder := self.reader.encoder) is None:
             return networks.features(xp, params, inputs, kernels.correlate)
-        return [self.encoder.apply(params["encoder"], inputs.parts)]
+        return [encoder.apply(params["encoder"], inputs.parts)]
 
 
 def _encoder_shapes(

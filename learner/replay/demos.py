@@ -115,7 +115,7 @@ def _npz(
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        if size > resources.memory() // 4:
+        if size > resources.ram() // 4:
             raise InputError(f"{path} unpacks to {size / 2**30:.1f} GiB, over a quarter of memory.")
         with np.load(path, allow_pickle=False) as file:
             if "acs" in file:

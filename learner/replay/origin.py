@@ -10,7 +10,7 @@ import numpy as np
 
 from learner.replay.goals import goal_leaves
 from paramserver.core.arrays import Array, Columns, Params
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 from paramserver.core.spaces.observations import ObservationLayout
 
 # An entry whose first values span more than this share of their size keeps the origin 0.
@@ -22,7 +22,7 @@ class Origin:
     """`values` has a row for each policy's vector, which is NaN until its first rows have come."""
 
     def __init__(
-        self, layouts: Sequence[ObservationLayout], settings: Settings, saved: Array | None
+        self, layouts: Sequence[ObservationLayout], settings: Settings, saved: Array
     ) -> None:
         shape = len(layouts), max(layout.width for layout in layouts)
         self._movable, self._is_float32 = np.zeros(shape, bool), np.zeros(shape, bool)
@@ -33,7 +33,7 @@ class Origin:
                     self._movable[policy, leaf.span] = settings.normalize_observations
                     self._is_float32[policy, leaf.span] = leaf.space.dtype == np.float32
         self._goals = [leaf.span for leaf in goal_leaves(layouts[0])] if settings.her else []
-        self.values = np.full(shape, np.nan if saved is None else saved)
+        self.values = np.full(shape, saved)
         self._unsettled = set(np.flatnonzero(np.isnan(self.values).any(axis=1)).tolist())
 
     def subtract(self, rows: Columns) -> Columns:
@@ -67,9 +67,6 @@ class Origin:
 
     def for_explorers(self, weights: Params, policy: int = 0) -> Params:
         """The weights, with a normaliser that takes the env's own values."""
-        if "policies" in weights:
-            each = enumerate(weights["policies"])
-            return {"policies": [self.for_explorers(own, place) for place, own in each]}
         if (normalizer := weights["normalizer"]) is None:
             return weights
         mean = self.add(normalizer["mean"], policy=policy)

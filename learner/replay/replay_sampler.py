@@ -1,26 +1,25 @@
 """For off-policy algorithms: random batches, with priorities, hindsight and demonstrations."""
 
 import math
-from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 import jax
 import numpy as np
 
 from learner.replay.buffer import ReplayBuffer
+from learner.replay.capacity import require_room
 from learner.replay.demos import NO_MASKS
 from learner.replay.hindsight import Hindsight
 from learner.replay.prioritized import Priorities
-from learner.replay.ring import Ring, complete
-from learner.replay.sampler import Sampler, rounded_down, shaped
+from learner.replay.ring import Ring, complete, row_bytes
+from learner.replay.sampler import Sampler, SavedSampler, shaped
 from learner.replay.transitions import Sample
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core.arrays import Array, Columns
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 from paramserver.core.errors import InputError
 
-_BUFFER_SIZE = 1_000_000
 _MOST_UPDATES_PER_CALL = 32
 _BYTES_PER_CALL = 8 * 2**20
 _LONGEST_ROUND = 1000
@@ -35,10 +34,10 @@ def demo_share(settings: Settings) -> int:
 class ReplaySampler(Sampler):
     def __post_init__(self) -> None:
         super().__post_init__()
-        settings, goals = self._settings, self._goals
-        size = settings.buffer_size or min(_BUFFER_SIZE, rounded_down(self._rows_that_fit() // 2))
-        self._require_room(size, "buffer_size")
-        self.buffer, self.chosen = ReplayBuffer(self._columns, size), {"buffer_size": size}
+        settings, goals = self.settings, self._goals
+        size = settings.buffer_size
+        require_room(settings, self._columns, size, "buffer_size")
+        self.buffer = ReplayBuffer(self._columns, size)
         self._hindsight = Hindsight(self.buffer, goals) if goals else None
         self._priorities = Priorities(size) if settings.prioritized else None
         self._demos: tuple[Ring, Hindsight | None] | None = None
@@ -48,9 +47,9 @@ class ReplaySampler(Sampler):
             self.round_steps = math.ceil(steps / settings.envs)
 
     def _update_ratio(self) -> UpdateRatio:
-        settings = self._settings
+        settings = self.settings
         low, high = (Fraction(str(ratio)) for ratio in settings.updates_per_step)
-        batch_bytes = 2 * self._row_bytes * settings.frame_stack * settings.batch_size
+        batch_bytes = 2 * row_bytes(self._columns) * settings.frame_stack * settings.batch_size
         call = min(_MOST_UPDATES_PER_CALL, _BYTES_PER_CALL / batch_bytes)
         if settings.deterministic:
             high = low
@@ -62,7 +61,16 @@ class ReplaySampler(Sampler):
     def add(self, rows: Columns) -> None:
         super().add(rows if self._goals is None else self._goals.trimmed(rows))
 
-    def add_masks(self, choices: list[int]) -> None:
+    def add_demos(self, rows: Columns) -> None:
+        rows = complete(rows, self.buffer.schema)
+        demos = Ring(self.buffer.schema, len(rows["reward"]))
+        slots, ended = demos.add(rows)
+        hindsight = Hindsight(demos, self._goals) if self._goals else None
+        if hindsight is not None:
+            hindsight.added(rows, slots, ended)
+        self._demos = demos, hindsight
+
+    def add_masks(self, choices: int) -> None:
         if self._demos is not None:
             raise InputError(
                 f"the demonstrations do not fit this env: {NO_MASKS}. To go on without them, add: "
@@ -77,8 +85,8 @@ class ReplaySampler(Sampler):
             self._priorities.set(slots, self._priorities.highest)
 
     def next(self, progress: float) -> tuple[Sample, Array]:
-        updates, demos = self.update_ratio.call, demo_share(self._settings)
-        shape, gamma = (updates, self._settings.batch_size - demos), self.gamma(progress)
+        updates, demos = self.update_ratio.call, demo_share(self.settings)
+        shape, gamma = (updates, self.settings.batch_size - demos), self.gamma(progress)
         if self._priorities is None:
             sample, slots = self._uniform(self.buffer, self._hindsight, shape, gamma)
         else:
@@ -117,36 +125,25 @@ class ReplaySampler(Sampler):
         return shaped(sample, slots.shape)
 
     def example(self) -> Sample:
-        return self._zeros((self.update_ratio.call, self._settings.batch_size), weight=np.float32)
+        return self._zeros((self.update_ratio.call, self.settings.batch_size), weight=np.float32)
 
     def set_priorities(self, slots: Array, errors: Array) -> None:
         if self._priorities is not None:
             self._priorities.learn(slots.ravel(), errors[:, : slots.shape[1]].ravel())
 
-    def save(self) -> dict[str, Any]:
-        saved = super().save()
-        if self._goals is not None:
-            saved["memory"]["goals"] = dict(self._goals.closest)
-        if self._priorities is not None:
-            slots = self.buffer.slots(self.buffer.start, self.buffer.end)
-            saved["memory"]["priorities"] = self._priorities.get(slots)
-            saved["memory"]["highest"] = self._priorities.highest
-        return saved
+    def save(self) -> SavedSampler:
+        saved = replace(super().save(), goals=dict(self._goals.closest if self._goals else {}))
+        if (priorities := self._priorities) is None:
+            return saved
+        slots = self.buffer.slots(self.buffer.start, self.buffer.end)
+        return replace(saved, priorities=priorities.get(slots), highest=priorities.highest)
 
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        if "demos" in saved:
-            rows = complete(saved["demos"], self.buffer.schema)
-            demos = Ring(self.buffer.schema, len(rows["reward"]))
-            slots, ended = demos.add(rows)
-            if hindsight := Hindsight(demos, self._goals) if self._goals else None:
-                hindsight.added(rows, slots, ended)
-            self._demos = demos, hindsight
+    def restore(self, saved: SavedSampler) -> None:
         super().restore(saved)
-        memory = saved.get("memory", {})
         if self._goals is not None:
-            self._goals.closest.update(memory.get("goals", {}))
-        if self._priorities is not None and "priorities" in memory and saved["complete"]:
-            kept, end = min(len(self.buffer), len(memory["priorities"])), self.buffer.end
-            newest = memory["priorities"][len(memory["priorities"]) - kept :]
-            self._priorities.highest = memory["highest"]
+            self._goals.closest.update(saved.goals)
+        if self._priorities is not None and saved.priorities is not None:
+            kept, end = min(len(self.buffer), len(saved.priorities)), self.buffer.end
+            newest = saved.priorities[len(saved.priorities) - kept :]
+            self._priorities.highest = saved.highest
             self._priorities.set(self.buffer.slots(end - kept, end), newest)

@@ -6,33 +6,13 @@ from typing import Any
 import numpy as np
 
 from learner.replay.frames import SharedFrames
-from paramserver.core.arrays import Array, Columns
-from paramserver.core.comm.messages import ROW
+from paramserver.core.arrays import Array, Columns, take
 from paramserver.core.formats import codec
-from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.observations import ObservationLayout
 
 Schema = dict[str, tuple[tuple[int, ...], Any]]
 NONE = -1
 MAX_CAPACITY = 2**30
 MASKS = ("mask", "next_mask")
-
-
-def schema(
-    layout: ObservationLayout, actions: ActionLayout, masked: bool, infos: bool, carry: int = 0
-) -> Schema:
-    """The shape and dtype of each column of a row. `carry` is the width of a recurrent policy's."""
-    seen: Schema = layout.columns | {"vector": ((layout.width,), np.float32)}
-    if masked and not actions.continuous:
-        seen["mask"] = ((actions.choices,), np.bool_)
-    return {
-        **seen,
-        **{f"next_{name}": column for name, column in seen.items()},
-        "action": ((actions.size,), actions.dtype),
-        **{name: ((), dtype) for name, dtype in ROW.items()},
-        **({"info": ((), object)} if infos else {}),
-        **({"carry": ((carry,), np.float32)} if carry else {}),
-    }
 
 
 def zeros(columns: Schema, rows: int) -> Columns:
@@ -88,6 +68,13 @@ class Ring:
         self.schema, self.columns = self.schema | new, self.columns | zeros(new, self.capacity)
         for name in MASKS:
             self.columns[name][self.slots(self.start, self.end)] = True
+
+    def pieces(self, rows: Columns) -> list[Columns]:
+        """The rows, in parts that `add` can take."""
+        count, most = len(rows["reward"]), self.capacity
+        if 0 < count <= most:
+            return [rows]
+        return [take(rows, slice(first, first + most)) for first in range(0, count, most)]
 
     def add(self, rows: Columns) -> tuple[Array, Array]:
         """Appends at most `capacity` rows, which are in order of time for each env.

@@ -1,38 +1,43 @@
 """For on-policy algorithms: each round's rows go to the algorithm whole, once."""
 
 import math
-from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from learner.replay.buffer import ReplayBuffer
-from learner.replay.sampler import Sampler, shaped
+from learner.replay.capacity import require_room
+from learner.replay.sampler import Sampler, SavedSampler, shaped
 from learner.replay.transitions import Sample
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core.arrays import Array, Columns
 
 
 class RolloutSampler(Sampler):
-    whole_batches, replay_size = True, 0
+    on_policy = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        settings = self._settings
+        settings = self.settings
         self.round_steps = steps = settings.rollout_steps
         length = settings.sequence_length
-        self.round_rows = math.ceil(steps * settings.envs * self._rows_per_step / length) * length
+        self.round_rows = math.ceil(steps * settings.envs * self.rows_per_step / length) * length
         # Frame stacks and the burn-in reach back into the rounds before.
         reach = settings.frame_stack - 1 + settings.burn_in
-        capacity = self.round_rows * (1 + math.ceil(reach / steps))
-        self._require_room(capacity, "rollout_steps", math.ceil(capacity / steps))
-        self.buffer, call = ReplayBuffer(self._columns, capacity), self._updates_in(self.round_rows)
+        rows = self.round_rows * (1 + math.ceil(reach / steps))
+        require_room(settings, self._columns, rows, "rollout_steps", math.ceil(rows / steps))
+        self.buffer = ReplayBuffer(self._columns, rows)
+        call = self._updates_in(self.round_rows)
         ratio = Fraction(call, steps * settings.envs)
-        self.update_ratio = UpdateRatio(ratio, ratio, call, rollout_rows=capacity)
+        self.update_ratio = UpdateRatio(ratio, ratio, call, rollout_rows=rows)
         self._traces = np.zeros((2, settings.envs))
         # The rows that no update has had yet.
         self.fresh = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return 2 * self.fresh >= self.round_rows
 
     def _added(self, rows: Columns, slots: Array, ended: Array) -> None:
         self.fresh += len(slots)
@@ -79,15 +84,15 @@ class RolloutSampler(Sampler):
         self._traces = traces
         return np.asarray(rewards * (earlier + returns), np.float32)
 
-    def save(self) -> dict[str, Any]:
-        saved = super().save()
-        saved["memory"] |= {"traces": self._traces, "fresh": self.fresh}
-        return saved
+    def save(self) -> SavedSampler:
+        return replace(super().save(), traces=self._traces, fresh=self.fresh)
 
-    def remember(self, memory: Mapping[str, Any]) -> None:
-        super().remember(memory)
-        self._traces = memory.get("traces", self._traces)
-        self.fresh = min(memory.get("fresh", self.fresh), self.fresh)
+    def restore(self, saved: SavedSampler) -> None:
+        super().restore(saved)
+        if saved.traces is not None:
+            self._traces = saved.traces
+        if saved.fresh is not None:
+            self.fresh = min(saved.fresh, self.fresh)
 
 
 def places_in_stream(streams: Array) -> Array:

@@ -15,7 +15,7 @@ from learner.replay.rollout_sampler import RolloutSampler, places_in_stream
 from learner.replay.sampler import Sampler, shaped
 from learner.replay.transitions import Sample, earlier, stacked
 from paramserver.core.arrays import Array
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 
 
 def later(ring: Ring, slots: Array, length: int) -> Array:
@@ -65,14 +65,14 @@ def history(ring: Ring, steps: Array, places: Array, lasts: Array, settings: Set
 
 class ReplaySequences(ReplaySampler):
     def _draw(self, rows: Ring, shape: tuple[int, int]) -> Array:
-        length = self._settings.sequence_length
+        length = self.settings.sequence_length
         return around(rows, rows.draw(self.rng, shape[0] * shape[1] // length), length).reshape(
             shape
         )
 
     def _draw_by_priority(self, shape: tuple[int, int], progress: float) -> tuple[Array, Array]:
         assert self._priorities is not None
-        length = self._settings.sequence_length
+        length = self.settings.sequence_length
         anchors = self._priorities.draw(self.rng, shape[0] * shape[1] // length)
         slots = around(self.buffer, anchors, length)
         # A row is as likely as the mean priority of its sequence.
@@ -85,7 +85,7 @@ class ReplaySequences(ReplaySampler):
         return super()._gather(rows, None, slots, gamma) | self._history(rows, slots, gamma)
 
     def _history(self, rows: Ring, slots: Array, gamma: float) -> Sample:
-        settings, step = self._settings, rows.columns["step"]
+        settings, step = self.settings, rows.columns["step"]
         sequences = slots.reshape(-1, settings.sequence_length)
         first = sequences[np.arange(len(sequences)), step[sequences].argmin(axis=1)]
         # Shapes stay the same while `n_step` grows with the discount.
@@ -108,7 +108,7 @@ class RolloutSequences(RolloutSampler):
     """
 
     def _filled(self, slots: Array) -> Array:
-        length = self._settings.sequence_length
+        length = self.settings.sequence_length
         firsts = np.flatnonzero(places_in_stream(self.buffer.take("env", slots)) % length == 0)
         counts = np.diff(firsts, append=len(slots))
         wanted = self.round_rows // length
@@ -121,11 +121,11 @@ class RolloutSequences(RolloutSampler):
         return sample | self._history(slots.reshape(self._places.shape), self._places), slots
 
     def _history(self, steps: Array, places: Array) -> Sample:
-        found = history(self.buffer, steps, places, places, self._settings)
+        found = history(self.buffer, steps, places, places, self.settings)
         return {"history": shaped(found, (1, len(steps)))}
 
     def example(self) -> Sample:
-        zeros = np.zeros(self.round_rows, np.intp).reshape(-1, self._settings.sequence_length)
+        zeros = np.zeros(self.round_rows, np.intp).reshape(-1, self.settings.sequence_length)
         return super().example() | self._history(zeros, zeros)
 
 

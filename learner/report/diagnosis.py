@@ -8,7 +8,7 @@ import numpy as np
 
 from learner.report import trend
 from learner.report.history import History, Period
-from learner.setup.run_spec import RunSpec
+from learner.setup.run_setup import PolicySetup, RunSetup
 from paramserver.core.spaces.space import label
 
 # The critic is far off once it misses by this many times the size of the real values.
@@ -22,7 +22,7 @@ _OF_THE_RUN = ("no_reward", "zero_sum")
 
 
 def judge(
-    spec: RunSpec,
+    run: RunSetup,
     history: History,
     random: list[float] | None,
     closing: list[float] | None,
@@ -36,8 +36,8 @@ def judge(
     # A healthy run can have a constant input or a confident policy, so those need a bad result.
     is_bad = course in (trend.NEVER_MOVED, trend.FELL_BACK)
     checks = CHECKS if is_bad else {"no_reward": _no_reward}
-    whole = {"": (spec, history)}
-    each = {f"for {name}, ": (spec.separate[name], own) for name, own in by_agent.items()}
+    whole = {"": (run.policies[0], history)}
+    each = {f"for {one.agent}, ": (one, by_agent[one.agent]) for one in run.policies if one.agent}
     causes: dict[str, str] = {}
     for name, check in checks.items():
         for whose, (one, own) in (whole if name in _OF_THE_RUN else each or whole).items():
@@ -50,13 +50,13 @@ def judge(
     return {"random_return": random_return, "trend": course, "causes": causes}
 
 
-def _no_reward(spec: RunSpec, history: History, _: Period) -> str | None:
+def _no_reward(setup: PolicySetup, history: History, _: Period) -> str | None:
     (low, high), (whole,) = history.reward_range, history.periods(1)
     if low != high or (low and whole.terminations):
         return None
     fix = "--held-actions 1"
-    if spec.settings.updates_per_step is None:
-        actions = spec.actions
+    if setup.run.plan.on_policy:
+        actions = setup.actions
         other = "dqn" if actions.discrete and actions.size == 1 else "sac" * actions.bounded
         fix = f"--algo {other} {fix}" if other else "--ent-coef 0.01"
     return (
@@ -65,17 +65,17 @@ def _no_reward(spec: RunSpec, history: History, _: Period) -> str | None:
     )
 
 
-def _zero_sum(spec: RunSpec, history: History, _: Period) -> str | None:
+def _zero_sum(setup: PolicySetup, history: History, _: Period) -> str | None:
     (whole,), size = history.periods(1), max(map(abs, history.reward_range))
-    if not spec.env.sides or spec.settings.has_opponent or whole.squares > 1e-12 * size**2:
+    if not setup.env.sides or setup.settings.has_opponent or whole.squares > 1e-12 * size**2:
         return None
     return "the two sides' returns always cancel, so their mean cannot show progress. Add " + (
-        "--eval-opponent random." if spec.separate else "--self-play."
+        "--eval-opponent random." if setup.agent else "--self-play."
     )
 
 
-def _far_values(spec: RunSpec, history: History, last: Period) -> str | None:
-    settings, value = spec.settings, history.latest("value")
+def _far_values(setup: PolicySetup, history: History, last: Period) -> str | None:
+    settings, value = setup.settings, history.latest("value")
     gamma = history.latest("gamma")
     if value is None or gamma is None or settings.her:
         return None
@@ -89,7 +89,7 @@ def _far_values(spec: RunSpec, history: History, last: Period) -> str | None:
     if abs(value - real) <= _FAR * size:
         return None
     fix = "a lower --learning-rate or --gamma"
-    if isinstance(settings.ent_coef, float | tuple) and settings.updates_per_step:
+    if isinstance(settings.ent_coef, float | tuple) and not setup.run.plan.on_policy:
         fix = "--ent-coef auto, since the values include the entropy"
     return (
         f"the critic's values are {value:.3g}, but the discounted return is about {real:.3g}. Try "
@@ -97,25 +97,25 @@ def _far_values(spec: RunSpec, history: History, last: Period) -> str | None:
     )
 
 
-def _collapsed_entropy(spec: RunSpec, history: History, _: Period) -> str | None:
-    actions, entropy = spec.actions, history.latest("entropy")
-    lowest = (_LOWEST_ENTROPY - spec.settings.entropy_annealing) * actions.numbers
+def _collapsed_entropy(setup: PolicySetup, history: History, _: Period) -> str | None:
+    actions, entropy = setup.actions, history.latest("entropy")
+    lowest = (_LOWEST_ENTROPY - setup.settings.entropy_annealing) * actions.numbers
     lowest += _LOWEST_SHARE * sum(map(math.log, actions.counts))
     if entropy is None or entropy > lowest:
         return None
-    fix = "--target-entropy" if isinstance(spec.settings.ent_coef, str) else "--ent-coef"
+    fix = "--target-entropy" if isinstance(setup.settings.ent_coef, str) else "--ent-coef"
     return (
         f"the policy's entropy collapsed to {entropy:.2g}, so it no longer explores. Try a higher "
         f"{fix}, or a lower --learning-rate."
     )
 
 
-def _stuck_actions(spec: RunSpec, _: History, last: Period) -> str | None:
-    means = last.actions[: spec.actions.numbers] / last.steps
-    if not spec.actions.bounded or abs(means).max(initial=0) < _AT_BOUND:
+def _stuck_actions(setup: PolicySetup, _: History, last: Period) -> str | None:
+    means = last.actions[: setup.actions.numbers] / last.steps
+    if not setup.actions.bounded or abs(means).max(initial=0) < _AT_BOUND:
         return None
     entry = int(abs(means).argmax())
-    part = next(part for part in spec.actions.parts if entry < part.span.stop)
+    part = next(part for part in setup.actions.parts if entry < part.span.stop)
     return (
         f"entry {entry - part.span.start} of {label('the action', part.path)} is stuck at its "
         f"{'upper' if means[entry] > 0 else 'lower'} bound. Try a lower --learning-rate, or check "
@@ -123,11 +123,11 @@ def _stuck_actions(spec: RunSpec, _: History, last: Period) -> str | None:
     )
 
 
-def _constant_inputs(spec: RunSpec, history: History, _: Period) -> str | None:
+def _constant_inputs(setup: PolicySetup, history: History, _: Period) -> str | None:
     names = [
         leaf.name + "".join(f"[{i}]" for i in np.unravel_index(place - leaf.span.start, leaf.shape))
         for place in history.constant_inputs[:_MOST_NAMED]
-        for leaf in spec.layout.leaves
+        for leaf in setup.layout.leaves
         if leaf.column == "vector" and leaf.span.start <= place < leaf.span.stop
     ]
     if not names:
@@ -139,7 +139,7 @@ def _constant_inputs(spec: RunSpec, history: History, _: Period) -> str | None:
     )
 
 
-CHECKS: dict[str, Callable[[RunSpec, History, Period], str | None]] = {
+CHECKS: dict[str, Callable[[PolicySetup, History, Period], str | None]] = {
     "no_reward": _no_reward,
     "zero_sum": _zero_sum,
     "far_values": _far_values,

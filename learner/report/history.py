@@ -1,8 +1,7 @@
 """A bounded record of a run's whole course, from which its learning is judged."""
 
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,21 +39,31 @@ class Period:
         return spread / max(self.episodes - 1, 1) / self.episodes
 
 
+@dataclass(frozen=True)
+class SavedHistory:
+    bins: Array | None = None
+    width: int = _FIRST_WIDTH
+    scores: list[Any] = field(default_factory=list)
+    reward_range: list[float] = field(default_factory=lambda: [np.inf, -np.inf])
+    constants: Array | None = None
+
+
 class History:
     # The columns that `add` needs.
     READS = ("reward", "terminated", "action", "vector")
 
-    def __init__(self, inputs: int, actions: int, saved: Mapping[str, Any]) -> None:
-        self._bins = np.array(saved.get("bins", np.zeros((_BINS, _SUMS + actions))))
-        self._width: int = saved.get("width", _FIRST_WIDTH)
+    def __init__(self, inputs: int, actions: int, saved: SavedHistory) -> None:
+        bins = np.zeros((_BINS, _SUMS + actions)) if saved.bins is None else saved.bins
+        self._bins: Any = bins.copy()
+        self._width = saved.width
         self._steps = int(self._bins[:, 0].sum())
         self._latest = int(np.flatnonzero(self._bins[:, 0]).max(initial=0))
-        self.reward_range: list[float] = list(saved.get("reward_range", [np.inf, -np.inf]))
+        self.reward_range = saved.reward_range
         # The first value of each input, or NaN once it has had another.
-        self._constants: Array | None = saved.get("constants")
+        self._constants = saved.constants
         self._inputs = inputs
         # The steps and the returns of evaluations on the shared episodes.
-        self.scores: list[tuple[int, list[float]]] = list(saved.get("scores", []))
+        self.scores: list[tuple[int, list[float]]] = list(saved.scores)
         self.metrics: deque[dict[str, float]] = deque(maxlen=_RECENT_CALLS)
 
     def add(self, rows: Columns) -> None:
@@ -103,6 +112,6 @@ class History:
         values = [metrics[name] for metrics in self.metrics if name in metrics]
         return sum(values) / len(values) if values else None
 
-    def save(self) -> dict[str, Any]:
-        sums = {"bins": self._bins.copy(), "width": self._width, "scores": list(self.scores)}
-        return {**sums, "reward_range": self.reward_range, "constants": self._constants}
+    def save(self) -> SavedHistory:
+        bins, scores = self._bins.copy(), list(self.scores)
+        return SavedHistory(bins, self._width, scores, self.reward_range, self._constants)

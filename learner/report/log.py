@@ -25,15 +25,13 @@ def _finite(value: Any) -> Any:
 
 
 class Log:
-    def __init__(self, folder: Path, sizes: dict[str, int], resumed_at: int | None) -> None:
-        """Whatever came after the checkpoint that holds `sizes` is cut off."""
+    def __init__(self, folder: Path, size: int, resumed_at: int | None) -> None:
+        """Whatever came after the checkpoint, at which the log had this `size`, is cut off."""
         paths = {METRICS: folder / METRICS, _EVENTS: tensorboard.new_file(folder)}
+        # A copy by hard links shares the file with its original.
         if (log := paths[METRICS]).exists() and log.stat().st_nlink > 1:
-            files.replace(
-                log, log.read_bytes()
-            )  # A copy by hard links shares it with its original.
+            files.replace(log, log.read_bytes())
         self._files = {name: path.open("ab", buffering=0) for name, path in paths.items()}
-        size = sizes.get(METRICS, 0)
         self.was_cut = self._files[METRICS].tell() < size
         if self.was_cut:  # It may end inside a record.
             size = paths[METRICS].read_bytes().rfind(b"\n") + 1

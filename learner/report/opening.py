@@ -1,9 +1,10 @@
 """The first lines of a run: what was understood of the env, and how it will be learnt."""
 
 import math
+from typing import Any
 
 from learner.evaluation.task import EvalSetup
-from learner.setup.run_spec import RunSpec
+from learner.setup.run_setup import PolicySetup, RunSetup
 from paramserver.core.policy.matchup import RANDOM
 from paramserver.core.spaces.env_description import CENTRAL
 from paramserver.core.spaces.observations import Leaf
@@ -13,28 +14,35 @@ _MOST_PARTS = 12
 _NEW_LINE = f"\n{'':15}"
 
 
+def headline(setup: RunSetup, device: Any, out: str, resumed_at: int | None) -> str:
+    verb = "Training" if resumed_at is None else f"Resuming at step {resumed_at:,}:"
+    size = f"{setup.settings.explorers} x {setup.settings.envs_per_explorer} envs"
+    size += f", {setup.learners} learners" if setup.learners > 1 else ""
+    size += f", on {device}" if device.platform != "cpu" else ""
+    return f"{verb} {setup.algorithm_name} on {setup.env.name}, {size}, into {out}"
+
+
 def lines(
-    spec: RunSpec, mask_source: str | None, preset: str | None, eval_setup: EvalSetup
+    setup: RunSetup, mask_source: str | None, preset: str | None, eval_setup: EvalSetup
 ) -> list[str]:
-    settings, env = spec.settings, spec.env
-    rows = _agents(spec, eval_setup) if env.agents else {}
+    settings, env = setup.settings, setup.env
+    rows = _agents(setup, eval_setup) if env.agents else {}
     if env.vector_size:
         rows["Vector env"] = f"{env.vector_size:,} envs, with the autoreset mode {env.autoreset}"
-    each = {name: _spaces(one, mask_source) for name, one in spec.separate.items()}
-    for row, text in _spaces(spec, mask_source).items():
-        texts = [f"{name}: {own[row]}" for name, own in each.items()] or [text]
-        rows[row] = _listed(texts, "agents")
+    each = {
+        f"{one.agent}: " if one.agent else "": _spaces(one, mask_source) for one in setup.policies
+    }
+    for row in ("Observation", "Action"):
+        rows[row] = _listed([whose + own[row] for whose, own in each.items()], "agents")
     if env.has_goals or "desired_goal" in env.observation_space.keys:
         cause = "her is off" if env.has_goals else "it needs achieved_goal and compute_reward"
         cause = "there are several agents" if env.agents else cause
         rows["Goals"] = "hindsight, by compute_reward" if settings.her else f"no hindsight: {cause}"
-    if spec.encoder is not None:
-        rows["Network"] = (
-            f"yours, with {spec.encoder.size:,} parameters and {spec.encoder.width:,} features"
-        )
+    if (encoder := setup.policies[0].encoder) is not None:
+        rows["Network"] = f"yours, with {encoder.size:,} parameters and {encoder.width:,} features"
     if settings.recurrent is not None:
         rows["Memory"] = f"{settings.recurrent}, of {settings.recurrent_size} units"
-    choice = spec.algorithm_name + ("" if "algo" in spec.stated else " by default")
+    choice = setup.algorithm_name + ("" if "algo" in setup.plan.stated else " by default")
     rows["Algorithm"] = choice + (f", with the preset {preset}" if preset else ", with no preset")
     return [f"  {name:<12} {text}" for name, text in rows.items()]
 
@@ -44,11 +52,11 @@ def _listed(texts: list[str], things: str) -> str:
     return _NEW_LINE.join(texts[:_MOST_PARTS] + more)
 
 
-def _agents(spec: RunSpec, eval_setup: EvalSetup) -> dict[str, str]:
-    env, settings = spec.env, spec.settings
+def _agents(setup: RunSetup, eval_setup: EvalSetup) -> dict[str, str]:
+    env, settings = setup.env, setup.settings
     names = ", ".join(env.names[:_MOST_PARTS]) + ", ..." * (len(env.names) > _MOST_PARTS)
     order = "in turn" if env.turn_based else "together"
-    policies = "a policy for each" if spec.separate else "one shared policy"
+    policies = "a policy for each" if settings.policies == "separate" else "one shared policy"
     rows = {"Agents": f"{names}; they act {order}, with {policies}"}
     if settings.central_critic:
         read = "the env's state()" if env.state_space else "every agent's observation"
@@ -62,14 +70,14 @@ def _agents(spec: RunSpec, eval_setup: EvalSetup) -> dict[str, str]:
     return rows
 
 
-def _spaces(spec: RunSpec, mask_source: str | None) -> dict[str, str]:
-    settings, actions, space = spec.settings, spec.actions, spec.env.observation_space
-    seen, critic_sees = ({path for path, _ in part.leaves()} for part in spec.spaces[:2])
+def _spaces(setup: PolicySetup, mask_source: str | None) -> dict[str, str]:
+    settings, actions, space = setup.settings, setup.actions, setup.env.observation_space
+    seen, critic_sees = ({path for path, _ in part.leaves()} for part in setup.observed[:2])
     parts = []
-    for leaf in (leaf for leaf in spec.layout.leaves if leaf.path[:1] != (CENTRAL,)):
+    for leaf in (leaf for leaf in setup.layout.leaves if leaf.path[:1] != (CENTRAL,)):
         reader = "" if leaf.path in seen else ", for the critic alone"
         reader = reader if leaf.path in seen | critic_sees else ", for hindsight alone"
-        reading = _reading if spec.encoder is None else _for_encoder
+        reading = _reading if setup.encoder is None else _for_encoder
         parts.append((leaf.path, reading(leaf, settings.normalize_observations) + reader))
     read, every = dict(parts), (*space.leaves(), *space.unsupported())
     parts += [(path, "not read by the networks") for path, _ in every if path not in read]

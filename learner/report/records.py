@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from learner.evaluation.evaluator import EvalResult, Evaluator
-from learner.replay.sampler import Sampler
+from learner.replay.replay import Replay
 from learner.report import diagnosis
 from learner.report.stats import RunStats
 from learner.server.parameter_server import ParameterServer
-from learner.setup.run_spec import RunSpec
+from learner.setup.run_setup import RunSetup
 from paramserver.core.formats.migrations import VERSIONS
 
 
@@ -20,9 +20,9 @@ class Ending(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
-    spec: RunSpec
+    setup: RunSetup
     server: ParameterServer
-    sampler: Sampler
+    replay: Replay
     stats: RunStats
     evaluator: Evaluator
 
@@ -30,9 +30,12 @@ class Records:
         counts = {"env_steps": self.server.steps, "updates": self.server.updates}
         return {"kind": kind, **counts, "seconds": round(self.stats.seconds, 3)}
 
+    @property
+    def _replay_size(self) -> int:
+        return 0 if self.setup.plan.on_policy else len(self.replay.buffer)
+
     def train(self) -> dict[str, Any]:
-        size = self.sampler.replay_size
-        return {**self._stamp("train"), "replay_size": size, **self.stats.take()}
+        return {**self._stamp("train"), "replay_size": self._replay_size, **self.stats.take()}
 
     def evaluation(self, result: EvalResult) -> dict[str, Any]:
         """Its steps and updates are those of the policy that was frozen for it."""
@@ -46,26 +49,26 @@ class Records:
 
     def summary(self, ending: Ending, closing: EvalResult | None, seconds: float) -> dict[str, Any]:
         """`seconds` is how long this job, which may have resumed the run, has been training."""
-        server, settings, stats = self.server, self.spec.settings, self.stats
+        server, settings, stats = self.server, self.setup.settings, self.stats
         learnt_from = server.steps - settings.learning_starts
         learning, returns = None, closing.score.returns if closing else None
         if server.updates:
-            random = self.evaluator.random_returns
-            learning = diagnosis.judge(self.spec, stats.history, random, returns, stats.by_agent)
+            random = self.evaluator.state.random_returns
+            learning = diagnosis.judge(self.setup, stats.history, random, returns, stats.by_agent)
         shares = zip(stats.hosts, stats.steps.tolist(), strict=True)
         return {
             "format_version": VERSIONS["summary"],
             **ending._asdict(),
-            "env": self.spec.env.name,
-            "algo": self.spec.algorithm_name,
+            "env": self.setup.env.name,
+            "algo": self.setup.algorithm_name,
             "env_steps": server.steps,
             "updates": server.updates,
             "updates_per_step": server.updates / learnt_from if learnt_from > 0 else None,
-            "episodes": stats.episodes,
-            "env_restarts": stats.restarts,
-            "relaunches": stats.relaunches,
+            "episodes": stats.counts.episodes,
+            "env_restarts": stats.counts.restarts,
+            "relaunches": stats.counts.relaunches,
             "seconds": round(stats.seconds, 3),
-            "replay_size": self.sampler.replay_size,
+            "replay_size": self._replay_size,
             "busy": {
                 "learner": round(stats.learner_seconds / seconds, 3),
                 "explorers": round(stats.explorer_seconds / settings.explorers / seconds, 3),
@@ -76,6 +79,6 @@ class Records:
             ],
             "policy": "best" if self.evaluator.better_than_last(server.steps) else "last",
             "eval": closing and closing.digest,
-            "best_eval": self.evaluator.best,
+            "best_eval": self.evaluator.state.best,
             "learning": learning,
         }

@@ -28,15 +28,15 @@ class Reporter:
     def chunk(self, chunk: Chunk) -> None:
         if self._listening and (ended := chunk.episodes):
             steps = self.records.server.steps
-            spec, names = (
-                self.records.spec,
+            setup, names = (
+                self.records.setup,
                 ("env", "total", "length", "success", "returns", "info"),
             )
-            keys = info_names(spec.settings.log_info)
+            keys = info_names(setup.settings.log_info)
             columns = zip(*(ended[name].tolist() for name in names), strict=True)
             for env, total, length, success, returns, info in columns:
                 figures = env, total, length, None if success < 0 else bool(success)
-                named = present(spec.env.names, returns), present(keys, info)
+                named = present(setup.env.names, returns), present(keys, info)
                 self._events.append(events.Episode(steps, *figures, *named))
 
     def evaluation(self, result: EvalResult) -> None:
@@ -54,7 +54,7 @@ class Reporter:
         figures = score.mean_return, score.success_rate, score.returns, result.best
         named = score.agent_returns, info_means([score])
         self._events.append(events.Evaluation(result.env_steps, *figures, *named, result.closing))
-        if score.success_rate is None and self.records.spec.settings.stop_at_success is not None:
+        if score.success_rate is None and self.records.setup.settings.stop_at_success is not None:
             self.say(
                 "stop_at_success needs is_success or success in the env's info, and this "
                 "evaluation had neither. Add one, or use stop_at_return."
@@ -75,7 +75,7 @@ class Reporter:
         self._events.append(events.Progress(*counts, record))
 
     def check_info(self) -> None:
-        stats, wanted = self.records.stats, self.records.spec.settings.log_info
+        stats, wanted = self.records.stats, self.records.setup.settings.log_info
         if self._info_checked or self.records.server.steps == self._first_step:
             return
         self._info_checked = True

@@ -4,48 +4,59 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from learner.evaluation.evaluator import EvalResult
-from learner.report.history import History
-from learner.setup.run_spec import RunSpec
+from learner.report.history import History, SavedHistory
+from learner.setup.run_setup import PolicySetup, RunSetup
 from paramserver.core.arrays import take
 from paramserver.core.comm.messages import Chunk
 
 _RECENT = 100
 
 
+@dataclass
+class SavedStats:
+    seconds: float = 0.0
+    episodes: int = 0
+    restarts: int = 0
+    relaunches: int = 0
+    # Of each explorer. One that a resumed run no longer has stays, so that the steps add up.
+    hosts: list[str] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)
+    recent: list[list[float]] = field(default_factory=list)
+    history: SavedHistory = field(default_factory=SavedHistory)
+    by_agent: list[SavedHistory] = field(default_factory=list)
+
+
+def _history(policy: PolicySetup, saved: SavedHistory) -> History:
+    return History(policy.actor.layout.width, policy.actions.size, saved)
+
+
 class RunStats:
-    def __init__(self, spec: RunSpec, saved: Mapping[str, Any]) -> None:
-        self._began: float = time.monotonic() - saved.get("seconds", 0)
-        saved, explorers = saved.get("tally", {}), spec.settings.explorers
-        self.history = History(spec.actor.layout.width, spec.actions.size, saved.get("history", {}))
+    def __init__(self, setup: RunSetup, saved: SavedStats) -> None:
+        self._began = time.monotonic() - saved.seconds
+        self.counts, self.hosts = replace(saved), list(saved.hosts)
+        self.history = _history(setup.policies[0], saved.history)
         # Of each agent that has a policy of its own.
-        stored = saved.get("policies") or [{}] * len(spec.separate)
-        self.by_agent = {
-            name: History(one.actor.layout.width, one.actions.size, own)
-            for (name, one), own in zip(spec.separate.items(), stored, strict=True)
-        }
-        self.episodes: int = saved.get("episodes", 0)
-        self.restarts: int = saved.get("restarts", 0)
-        self.relaunches: int = saved.get("relaunches", 0)
+        stored = saved.by_agent or [SavedHistory()] * len(setup.policies)
+        pairs = zip(setup.policies, stored, strict=True)
+        self.by_agent = {one.agent: _history(one, own) for one, own in pairs if one.agent}
         # The keys that the envs' infos have shown, and those whose mean has been logged.
         self.info_keys: set[str] = set()
         self.logged_info: set[str] = set()
-        self.hosts: list[str] = list(saved.get("hosts", []))
-        # Ranks that a resumed run no longer has keep their entry, so that the steps add up.
-        before = saved.get("steps", [])
-        self.steps = np.array(before + [0] * (explorers - len(before)), np.int64)
+        new = setup.settings.explorers - len(saved.steps)
+        self.steps = np.array(saved.steps + [0] * new, np.int64)
         self.explorer_seconds = self.learner_seconds = 0.0
         self.numbers: dict[str, float] = {}
         # Those of a round that is still open.
         self._unstored = np.zeros_like(self.steps)
-        self._agents = spec.env.names
-        self._has_opponent = spec.settings.has_opponent
-        self._recent: deque[list[float]] = deque(saved.get("recent", []), _RECENT)
+        self._agents = setup.env.names
+        self._has_opponent = setup.settings.has_opponent
+        self._recent = deque(saved.recent, _RECENT)
         self._sums: dict[str, list[float]] = {}
         self._lag: int | None = None
 
@@ -67,10 +78,10 @@ class RunStats:
             own = np.flatnonzero(chunk.rows["env"] % len(self.by_agent) == place)
             history.add(take({name: chunk.rows[name] for name in History.READS}, own))
         if ended := chunk.episodes:
-            self.episodes += len(ended["total"])
+            self.counts.episodes += len(ended["total"])
             if not self._has_opponent:
                 self.history.add_returns(ended["total"])
-            names = ("total", "length", "success", *["returns"][: len(self._agents)])
+            names = ["total", "length", "success"] + (["returns"] if self._agents else [])
             self._recent.extend(np.column_stack([ended[k][-_RECENT:] for k in names]).tolist())
 
     def evaluated(self, result: EvalResult) -> None:
@@ -80,14 +91,15 @@ class RunStats:
         if self._has_opponent:  # Both sides learn, so only a fixed opponent shows progress.
             self.history.add_returns(np.array(result.score.returns))
 
-    def updated(self, metrics: dict[str, float], seconds: float) -> None:
+    def updated(self, metrics: list[dict[str, float]], gamma: float, seconds: float) -> None:
+        """`metrics` are those of each policy."""
         self.learner_seconds += seconds
-        self.history.metrics.append(metrics)
-        for agent, history in self.by_agent.items():
-            own = {k.removesuffix(f"/{agent}"): value for k, value in metrics.items()}
-            history.metrics.append(own)
-        for name, value in metrics.items():
-            self._add(name, value, 1)
+        self._add("gamma", gamma, 1)
+        histories = {f"/{agent}": own for agent, own in self.by_agent.items()} or {"": self.history}
+        for (suffix, history), own in zip(histories.items(), metrics, strict=True):
+            history.metrics.append(own | {"gamma": gamma})
+            for name, value in own.items():
+                self._add(name + suffix, value, 1)
 
     def _add(self, name: str, total: float, count: float) -> None:
         before = self._sums.get(name, (0.0, 0.0))
@@ -108,13 +120,13 @@ class RunStats:
         successes = [episode[2] for episode in recent]
         reported = max(successes, default=-1) >= 0
         record = {
-            "episodes": self.episodes,
+            "episodes": self.counts.episodes,
             "episode_return": statistics.fmean(e[0] for e in recent) if recent else None,
             **self._agent_returns(),
             "episode_length": self.episode_length,
             "success_rate": successes.count(1) / len(recent) if reported else None,
             "policy_lag": self._lag,
-            "env_restarts": self.restarts,
+            "env_restarts": self.counts.restarts,
             **{name: total / count for name, (total, count) in self._sums.items()},
             **{f"user/{name}": value for name, value in self.numbers.items()},
         }
@@ -126,12 +138,13 @@ class RunStats:
         played = {name: [x for x in column if not math.isnan(x)] for name, column in columns}
         return {f"episode_return/{k}": statistics.fmean(v) for k, v in played.items() if v}
 
-    def save(self) -> dict[str, Any]:
-        counts = {"episodes": self.episodes, "restarts": self.restarts}
-        counts["relaunches"] = self.relaunches
-        lists = {"hosts": list(self.hosts), "steps": self.steps.tolist(), "recent": [*self._recent]}
-        lists["policies"] = [history.save() for history in self.by_agent.values()]
-        return {
-            "seconds": self.seconds,
-            "tally": {**counts, **lists, "history": self.history.save()},
-        }
+    def save(self) -> SavedStats:
+        return replace(
+            self.counts,
+            seconds=self.seconds,
+            hosts=list(self.hosts),
+            steps=self.steps.tolist(),
+            recent=list(self._recent),
+            history=self.history.save(),
+            by_agent=[history.save() for history in self.by_agent.values()],
+        )

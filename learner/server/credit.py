@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from paramserver.core.arrays import Columns, concatenate, take
 from paramserver.core.comm.messages import Call, Chunk, chunk_seconds
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 
 # An explorer holds the work of about this many chunks, and is topped up once half of it is spent.
 _CHUNKS_HELD = 4

@@ -1,7 +1,5 @@
 """Where each env stands, so that a resumed run neither repeats an episode's seed nor loses one."""
 
-from typing import Any
-
 import numpy as np
 
 from paramserver.core.arrays import Columns
@@ -60,9 +58,6 @@ class OpenEpisodes:
 
     def current(self) -> list[OpenEpisode]:
         return list(self._open) if self._exact else [OpenEpisode(n) for n in self._next.tolist()]
-
-    def save(self) -> dict[str, Any]:
-        return {"episodes": self.current()}
 
 
 def _length(episode: OpenEpisode) -> int:

@@ -1,8 +1,5 @@
 """The earlier policies that self-play trains against."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from paramserver.core.arrays import Params
@@ -17,10 +14,10 @@ _GROWTH, _LEAST_STEPS = 0.05, 2000
 class OpponentPool:
     """A full pool drops the policy that is closest to its neighbours, so it spans the whole run."""
 
-    def __init__(self, self_play: bool, saved: Mapping[str, Any]) -> None:
+    def __init__(self, self_play: bool, saved: list[Opponent]) -> None:
         self._self_play = self_play
         # In order of age.
-        self._pool: list[Opponent] = list(saved.get("opponents", []))
+        self._pool: list[Opponent] = list(saved)
         self._unsent = list(self._pool)
 
     def news(self, steps: int, weights: Params) -> list[Opponent]:
@@ -37,5 +34,5 @@ class OpponentPool:
         news, self._unsent = self._unsent, []
         return news
 
-    def save(self) -> dict[str, Any]:
-        return {"opponents": list(self._pool)}
+    def save(self) -> list[Opponent]:
+        return list(self._pool)

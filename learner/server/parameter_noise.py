@@ -1,24 +1,20 @@
 """Adapts parameter-space noise (Plappert et al., 2018) to a set distance between actions."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from paramserver.core.arrays import Columns, Params
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor
 
-_FIRST_GAIN = 0.3
+FIRST_GAIN = 0.3
 _STEP = 1.05
 
 
 class ParameterNoise:
     """An env's weights get noise of its own `noise_scale` times `gain`."""
 
-    def __init__(self, actor: Actor, scale: float, saved: Mapping[str, Any]) -> None:
-        self._actor, self._scale = actor, scale
-        self.gain: float = saved.get("noise_gain", _FIRST_GAIN)
+    def __init__(self, actor: Actor, scale: float, gain: float) -> None:
+        self._actor, self._scale, self.gain = actor, scale, gain
 
     def adapt(self, weights: Params, stack: Columns, rng: np.random.Generator) -> None:
         """The distance is the share of changed choices, or with numbers the root mean square."""
@@ -32,10 +28,3 @@ class ParameterNoise:
         gaps = np.where(np.arange(a.shape[1]) < actor.actions.numbers, a - b, a != b)
         distance = gaps.mean() if actor.actions.discrete else np.sqrt((gaps**2).mean())
         self.gain = min(gain * _STEP, 100.0) if distance < self._scale else max(gain / _STEP, 1e-6)
-
-    def attach(self, weights: Params) -> Params:
-        """The weights as explorers get them."""
-        return {**weights, "noise_gain": self.gain}
-
-    def save(self) -> dict[str, Any]:
-        return {"noise_gain": self.gain}

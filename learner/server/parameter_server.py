@@ -1,15 +1,26 @@
 """The parameter server: it counts steps and updates, and answers with credit and weights."""
 
 import math
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from learner.server.credit import CreditRule, Demand
 from learner.server.update_ratio import UpdateRatio
-from paramserver.core.arrays import Params
+from paramserver.core.arrays import Array, Params
 from paramserver.core.comm import env_calls
 from paramserver.core.comm.messages import Call, Chunk, Grant
 from paramserver.core.formats import codec
+
+
+@dataclass(frozen=True)
+class SavedServer:
+    steps: int = 0
+    updates: int = 0
+    # As `UpdateRatio.save` gives it. None if no updates are owed for the steps so far.
+    ratio: list[Any] | None = None
+    calls: Array = field(default_factory=lambda: env_calls.pack_all([]))
+    # Where rounds overlap: the weights before the latest update.
+    earlier_weights: bytes | None = None
 
 
 class ParameterServer:
@@ -19,27 +30,24 @@ class ParameterServer:
         self,
         rule: CreditRule,
         ratio: UpdateRatio,
-        weights: Params,
+        weights: list[Params],
         budget: int | None,
         random_until: int,
-        saved: Mapping[str, Any],
+        saved: SavedServer,
     ) -> None:
         self.rule, self.weights = rule, weights
-        self.steps: int = saved.get("steps", 0)
-        self.updates: int = saved.get("updates", 0)
-        before = saved["pace"] if saved.get("complete") else None
-        self.ratio = ratio.resumed(before, self.steps, self.updates)
-        self.calls = env_calls.CallHistory(env_calls.unpack_all(saved.get("calls", ())))
+        self.steps, self.updates = saved.steps, saved.updates
+        self.ratio = ratio.resumed(saved.ratio, self.steps, self.updates)
+        self.calls = env_calls.CallHistory(env_calls.unpack_all(saved.calls))
         self.running = 0
         self.closed = False
         # In a turn-based env, the first steps complete no transition.
-        self.has_rows = bool(saved.get("segments"))
+        self.has_rows = False
         self.in_rounds = rule.in_rounds
         self._budget = math.inf if budget is None else budget
         self._random_until, self._first_step = random_until, self.steps
         self._packed: bytes | None = None
-        # Where rounds overlap: the weights before the latest update.
-        self._earlier: bytes | None = saved.get("earlier_weights") if rule.overlaps else None
+        self._earlier = saved.earlier_weights if rule.overlaps else None
         self._round_weights: tuple[int, bytes] | None = None
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
@@ -100,7 +108,7 @@ class ParameterServer:
         if self.rule.overlaps:
             self._earlier = self._newest()
 
-    def finish_update(self, weights: Params) -> None:
+    def finish_update(self, weights: list[Params]) -> None:
         self.running -= 1
         self.updates += self.ratio.call
         self.weights, self._packed = weights, None
@@ -136,6 +144,6 @@ class ParameterServer:
         self._packed = self._packed or codec.encode(self.weights)
         return self._packed
 
-    def save(self) -> dict[str, Any]:
-        counts = {"steps": self.steps, "updates": self.updates, "earlier_weights": self._earlier}
-        return {**counts, "pace": self.ratio.save(), "calls": env_calls.pack_all(self.calls)}
+    def save(self) -> SavedServer:
+        calls = env_calls.pack_all(self.calls)
+        return SavedServer(self.steps, self.updates, self.ratio.save(), calls, self._earlier)

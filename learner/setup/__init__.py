@@ -1,1 +1,1 @@
-"""From the user's settings and the env's spaces to a `RunSpec`."""
+"""From the user's request and the env's description to a `RunPlan`, and the code that it needs."""

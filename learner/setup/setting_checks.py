@@ -1,35 +1,52 @@
-"""Refuses resolved settings that do not fit each other, or the env's spaces."""
+"""Refuses settings that do not fit each other, or the env."""
 
+import math
 import shlex
 
+from learner.algorithms.base import Algorithm
 from paramserver.core.config import settings
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings, Values, having
+from paramserver.core.config.run_plan import env_by_policy
+from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
+from paramserver.core.policy import matchup
 from paramserver.core.spaces.actions import ActionLayout
-from paramserver.core.spaces.env_description import EnvDescription
+from paramserver.core.spaces.env_description import MAX_ENVS, EnvDescription
 from paramserver.core.spaces.space import SUPPORTED, Space, label
 
 
-def check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
-    space = env.observation_space
-    for name in ("observation_keys", "critic_observation_keys"):
-        offered = [str(key) for key in space.keys]
-        if getattr(run, name) is not None and space.kind != "Dict":
-            raise InputError(f"{name} needs a Dict observation, but {env.name} has {space}.")
-        for key in set(getattr(run, name) or ()) - set(offered):
-            raise InputError(f"{name} has {key}, but {env.name} has only: {', '.join(offered)}.")
-    critic_keys = run.critic_observation_keys or run.observation_keys
-    for keys in (run.observation_keys, critic_keys):
-        _require_readable(space.only(keys), env)
+def check_spaces(run: Settings, env: EnvDescription) -> None:
+    """Whether each policy can read its part of the env. The rules rely on that."""
+    for name in ("policies", "central_critic"):
+        if getattr(run, name) and not env.agents:
+            raise InputError(f"{name} needs several agents, and {env.name} has one. Leave it out.")
+    if (problem := env.unlike_agents()) and (run.policies == "shared" or run.self_play):
+        fix = "Set policies to separate"
+        if run.self_play:
+            fix = "Leave self_play out: separate policies learn against each other"
+        raise InputError(f"the agents of {env.name} cannot share a policy, since {problem}. {fix}.")
+    for view in env_by_policy(env, run.policies).values():
+        for name in ("observation_keys", "critic_observation_keys"):
+            _require_keys(name, getattr(run, name), view)
+        for keys in (run.observation_keys, run.critic_observation_keys or run.observation_keys):
+            _require_readable(view.observation_space.only(keys), view)
     if run.her and not env.has_goals:
         raise InputError(
             f"her needs a goal env, and {env.name} is not one. Give its Dict observation an "
             "achieved_goal and a desired_goal, and give the env a compute_reward method."
         )
-    if not actions.continuous and run.action_noise in ("normal", "ornstein-uhlenbeck"):
+
+
+def check(run: Settings, env: EnvDescription, algorithm: type[Algorithm]) -> None:
+    _check_envs(run, env)
+    if run.policies == "separate" and not algorithm.sampler.on_policy:
+        cause = f" They are needed since {why}." if (why := env.unlike_agents()) else ""
+        raise InputError(f"separate policies learn only from rollouts.{cause} Use --algo ppo.")
+    is_continuous = ActionLayout(env.action_space).continuous
+    if not is_continuous and run.action_noise in ("normal", "ornstein-uhlenbeck"):
         raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
-    for name in settings.OF_THE_CRITIC if run.share_network else ():
-        if getattr(run, name):
+    for name in having(Trait.CRITIC):
+        if run.share_network and getattr(run, name):
             raise InputError(f"{name} needs a separate critic. Add --no-share-network.")
     if run.image_size and run.network:
         raise InputError(
@@ -56,6 +73,52 @@ def check(run: Settings, env: EnvDescription, actions: ActionLayout) -> None:
         _check_sequences(run)
     if not settings.highest(run.learning_rate):
         raise InputError("learning_rate must be above 0, or nothing is learnt.")
+
+
+def without_effect(given: Values, run: Settings) -> list[str]:
+    """A notice for each setting that is allowed, but does nothing in this run."""
+    reasons = {}
+    if run.eval_every == 0:
+        evaluation = ("eval_episodes", "eval_env", "eval_env_kwargs", "eval_opponent")
+        reasons = dict.fromkeys(evaluation, "eval_every is 0")
+    if not run.layer_norm and given.get("layer_norm_depth") != "all":
+        reasons["layer_norm_depth"] = "layer_norm is off"
+    if run.save_every > (run.steps or math.inf):
+        reasons["save_every"] = "it is more than steps"
+    return [f"{name} has no effect, since {why}." for name, why in reasons.items() if name in given]
+
+
+def _check_envs(run: Settings, env: EnvDescription) -> None:
+    if env.vector_size not in (None, run.envs_per_explorer):
+        raise InputError(
+            f"each explorer holds one {env.name}, which has {env.vector_size} envs. Leave "
+            "envs_per_explorer out, and set the size as you build the vector env."
+        )
+    if run.envs > MAX_ENVS:
+        raise InputError(
+            f"the job has {run.envs:,} envs, and the limit is {MAX_ENVS:,}. Use fewer explorers, "
+            "or fewer envs in each."
+        )
+    if run.deterministic and env.vector_size:
+        raise InputError(
+            f"deterministic must seed and step each env alone, which the vector env {env.name} "
+            "cannot. Return a single env from the factory, or leave deterministic out."
+        )
+    if run.self_play:
+        matchup.require_two_sides(env, "self_play")
+    if run.policies == "separate" and run.self_play:
+        raise InputError("self_play trains one policy for both sides. Leave policies out.")
+
+
+def _require_keys(name: str, keys: tuple[str, ...] | None, env: EnvDescription) -> None:
+    space = env.observation_space
+    if keys is not None and space.kind != "Dict":
+        raise InputError(f"{name} needs a Dict observation, but {env.name} has {space}.")
+    offered = [str(key) for key in space.keys]
+    if missing := set(keys or ()) - set(offered):
+        raise InputError(
+            f"{name} has {min(missing)}, but {env.name} has only: {', '.join(offered)}."
+        )
 
 
 def _check_sequences(run: Settings) -> None:

@@ -12,6 +12,7 @@ from learner.networks import libraries
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.config import settings
+from paramserver.core.config.declarations import FIELDS
 from paramserver.core.config.settings import UNSAVED
 from paramserver.core.errors import InputError
 from paramserver.core.system import imports
@@ -21,6 +22,11 @@ _REQUIRED = {ReplaySampler: ("OFF_POLICY", OFF_POLICY), RolloutSampler: ("ON_POL
 
 def is_users(name: object) -> bool:
     return isinstance(name, str) and (":" in name or name == UNSAVED)
+
+
+def title(algo: str, algorithm: type[Algorithm]) -> str:
+    """The algorithm's name in messages."""
+    return algorithm.__name__ if is_users(algo) else algo
 
 
 def require_known(algo: str) -> None:
@@ -71,8 +77,8 @@ def _fault(algorithm: type[Algorithm]) -> str | None:
     base, required = _REQUIRED[algorithm.sampler]
     if missing := sorted(required.keys() - algorithm.defaults.keys()):
         return f"has no default for {', '.join(missing)}. Write: defaults = {base} | {{...}}"
-    for name in sorted(algorithm.defaults.keys() - settings.FIELDS.keys()):
-        return f"has a default for {name}, which is not a setting. Put it in the class Options"
+    if unknown := algorithm.defaults.keys() - FIELDS.keys():
+        return f"has a default for {min(unknown)}, which is no setting. Put it in the class Options"
     options = algorithm.Options
     fields = (
         {f.name for f in dataclasses.fields(options)} if dataclasses.is_dataclass(options) else ()

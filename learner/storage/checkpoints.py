@@ -41,7 +41,7 @@ class Checkpoint:
 
     def rows(self) -> Iterator[Columns]:
         for segment in self.whole:
-            skipped = max(self.manifest.first_row - segment.start, 0)
+            skipped = max(self.manifest.parts.replay.first_row - segment.start, 0)
             rows = read_rows(self.folder / segment.name)
             yield {name: column[skipped:] for name, column in rows.items()}
 
@@ -76,7 +76,7 @@ def find(run: Path, say: Say, need_rows: bool = True) -> Checkpoint | None:
             content = files.read("checkpoint", path)
             with files.reading(path, "checkpoint"):
                 manifest = from_dict.build(Manifest, content)
-                stored_run.parse(manifest.settings)
+                stored_run.parse(manifest.plan.values)
                 paths = {part: folder / part.name for part in manifest.segments}
         except files.DamagedFileError:
             problems.append(f"{path} is damaged")
@@ -88,7 +88,7 @@ def find(run: Path, say: Say, need_rows: bool = True) -> Checkpoint | None:
                 say(f"{problems[0]}. Using the checkpoint before, of step {manifest.steps:,}.")
             return saved
         problems.append(f"{paths[bad[0]]} is damaged or missing")
-        lost = sum(part.end - max(part.start, manifest.first_row) for part in bad)
+        lost = sum(part.end - max(part.start, manifest.parts.replay.first_row) for part in bad)
         loss = f"{problems[-1]}, so {lost:,} transitions of the replay are lost"
         partial = partial or (saved, loss)
     if partial is not None:
@@ -113,13 +113,19 @@ def _is_sound(path: Path, segment: Segment) -> bool:
 class CheckpointWriter:
     """Writes checkpoints from a thread of its own, one at a time."""
 
-    def __init__(self, folder: RunFolder, buffer: ReplayBuffer, saved: Checkpoint | None) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        buffer: ReplayBuffer,
+        saved: Checkpoint | None,
+        keeps_segments: bool,
+    ) -> None:
         self._folder, self._buffer = folder, buffer
         self._path = folder.path / CHECKPOINTS
         self._number = saved.number if saved else 0
         # Those of the last checkpoint that was committed.
         self.steps = saved.manifest.steps if saved else 0
-        self._segments = saved.whole if saved and saved.complete else []
+        self._segments = saved.whole if saved and keeps_segments else []
         self._before = saved.manifest.segments if saved else []
         self._row_bytes = ring.row_bytes(buffer.schema)
         self._thread = futures.ThreadPoolExecutor(1, "checkpoints")
@@ -129,7 +135,7 @@ class CheckpointWriter:
             if number > self._number:
                 path.unlink()
 
-    def plan(self) -> list[Segment]:
+    def segments(self) -> list[Segment]:
         """The segments that will hold the replay as it is now."""
         held = self._buffer
         segments = [part for part in self._segments if part.end > held.start]

@@ -15,13 +15,13 @@ class Copies:
     """`faulty` names those that must be rebuilt. Looking changes nothing."""
 
     def __init__(self, folder: RunFolder, last: Checkpoint, has_ended: bool) -> None:
-        has_last = has_ended and last.manifest.referee.get("fell_back")
-        has_last = has_last and not last.manifest.referee.get("winner")
+        evaluator = last.manifest.parts.evaluator
+        has_last = has_ended and evaluator.fell_back and evaluator.at_target is None
         self._folder = folder
-        stored = settings.parse(last.manifest.settings)
+        stored = settings.parse(last.manifest.plan.values)
         self._edited, is_true_copy = stored_run.compare_config(folder.path, stored)
         self.faulty = [] if is_true_copy else [CONFIG]
-        has_best = has_ended or last.manifest.referee.get("best_policy")
+        has_best = has_ended or evaluator.best_policy
         names = [POLICY, BEST] if has_best else [POLICY]
         for name in [*names, LAST] if has_last else names:
             try:

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from learner.algorithms.base import Batch
-from learner.networks.memory import History
+from learner.networks.memory import Sequences
 from learner.replay.transitions import Sample
-from learner.setup.run_spec import RunSpec
+from learner.setup.run_setup import PolicySetup
 from paramserver.core.arrays import Params
 from paramserver.core.policy.inputs import Inputs
 
@@ -16,7 +16,7 @@ _POLICY, _CRITIC = 0, 1
 
 
 def batch(
-    spec: RunSpec,
+    setup: PolicySetup,
     rows: Sample,
     scaling: Params,
     acting_scaling: Params,
@@ -29,14 +29,14 @@ def batch(
 
     def inputs(reader: int, scaling: Params) -> list[Inputs]:
         """The observation and the next one."""
-        preprocess = spec.preprocessors[reader]
+        preprocess = setup.preprocessors[reader]
         both = [preprocess(jnp, stack, scaling) for stack in stacks]
         if steps is None:
             return both
         flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), steps["obs"])
-        history = History(
+        history = Sequences(
             preprocess(jnp, flat, scaling),
-            spec.actions.encode(jnp, steps["action"]),
+            setup.actions.encode(jnp, steps["action"]),
             steps["is_first"],
             steps["carry"] if reader == _POLICY else jnp.zeros_like(steps["carry"]),
             steps["places"],
@@ -48,7 +48,7 @@ def batch(
     (obs, next_obs), (critic_obs, next_critic_obs) = (
         inputs(r, scaling) for r in (_POLICY, _CRITIC)
     )
-    is_scaled = scaling is not None and spec.layout.width
+    is_scaled = scaling is not None and setup.layout.width
     rows["acting_obs"] = inputs(_POLICY, acting_scaling)[0] if is_scaled else obs
     rows["progress"] = progress
     return Batch(obs, next_obs, critic_obs, next_critic_obs, **rows, acting_policy=acting_policy)

@@ -3,13 +3,12 @@
 import jax
 import numpy as np
 
-from learner.setup.run_spec import RunSpec
+from learner.setup.run_setup import RunSetup
 from learner.setup.user_code import UserCode
 from learner.updates import cards, devices, jax_setup
 from learner.updates.updater import Updater
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.job_session import Role
-from paramserver.core.config import settings
 
 
 class ExtraLearner(Role):
@@ -22,24 +21,23 @@ class ExtraLearner(Role):
         session = self.session
         match message:
             case m.LearnerSetup():
-                code = UserCode(message.code)
-                self._spec = RunSpec(settings.parse(message.settings), message.env, code)
-                device, before = self._spec.settings.device, session.job.place_on_host
+                self._setup = RunSetup(message.plan, UserCode(message.code))
+                device, before = self._setup.settings.device, session.job.place_on_host
                 self._card = cards.choose(
                     device, before * session.job.learners, message.neighbours_before
                 )
-                jax_setup.configure(self._spec, self._card)
+                jax_setup.configure(self._setup, self._card)
                 session.send(m.Ready(card=cards.identity(device, self._card)))
             case m.LearnerAddress():
                 devices.connect(message.address, session.job.learners, session.channel.rank)
-                device = devices.local(self._spec.settings.device, self._card)
-                self._updater = Updater(self._spec, device)
+                device = devices.local(self._setup.settings.device, self._card)
+                self._updater = Updater(self._setup, device)
             case m.LearnerState() if self._updater is not None:
-                self._updater.restore(message.state)
+                self._updater.restore(message.states)
                 self._updater.replicate()
             case m.LearnerBatch() if self._updater is not None:
-                sample = jax.tree.map(np.array, message.sample)
-                self._updater.start(sample, np.zeros(0), message.progress, message.done_before)
+                samples = jax.tree.map(np.array, message.samples)
+                self._updater.start(samples, message.progress, message.done_before)
 
     def close(self) -> None:
         if self._updater is not None:

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.extend.backend
 
-from learner.setup.run_spec import RunSpec
+from learner.setup.run_setup import RunSetup
 from learner.setup.user_code import is_users
 from learner.updates import compile_cache
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 from paramserver.core.system import resources
 
 # XLA reads it when a backend starts. A value that the user has set is left alone.
@@ -20,17 +20,17 @@ _WORK_PER_THREAD = 4e6
 _configured: tuple[str, bool, int] | None = None
 
 
-def configure(spec: RunSpec, card: int = 0) -> None:
+def configure(setup: RunSetup, card: int = 0) -> None:
     """`card` is the GPU that this learner may use."""
     global _configured
-    settings = spec.settings
+    settings = setup.settings
     # Learners are taken to share their cores, unless SLURM has given each task its own.
-    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else spec.learners
-    wanted = min(spec.work // _WORK_PER_THREAD // spec.learners, resources.cores() // sharing)
+    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else setup.learners
+    wanted = min(setup.work // _WORK_PER_THREAD // setup.learners, resources.cores() // sharing)
     threads = _USERS_THREADS or str(max(int(wanted), 1))
     now = threads, settings.device == "cpu", card
     # The user's own code may have started a backend before the first job.
-    if _configured != now and (_configured or spec.encoder or is_users(settings.algo)):
+    if _configured != now and (_configured or settings.network or is_users(settings.algo)):
         jax.extend.backend.clear_backends()
     if settings.device == "cpu" or (_configured and _configured[1]):
         jax.config.update("jax_platforms", "cpu" if now[1] else os.environ.get("JAX_PLATFORMS"))

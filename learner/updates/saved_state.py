@@ -1,6 +1,5 @@
 """Any tree of JAX arrays as named NumPy arrays that a checkpoint can hold, and back."""
 
-import re
 from typing import Any
 
 import jax
@@ -55,11 +54,23 @@ def unmoved(state: dict[str, Any]) -> dict[str, Any]:
 
 def is_optional(name: str) -> bool:
     """Whether a run can go on with or without it."""
-    return re.match(rf"(policies/\d+/)?{LAST_MOVE}/", name) is not None
+    return name.startswith(f"{LAST_MOVE}/")
 
 
 def is_network(name: str) -> bool:
     """The user's parameters may have any name, `key` and `optimizer` included."""
     outside_params = name.split("/params/")[0].split("/target/")[0]
-    is_counter = re.sub(r"^policies/\d+/", "", name) in _COUNTERS
-    return not (is_counter or is_optional(name)) and "optimizer" not in outside_params.split("/")
+    return not (name in _COUNTERS or is_optional(name) or "optimizer" in outside_params.split("/"))
+
+
+def misfit(saved: dict[str, Array], ours: dict[str, Any]) -> str | None:
+    """The first array in which two named states differ."""
+    for name in sorted(ours.keys() | saved.keys()):
+        if name not in saved or name not in ours:
+            if not is_optional(name):
+                return f"only one of them has {name}"
+        elif saved[name].shape != ours[name].shape:
+            return f"{name} has shape {saved[name].shape}, not {ours[name].shape}"
+        elif saved[name].dtype != stored_dtype(ours[name].dtype):
+            return f"{name} is not of the type {ours[name].dtype}"
+    return None

@@ -11,15 +11,15 @@ import numpy as np
 
 from learner.algorithms.base import State
 from learner.replay.transitions import Sample
-from learner.setup.run_spec import RunSpec
-from learner.updates import compiled
+from learner.setup.run_setup import RunSetup
+from learner.updates import compiled, saved_state
 from learner.updates.devices import Placement
-from learner.updates.saved_state import is_network, is_optional, named, storable, stored_dtype
-from learner.updates.separate import SeparateAlgorithms
+from learner.updates.saved_state import is_network, named, storable
 from learner.updates.worker_thread import WorkerThread
 from paramserver.core import seeds
-from paramserver.core.arrays import Array, Params
-from paramserver.core.config.settings import Settings, highest
+from paramserver.core.arrays import Array, Columns, Params
+from paramserver.core.config.declarations import Settings
+from paramserver.core.config.settings import highest
 from paramserver.core.errors import Diverged, InputError, RunError
 from paramserver.core.formats.files import MAX_FILE_BYTES
 from paramserver.core.system import resources
@@ -29,85 +29,102 @@ _COMPILE_SECONDS = 600.0
 _STATE_COPIES = 3
 
 
+# One for each policy, or None for a policy that waits.
+Samples = list[Sample | None]
+
+
 @dataclass(frozen=True)
 class Update:
-    """The result of one compiled call. `errors` belong to the replay's `slots`."""
+    """The result of one compiled call of each policy. `errors` are the batches' TD errors."""
 
-    weights: Params
-    metrics: dict[str, float]
-    slots: Array
-    errors: Array | None
+    weights: list[Params]
+    metrics: list[dict[str, float]]
+    errors: list[Array | None]
     seconds: float
 
 
 class Updater:
-    def __init__(self, spec: RunSpec, device: Any) -> None:
-        self._settings = spec.settings
-        whole_batches = spec.algorithm.sampler.whole_batches
-        self.placement = Placement(device, whole_batches, spec.settings.deterministic)
-        self._compiled: compiled.CompiledAlgorithm | SeparateAlgorithms
-        if spec.separate:
-            self._compiled = SeparateAlgorithms(spec.separate, self.placement)
-            traced = self._compiled.traced
-        else:
-            self._compiled, traced = compiled.for_run(spec, self.placement)
-        self._traced = self.placement.put(traced)
-        seed = jax.device_put(np.uint32(seeds.derive(spec.settings.seed, "networks")), device)
-        _require_room(spec.settings, *self._compiled.shapes(seed))
-        self._state: State
-        self._state, self._weights = self._compiled.init(seed)
+    """It has a compiled algorithm and a state for each policy."""
+
+    def __init__(self, setup: RunSetup, device: Any) -> None:
+        self._settings = settings = setup.settings
+        self.placement = Placement(device, setup.plan.on_policy, settings.deterministic)
+        self._algorithms = [compiled.for_policy(one, self.placement) for one in setup.policies]
+        self._traced = self.placement.put(compiled.traced_settings(settings))
+        first = np.uint32(seeds.derive(settings.seed, "networks"))
+        keys = jax.device_put(list(first + np.arange(len(setup.policies), dtype=np.uint32)), device)
+        each = list(zip(self._algorithms, keys, strict=True))
+        _require_room(settings, [algorithm.shapes(key) for algorithm, key in each])
+        started = [algorithm.init(key) for algorithm, key in each]
+        self._states: list[State] = [state for state, _ in started]
+        self._weights = [weights for _, weights in started]
         self._thread = WorkerThread("updater")
         self._running: deque[futures.Future[Update]] = deque()
         self._compiling: futures.Future[None] | None = None
         self.diverged = False
 
-    def first_weights(self) -> Params:
-        return jax.tree.map(np.array, self._weights)
+    def first_weights(self) -> list[Params]:
+        return list(jax.tree.map(np.array, self._weights))
 
     def replicate(self) -> None:
-        """Joins this state to those of the other learners, which must hold the same."""
-        self._state = self.placement.put(jax.tree.map(np.array, self._state))
+        """Joins these states to those of the other learners, which must hold the same."""
+        self._states = self.placement.put(jax.tree.map(np.array, self._states))
 
-    def compile_ahead(self, example: Sample) -> None:
-        """Uses the wait for the first steps. `example` is shaped as this learner's slices are."""
-        inputs = self._state, *self._inputs(example, 0), self._traced
+    def compile_ahead(self, examples: Samples) -> None:
+        """Uses the wait for the first steps. `examples` are shaped as this learner's slices are."""
+        samples, progress = self._inputs(examples, 0)
+        each = list(zip(self._algorithms, self._states, samples, strict=True))
 
         def compile_() -> None:
             with self.placement.context():
-                self._compiled.compile(*inputs)
+                for algorithm, state, sample in each:
+                    algorithm.compile(state, sample, progress, self._traced)
 
         self._compiling = self._thread.submit(compile_)
         self._compile_deadline = time.monotonic() + _COMPILE_SECONDS
 
-    def _inputs(self, sample: Sample, progress: float) -> tuple[Any, Any]:
+    def _inputs(self, samples: Samples, progress: float) -> tuple[Samples, jax.Array]:
         put = self.placement.put
-        return put(sample, sliced=True), put(np.array(progress, np.float32))
+        return put(samples, sliced=True), put(np.array(progress, np.float32))
 
-    def start(self, sample: Sample, slots: Array, progress: float, done_before: int) -> None:
-        """`sample` is this learner's slice. It moves to the device while the last call runs."""
-        inputs = self._inputs(sample, progress)
-        self._running.append(
-            self._thread.submit(lambda: self._run(inputs, sample, slots, done_before))
-        )
+    def start(self, samples: Samples, progress: float, done_before: int) -> None:
+        """`samples` are this learner's slices. They move to the device while the last call runs."""
+        inputs = self._inputs(samples, progress)
+        self._running.append(self._thread.submit(lambda: self._run(samples, *inputs, done_before)))
 
     def _run(
-        self, inputs: tuple[Any, Any], sample: Sample, slots: Array, done_before: int
+        self, samples: Samples, on_device: Samples, progress: jax.Array, done_before: int
     ) -> Update:
-        began = time.monotonic()
-        with self.placement.context():
-            self._state, *results = self._compiled.updates(self._state, *inputs, self._traced)
-        weights, metrics, finite = jax.tree.map(np.array, results)
-        errors = metrics.pop("td_error", None)
+        began, weights, means, errors = time.monotonic(), [], [], []
+        for policy, sample in enumerate(samples):
+            with self.placement.context():
+                results = self._call(policy, on_device[policy], progress)
+            own, metrics, finite = jax.tree.map(np.array, results)
+            if sample is not None:
+                self._require_finite(metrics, finite, sample, done_before)
+            weights.append(own)
+            errors.append(metrics.pop("td_error", None))
+            means.append({k: float(values.mean(dtype=np.float64)) for k, values in metrics.items()})
+        return Update(weights, means, errors, time.monotonic() - began)
+
+    def _call(self, policy: int, sample: Sample | None, progress: jax.Array) -> list[Any]:
+        """Its new weights, its metrics, and whether its state is still finite."""
+        algorithm, state = self._algorithms[policy], self._states[policy]
+        if sample is None:
+            self._states[policy] = saved_state.unmoved(state)
+            return [algorithm.weights(state), {}, True]
+        self._states[policy], *results = algorithm.updates(state, sample, progress, self._traced)
+        return list(results)
+
+    def _require_finite(self, metrics: Columns, finite: bool, sample: Sample, done: int) -> None:
         # For each of the call's updates. An algorithm need not have any metrics.
-        sound = np.ones(len(jax.tree.leaves(sample)[0]), bool)
-        for values in (*metrics.values(), *([] if errors is None else [errors.sum(axis=1)])):
-            sound &= np.isfinite(values)
+        sound = np.ones(len(sample["reward"]), bool)
+        for values in metrics.values():
+            sound &= np.isfinite(values.reshape(len(sound), -1).sum(axis=1))
         if not (finite and sound.all()):
             self.diverged = True
-            update = done_before + 1 + (len(sound) - 1 if sound.all() else int(sound.argmin()))
+            update = done + 1 + (len(sound) - 1 if sound.all() else int(sound.argmin()))
             raise Diverged(_divergence(self._settings, sample, update))
-        means = {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
-        return Update(weights, means, slots, errors, time.monotonic() - began)
 
     def finished(self) -> Update | None:
         """It raises whatever went wrong on the thread."""
@@ -129,29 +146,26 @@ class Updater:
         else:
             time.sleep(seconds)
 
-    def save(self) -> dict[str, Any]:
-        """Each array of the state under its path. Call it only while no update is running."""
-        return {"state": {name: storable(leaf) for name, leaf in named(self._state).items()}}
+    def save(self) -> list[Columns]:
+        """Each array of each state under its path. Call it only while no update is running."""
+        return [{name: storable(x) for name, x in named(state).items()} for state in self._states]
 
-    def restore(self, saved: dict[str, Array], networks_only: bool = False) -> str | None:
+    def restore(self, saved: list[Columns], networks_only: bool = False) -> str | None:
         """Returns the first part that does not fit, and then changes nothing."""
-        ours = named(self._state)
-        if networks_only:
-            saved = {name: x for name, x in saved.items() if is_network(name)}
-        wanted = {name for name in ours if not networks_only or is_network(name)}
-        for name in sorted(wanted | saved.keys()):
-            if name not in saved or name not in wanted:
-                if is_optional(name):
-                    continue
-                return f"only one of them has {name}"
-            if saved[name].shape != ours[name].shape:
-                return f"{name} has shape {saved[name].shape}, not {ours[name].shape}"
-            if saved[name].dtype != stored_dtype(ours[name].dtype):
-                return f"{name} is not of the type {ours[name].dtype}"
-        leaves = [np.array(saved.get(name, x)).view(x.dtype) for name, x in ours.items()]
+        if len(saved) != len(self._states):
+            return f"they have {len(saved)} policies, not {len(self._states)}"
+        leaves = []
+        for theirs, ours in zip(saved, map(named, self._states), strict=True):
+            wanted = {name: x for name, x in ours.items() if not networks_only or is_network(name)}
+            theirs = {
+                name: x for name, x in theirs.items() if not networks_only or is_network(name)
+            }
+            if problem := saved_state.misfit(theirs, wanted):
+                return problem
+            leaves += [np.array(theirs.get(name, x)).view(x.dtype) for name, x in ours.items()]
         leaves = jax.device_put(leaves, self.placement.device)
-        self._state = jax.tree.unflatten(jax.tree.structure(self._state), leaves)
-        self._weights = self._compiled.weights(self._state)
+        self._states = jax.tree.unflatten(jax.tree.structure(self._states), leaves)
+        self._weights = [a.weights(s) for a, s in zip(self._algorithms, self._states, strict=True)]
         return None
 
     def close(self, seconds: float) -> bool:
@@ -170,15 +184,16 @@ class Updater:
         self._thread.stop(None)
 
 
-def _require_room(settings: Settings, state: State, weights: Params) -> None:
+def _require_room(settings: Settings, shapes: list[tuple[State, Params]]) -> None:
     size, policy = (
-        sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in (state, weights)
+        sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(trees))
+        for trees in zip(*shapes, strict=True)
     )
-    memory = min(resources.memory(), resources.address_space_left())
+    ram = min(resources.ram(), resources.address_space_left())
     # A checkpoint also holds the best policy, and the one that reached the target.
     too_large_to_store = size + 2 * policy > MAX_FILE_BYTES
-    if too_large_to_store or _STATE_COPIES * size > memory:
-        left = f"only {max(memory, 0) / 2**30:.1f} GiB of memory is left"
+    if too_large_to_store or _STATE_COPIES * size > ram:
+        left = f"only {max(ram, 0) / 2**30:.1f} GiB of RAM is left"
         limit = "a checkpoint holds at most 2 GiB" if too_large_to_store else left
         raise InputError(
             f"with net_arch {list(settings.net_arch)}, the networks and their optimisers take "
@@ -188,9 +203,8 @@ def _require_room(settings: Settings, state: State, weights: Params) -> None:
 
 
 def _divergence(settings: Settings, sample: Sample, update: int) -> str:
-    each = list(sample.values()) if settings.policies == "separate" else [sample]
-    reward = max(float(np.abs(s["reward"]).max()) * float(s["reward_scale"].max()) for s in each)
-    seen = max(float(np.abs(s["obs"]["vector"]).max(initial=0)) for s in each)
+    reward = float(abs(sample["reward"]).max()) * float(sample["reward_scale"].max())
+    seen = float(abs(sample["obs"]["vector"]).max(initial=0))
     if reward > 1e6 and (not settings.normalize_rewards or reward > 1e18):
         cause = f"Rewards reach {reward:.3g}: scale them down."
     elif seen > 1e6 and not settings.normalize_observations:

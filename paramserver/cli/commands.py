@@ -29,7 +29,7 @@ def train(seeds: list[str], parallel: Any, **options: Any) -> None:
 
 def score(policy: str, **options: Any) -> str:
     """Of a folder of seeds, it gives a row of `compare`."""
-    from paramserver.client import display
+    from paramserver.client.text import score_line
     from paramserver.core.score import digest
 
     if files.holds_several_runs(Path(policy).expanduser()):
@@ -39,7 +39,7 @@ def score(policy: str, **options: Any) -> str:
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         score = paramserver.evaluate(policy, **options)
     episodes = {"returns": score.returns, "lengths": score.lengths, "seeds": score.seeds}
-    return json.dumps(digest(score) | episodes) if as_json else display.score_line(digest(score))
+    return json.dumps(digest(score) | episodes) if as_json else score_line(digest(score))
 
 
 def compare(runs: list[str], baseline: str | None, **options: Any) -> str:

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 from paramserver.core import VERSION
 from paramserver.core.config import parsers, settings
+from paramserver.core.config.declarations import FIELDS, KEYWORDS, having
+from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 
 _OPPONENT = "for the other side of a game: a run, a policy file, a rule or random"
@@ -27,22 +29,17 @@ class _Parser(ArgumentParser):
 def _add_settings(parser: ArgumentParser, names: Iterable[str], grouped: bool) -> None:
     groups: dict[str, Any] = {}
     for name in names:
-        field, flag = settings.FIELDS[name], name.replace("_", "-")
-        title, about = field.metadata["group"], field.metadata["about"]
-        if title not in groups:
-            groups[title] = parser.add_argument_group(title) if grouped else parser
-        add = groups[title].add_argument
-        if name not in settings.PER_ALGORITHM | settings.OF_THE_MEMORY and field.default not in (
-            None,
-            (),
-            False,
-        ):
+        field, flag = FIELDS[name], name.replace("_", "-")
+        if field.group not in groups:
+            groups[field.group] = parser.add_argument_group(field.group) if grouped else parser
+        add, about = groups[field.group].add_argument, field.about
+        if field.default and not field.traits & Trait.PER_ALGORITHM:
             about += f" (default: {field.default})"
-        if field.metadata["parse"] is parsers.boolean:
+        if field.parse is parsers.boolean:
             add(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=about)
             add(f"--no-{flag}", dest=name, action="store_const", const=False, help=SUPPRESS)
-        elif parsers.takes_words(field.metadata["parse"]):
-            action = "extend" if field.metadata["parse"] is parsers.keywords else "store"
+        elif field.parse in parsers.OF_WORDS:
+            action = "extend" if name in KEYWORDS else "store"
             add(f"--{flag}", nargs="+", action=action, metavar="X", help=about)
         else:
             add(f"--{flag}", metavar="X", help=about)
@@ -96,7 +93,7 @@ def _tune(commands: Any) -> None:
 
 def _add_training(parser: ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
-    _add_settings(parser, settings.FIELDS, grouped=True)
+    _add_settings(parser, FIELDS, grouped=True)
 
 
 def _add_search(parser: ArgumentParser, trials: str) -> None:
@@ -153,7 +150,7 @@ def _add_scoring(score: ArgumentParser) -> None:
     score.add_argument("--seed", default=0, metavar="N", help="seeds the episodes (default: 0)")
     score.add_argument("--json", action="store_true", help="print the result as JSON")
     score.add_argument("--opponent", metavar="RUN", help=_OPPONENT)
-    _add_settings(score, (*settings.OF_THE_ENV, "explorers", "unset"), grouped=False)
+    _add_settings(score, (*having(Trait.PLAYED), "explorers", "unset"), grouped=False)
 
 
 def _play(commands: Any) -> None:
@@ -256,7 +253,6 @@ def parse(argv: list[str]) -> dict[str, Any]:
     if extra:
         raise InputError(f"{extra[0]} is not an option. See paramserver {parsed.command} --help.")
     for name, value in options.items():
-        if isinstance(value, list) and name in settings.FIELDS:
-            words = settings.FIELDS[name].metadata["parse"] is parsers.keywords and len(value) > 1
-            options[name] = value if words else " ".join(value)
+        if isinstance(value, list) and name in FIELDS:
+            options[name] = value if name in KEYWORDS and len(value) > 1 else " ".join(value)
     return options

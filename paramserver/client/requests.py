@@ -1,35 +1,26 @@
 """Turns what a user asks for into a request that rank 0 can take."""
 
 import dataclasses
-import inspect
 import os
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from paramserver import presets
-from paramserver.client import contestants
-from paramserver.core import VERSION
+from paramserver.client import contestants, packing
 from paramserver.core.comm.client_protocol import CheckRequest, Request, ScoreRequest, TrainRequest
-from paramserver.core.comm.messages import MAX_BYTES, Job, Recipe
 from paramserver.core.config import parsers, settings, stored_run, toml_file
-from paramserver.core.config.settings import UNSAVED, Settings
+from paramserver.core.config.declarations import FIELDS, KEYWORDS, Settings, having
+from paramserver.core.config.settings import UNSAVED
+from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 from paramserver.core.formats.files import CONFIG
 from paramserver.core.policy.matchup import Matchup
-from paramserver.core.system import imports, pickling
-
-# A job's message holds two recipes.
-_LARGEST_RECIPE = MAX_BYTES // 2 - 2**20
 
 
 @dataclasses.dataclass(frozen=True)
 class Submission:
-    """`explorers` is what the user asked for, and `usual` what the run had before, if anything.
-
-    `busy_learners` is how many cores are best left to the learners.
-    """
+    """`explorers` is what the user asked for, and `usual` what the run had before, if anything."""
 
     request: Request
     explorers: int | None
@@ -39,7 +30,6 @@ class Submission:
     max_relaunches: int = 0
     notices: tuple[str, ...] = ()
     quiet: bool = False
-    busy_learners: int = 0
 
 
 def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
@@ -67,34 +57,41 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     _require_code(both)
 
     run = Settings(**both)
-    recipe = eval_recipe = _recipe(run.env, run.env_kwargs, run.max_episode_steps, run.self_play)
+    recipe = eval_recipe = packing.recipe(
+        run.env, run.env_kwargs, run.max_episode_steps, run.self_play
+    )
     opponent = contestants.opponent("eval_opponent", run.eval_opponent)
     if (run.eval_env, run.eval_env_kwargs, opponent) != (None, None, None) or run.self_play:
-        eval_recipe = _recipe(*_evaluation_env(run), run.max_episode_steps, opponent is not None)
-    callbacks = _callbacks(run.callback)
+        eval_recipe = packing.recipe(
+            *_evaluation_env(run), run.max_episode_steps, opponent is not None
+        )
+    callbacks = packing.callbacks(run.callback)
     preset_name, preset = presets.find(run.env if run.presets else None)
     request = TrainRequest(
-        job=_job(run, recipe, eval_recipe),
+        job=packing.job(run, recipe, eval_recipe),
         given=toml_file.describe(given),
         stored=toml_file.describe(stored),
         preset=preset,
         listening=bool(callbacks) or run.render,
         preset_name=preset_name,
-        code=_code(given),
+        code=packing.code(given),
         opponent=opponent,
     )
     notices += [
         f"{name} has a value that cannot be stored, so resuming or scoring this run needs it "
         "again. Python's own numbers, text, None, and lists, tuples and dicts of them are stored."
-        for name in settings.unsaved(
-            settings.parse({k: request.given.get(k) for k in settings.KEYWORDS})
-        )
+        for name in settings.unsaved(settings.parse({k: request.given.get(k) for k in KEYWORDS}))
     ]
-    asked, usual = given.get("explorers"), stored.get("explorers")
-    options = run.render, run.max_relaunches, tuple(notices), run.quiet
-    # PPO's learners wait for each round, and then explorers can use their cores.
-    busy = 0 if run.algo == "ppo" else run.learners
-    return Submission(request, asked, usual, callbacks, *options, busy)
+    return Submission(
+        request,
+        explorers=given.get("explorers"),
+        usual=stored.get("explorers"),
+        callbacks=callbacks,
+        render=run.render,
+        max_relaunches=run.max_relaunches,
+        notices=tuple(notices),
+        quiet=run.quiet,
+    )
 
 
 def scoring(
@@ -107,8 +104,8 @@ def scoring(
     **keywords: Any,
 ) -> Submission:
     given, self_play = settings.parse(keywords), False
-    for name in given.keys() - {*settings.OF_THE_ENV, "explorers", "seed", "unset"}:
-        raise InputError(f"{name} is a setting of training, and not of scoring. Leave it out.")
+    if others := given.keys() - {*having(Trait.PLAYED), "explorers", "seed", "unset"}:
+        raise InputError(f"{min(others)} is a setting of training, not of scoring. Leave it out.")
     ours, folder = contestants.contestant("the policy", source, best, last), _run_folder(source)
     stored: dict[str, Any] = {}
     notices: tuple[str, ...] = ()
@@ -117,7 +114,7 @@ def scoring(
             names = ", ".join(edited)
             notices = (f"the edits of {names} in {folder / CONFIG} have no effect. Use flags.",)
         run = Settings(**trained)
-        stored = {name: getattr(run, name) for name in settings.OF_THE_ENV}
+        stored = {name: getattr(run, name) for name in having(Trait.PLAYED)}
         if opponent is None or not run.self_play or run.eval_env is None:  # That has its own.
             stored["env"], stored["env_kwargs"] = _evaluation_env(run)
         named = toml_file.describe(given).get("env", stored["env"])
@@ -133,19 +130,19 @@ def scoring(
         raise InputError("a policy alone does not name its env. Give one, as in --env Pendulum-v1.")
     _require_code(both)
     run = Settings(**both)
-    job = _job(
-        run, None, _recipe(run.env, run.env_kwargs, run.max_episode_steps, opponent is not None)
+    job = packing.job(
+        run,
+        None,
+        packing.recipe(run.env, run.env_kwargs, run.max_episode_steps, opponent is not None),
     )
-    count = settings.checked(
-        "episodes", settings.FIELDS["eval_episodes"].metadata["parse"], episodes
-    )
+    count = settings.checked("episodes", FIELDS["eval_episodes"].parse, episodes)
     matchup = Matchup(ours, contestants.opponent("opponent", opponent), run.log_info)
     request = ScoreRequest(job, matchup, count, self_play)
     return Submission(request, given.get("explorers"), notices=notices)
 
 
 def checking() -> Submission:
-    return Submission(CheckRequest(_job(Settings(), None, None)), None)
+    return Submission(CheckRequest(packing.job(Settings(), None, None)), None)
 
 
 def _run_folder(source: Any) -> Path | None:
@@ -183,7 +180,7 @@ def _replaced(before: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
     owners = settings.differing({k: v for k, v in named.items() if k in before}, before)
     return [
         name
-        for name in settings.KEYWORDS
+        for name in KEYWORDS
         if name in given and (not given[name] or name.removesuffix("_kwargs") in owners)
     ]
 
@@ -194,85 +191,3 @@ def _evaluation_env(run: Settings) -> tuple[Any, Any]:
         return run.eval_env, run.eval_env_kwargs
     parts: list[Any] = [run.env_kwargs or {}, run.eval_env_kwargs or {}]
     return run.env, UNSAVED if UNSAVED in parts else {**parts[0], **parts[1]}
-
-
-def _job(run: Settings, recipe: bytes | None, eval_recipe: bytes | None) -> Job:
-    folder = os.getcwd()
-    return Job(
-        version=VERSION,
-        folder=folder,
-        import_path=[*(os.path.abspath(entry) for entry in sys.path), folder],
-        recipe=recipe,
-        eval_recipe=eval_recipe,
-        seed=run.seed,
-        isolate=run.isolate_envs,
-        max_restarts=run.max_env_restarts,
-        env_timeout=run.env_timeout,
-        learners=run.learners,
-        argv=list(sys.argv),
-    )
-
-
-def _recipe(
-    env: Any, kwargs: dict[str, Any] | None, time_limit: int | None, two_sided: bool
-) -> bytes:
-    try:
-        recipe = pickling.dumps(Recipe(env, kwargs or {}, time_limit, _registered(env), two_sided))
-    except Exception as error:
-        raise InputError(
-            f"the env cannot be sent to the explorers: {error}. Make locks, open files and "
-            "connections inside the factory, or put it in a module and name it as module:factory."
-        ) from None
-    if len(recipe) > _LARGEST_RECIPE:
-        raise InputError(
-            f"env and env_kwargs take {len(recipe) >> 20:,} MiB, and the limit is "
-            f"{_LARGEST_RECIPE >> 20} MiB. Let the env load its data from a file."
-        )
-    return recipe
-
-
-def _code(given: Mapping[str, Any]) -> bytes | None:
-    described = toml_file.describe({name: given.get(name) for name in settings.OF_THE_CODE})
-    objects = {name: given[name] for name, text in described.items() if text == UNSAVED}
-    try:
-        return pickling.dumps(objects) if objects else None
-    except Exception as error:
-        raise InputError(
-            f"{' or '.join(objects)} cannot be sent to the learner: {error}. Put it in a module, "
-            "and name it as module:name."
-        ) from None
-
-
-def _registered(env: Any) -> list[bytes]:
-    """The ids that this process has registered, which other ranks lack. A factory may use any."""
-    gymnasium = sys.modules.get("gymnasium")
-    if gymnasium is None or (isinstance(env, str) and ":" in env):
-        return []
-    packed = []
-    for name, spec in gymnasium.registry.items():
-        if isinstance(env, str) and name != env:
-            continue
-        where = spec.entry_point if isinstance(spec.entry_point, str) else ""
-        try:
-            if where.startswith("__main__:"):
-                spec = dataclasses.replace(spec, entry_point=imports.function(where))
-            packed.append(pickling.dumps(spec))
-        except Exception:
-            if name == env:
-                raise
-    return packed
-
-
-def _callbacks(given: Any) -> tuple[Callable[[Any], object], ...]:
-    found = tuple(
-        map(
-            imports.callers_function,
-            given if isinstance(given, tuple) else [given][: given is not None],
-        )
-    )
-    for callback in (f for f in found if inspect.isfunction(f) or inspect.ismethod(f)):
-        try:
-            inspect.signature(callback).bind(None)
-        except TypeError:
-            raise InputError("callback must take one argument: def callback(event): ...") from None
-    return found

@@ -14,22 +14,23 @@ import numpy as np
 
 from paramserver.api import LocalCluster, Result
 from paramserver.client import contestants, requests
-from paramserver.client.display import Display, as_typed, span, table
+from paramserver.client.display import Display
+from paramserver.client.text import as_typed, span, table
 from paramserver.core import score
 from paramserver.core.comm.client_protocol import ScoreRequest
 from paramserver.core.config import settings, stored_run, toml_file
-from paramserver.core.config.settings import Code
+from paramserver.core.config.declarations import FIELDS, Code, having
+from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.policy.matchup import Contestant
 from paramserver.core.score import Score, figure
 from paramserver.experiments.difference import difference, interval, verdict
-from paramserver.keywords import Player, Scoring
+from paramserver.keywords import PolicyLike, Scoring
 from paramserver.launch import rank
 
 Row = dict[str, Any]
-_OF_THE_ENV = ("env", "env_kwargs", "max_episode_steps", "eval_env", "eval_env_kwargs")
 
 
 @dataclass
@@ -52,8 +53,8 @@ class _Entry:
 
 
 def compare(
-    *runs: Player,
-    baseline: Player | None = None,
+    *runs: PolicyLike,
+    baseline: PolicyLike | None = None,
     env: Code | None = None,
     quiet: bool = False,
     **options: Unpack[Scoring],
@@ -84,7 +85,8 @@ def scored(
     sources = runs if baseline is None else (*runs, baseline)
     entries = [_entry(source, settings.trusts_edits(options)) for source in sources]
     trained = [entry for entry in entries if entry.settings is not None]
-    if env is None and (names := _differing([entry.settings for entry in trained], _OF_THE_ENV)):
+    differing = _differing([entry.settings for entry in trained])
+    if env is None and (names := [name for name in having(Trait.ENVS) if name in differing]):
         _notice(f"the runs differ in {', '.join(names)}. All play in the env of {trained[0].name}.")
     choice = {name: options.pop(name, False) for name in ("best", "last")}
     task = requests.scoring(env_of or (trained or entries)[0].sources[0], env=env, **options)
@@ -103,7 +105,6 @@ def scored(
                     raise InputError(f"{entry.name}: {error}") from None
                 task = replace(task, notices=())
     reference = entries[0 if baseline is None else -1]
-    differing = _differing([entry.settings for entry in trained])
     return [_row(entry, reference, differing) for entry in entries]
 
 
@@ -132,7 +133,7 @@ def _entry(source: Any, trusts_edits: bool) -> _Entry:
         str(run) for run, status in endings if status not in ("finished", "target_reached")
     ]:
         _notice(f"{', '.join(early)} did not finish. Unfinished runs are evaluated too.")
-    names = [name for name in _differing(each) if name not in settings.OF_ONE_SEED]
+    names = [name for name in _differing(each) if name not in having(Trait.OF_ONE_SEED)]
     is_edited = (
         not (names or trusts_edits) and len(set(map(stored_run.env_code, runs)) - {None}) > 1
     )
@@ -149,15 +150,11 @@ def _player(entry: _Entry, source: Any, choice: dict[str, bool]) -> Contestant:
     return contestants.contestant("a run", source, **({} if entry.settings is None else choice))
 
 
-def _differing(each: list[Any], names: Any = settings.FIELDS) -> list[str]:
+def _differing(each: list[Any]) -> list[str]:
     """Of two algorithms, only the settings that both read."""
-    algorithms = {one.get("algo") for one in each}
-    apply = (
-        n
-        for n in names
-        if len(algorithms) == 1 or n not in settings.PER_ALGORITHM or all(n in one for one in each)
-    )
-    return [name for name in apply if len({repr(one.get(name)) for one in each}) > 1]
+    names = [name for name in FIELDS if len({repr(one.get(name)) for one in each}) > 1]
+    unread = {name for name in having(Trait.PER_ALGORITHM) if any(name not in one for one in each)}
+    return [name for name in names if not ("algo" in names and name in unread)]
 
 
 def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:

@@ -7,15 +7,18 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from paramserver.api import Result, reported
 from paramserver.client import requests
-from paramserver.client.display import Display, cut_off, span, table
+from paramserver.client.display import Display
 from paramserver.client.requests import Submission
+from paramserver.client.text import cut_off, span, table
 from paramserver.core import score
 from paramserver.core.comm.client_protocol import Trained, TrainRequest
 from paramserver.core.config import parsers, settings, stored_run, toml_file
+from paramserver.core.config.declarations import FIELDS, having
+from paramserver.core.config.traits import Trait
 from paramserver.core.errors import Error, InputError
 from paramserver.core.formats import files, run_folder
 from paramserver.core.policy.policy import load
@@ -24,19 +27,19 @@ from paramserver.core.system import signals
 from paramserver.experiments.overview import Overview
 from paramserver.experiments.pool import pool
 from paramserver.experiments.scheduler import Scheduler, Training
-from paramserver.keywords import StrPath
-from paramserver.keywords import Training as Keywords
+from paramserver.keywords import Many, StrPath, also_taking
 from paramserver.launch import rank, relaunch
 
 MAX_TRAININGS = 10_000
 
 
+@also_taking(Many)
 def train_many(
     trainings: Sequence[Mapping[str, Any]],
     *,
     parallel: int | None = None,
     config: StrPath | None = None,
-    **shared: Unpack[Keywords],
+    **shared: Any,
 ) -> list[Result]:
     """Runs each set of settings, `parallel` at a time, and returns their results in order.
 
@@ -159,8 +162,8 @@ def _result(training: Training) -> Result:
 
 
 def _are_alike(each: list[dict[str, Any]]) -> bool:
-    pairs = ((a, b) for given in each for a, b in ((given, each[0]), (each[0], given)))
-    return all(set(settings.differing(*pair)) <= {"seed", *settings.OF_ONE_SEED} for pair in pairs)
+    names = FIELDS.keys() - {"seed", *having(Trait.OF_ONE_SEED)}
+    return not any(settings.changed(each[0], given, names) for given in each)
 
 
 def _closing_report(

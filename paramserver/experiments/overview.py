@@ -3,7 +3,8 @@
 import sys
 import time
 
-from paramserver.client.display import LINE_SECONDS, Display, outcome
+from paramserver.client.display import LINE_SECONDS, Display
+from paramserver.client.text import outcome
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
 from paramserver.core.score import figure

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from paramserver.api import explorers_for
+from paramserver.api import explorers_for, with_spare_ranks
 from paramserver.client import requests
 from paramserver.client.callbacks import CallbackRunner
 from paramserver.client.display import Display
@@ -49,12 +49,12 @@ class _LocalGroup:
         self._ranks = LocalRanks(0, display.write)
 
     def run(self, task: Submission, client: Client) -> Response:
-        learners = task.request.job.learners
-        size = learners + explorers_for(task, resources.cores() // self._share.trainings)
+        cores = resources.cores() // self._share.trainings
+        size = task.request.job.learners + explorers_for(task, cores)
         if size != self._ranks.size:
             self.close()
             self._ranks = LocalRanks(size, self._display.write)
-        request = _request(task, self._share)
+        request = _request(replace(task, request=with_spare_ranks(task, cores)), self._share)
         return relaunch.supervise(self._ranks.run, request, client, task.max_relaunches)
 
     def close(self) -> None:

@@ -5,14 +5,15 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from paramserver.api import reported
 from paramserver.client.display import Display
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import PRUNED, Notice, Resolved, TrainRequest
 from paramserver.core.config import parsers, settings, toml_file
-from paramserver.core.config.settings import Code
+from paramserver.core.config.declarations import Code, having
+from paramserver.core.config.traits import Trait
 from paramserver.core.errors import DiskError, Diverged, Error, InputError, RunError
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
@@ -22,14 +23,14 @@ from paramserver.experiments.finalists import closing_return, ranked_finalists, 
 from paramserver.experiments.scheduler import Scheduler, Training
 from paramserver.experiments.study import Study, report
 from paramserver.experiments.study_file import StudyFile, Trial
-from paramserver.keywords import StrPath
-from paramserver.keywords import Training as Keywords
+from paramserver.keywords import Search, StrPath, taking
 from paramserver.launch import rank
 
 BEST = "best.toml"
 _HOPELESS = 3
 
 
+@taking(Search)
 def tune(
     env: Code | None = None,
     *,
@@ -39,7 +40,7 @@ def tune(
     finalists: int = 3,
     final_seeds: int = 3,
     config: StrPath | None = None,
-    **given: Unpack[Keywords],
+    **given: Any,
 ) -> Study:
     """Searches `space`, or the algorithm's default one, with `parallel` trainings at a time.
 
@@ -106,7 +107,7 @@ class _Search:
         described = _described(self._given)
         self._study = study = study_file.read(folder) or StudyFile(described, space)
         changed = settings.differing(settings.parse(described), settings.parse(study.settings))
-        changed = [name for name in changed if name not in settings.REMEDIES]
+        changed = [name for name in changed if name not in having(Trait.REMEDY)]
         if changed := changed + ["space"] * (self._space not in (None, study.space)):
             raise InputError(
                 f"the search in {self.out} began with another {', '.join(changed)}, so its trials "
@@ -266,7 +267,8 @@ class _Search:
 
 def _described(given: Mapping[str, Any]) -> dict[str, Any]:
     """Without the settings that may change when a search goes on."""
-    return toml_file.describe({k: v for k, v in given.items() if k not in settings.OF_THE_JOB})
+    may_change = having(Trait.COMMAND | Trait.JOB)
+    return toml_file.describe({k: v for k, v in given.items() if k not in may_change})
 
 
 def _is_hopeless(trials: list[Trial]) -> bool:

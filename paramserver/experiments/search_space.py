@@ -9,8 +9,10 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from paramserver.client.display import as_typed
+from paramserver.client.text import as_typed
 from paramserver.core.config import settings, toml_file
+from paramserver.core.config.declarations import FIELDS, having
+from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 
 # Each is a list of choices, or a range of `low`, `high` and `log`. A range of integers has
@@ -18,8 +20,6 @@ from paramserver.core.errors import InputError
 Space = dict[str, Any]
 
 _KEYWORDS = ("env_kwargs", "algo_kwargs")
-_OTHERS = {"algo", "policies", "network", "envs_per_explorer"}
-_SEARCHABLE = settings.PER_ALGORITHM | settings.OF_THE_INPUTS | settings.OF_THE_MEMORY | _OTHERS
 _FORMS = "a list of choices such as [64, 256], or a range such as { low = 1e-4, high = 1e-2 }"
 # A range whose ends are this many times apart is logarithmic, unless it says otherwise.
 _WIDE = 100
@@ -92,12 +92,12 @@ def parse(raw: Mapping[str, Any], where: str = "") -> Space:
     flat = []
     for key, value in raw.items():
         name, dot, inner = str(key).partition(".")
-        if (name := settings.proper_name(name)) not in settings.FIELDS:
-            raise settings.unknown(str(key), settings.FIELDS, where)
+        if (name := settings.proper_name(name)) not in FIELDS:
+            raise settings.unknown(str(key), FIELDS, where)
         if name in _KEYWORDS and (dot or isinstance(value, Mapping)):
             entries = {inner: value} if dot else value
             flat += [(f"{name}.{entry}", values) for entry, values in entries.items()]
-        elif dot or name not in _SEARCHABLE:
+        elif dot or name not in having(Trait.SEARCHED):
             raise InputError(
                 f"{key}{where} cannot be searched. Keep to the settings of learning and of the "
                 "networks, and to single keys such as env_kwargs.size."

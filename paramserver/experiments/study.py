@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paramserver.client.display import as_typed, cut_off, span, table
+from paramserver.client.text import as_typed, cut_off, span, table
 from paramserver.core.score import figure
 
 _MOST_LISTED = 10

@@ -59,7 +59,7 @@ def report(ranks: "RemoteRanks", world_size: int) -> Checked:
         f"paramserver {VERSION} on {mpi.library()}",
         f"World:   {world_size} ranks on {len({here, *ranks.hosts.values()})} host(s)",
         f"Learner: rank 0 on {here}, {resources.cores()} core(s), "
-        f"{resources.memory() / 2**30:.1f} GiB, device {device.platform} ({device.device_kind})",
+        f"{resources.ram() / 2**30:.1f} GiB, device {device.platform} ({device.device_kind})",
     ]
     advice = [BOUND] if is_bound() else []
     if device.platform == "cpu" and shutil.which("nvidia-smi"):

@@ -73,9 +73,9 @@ class JobRunner:
             from learner.ranks import RemoteRanks, explained
 
             channel = self.channel if self.channel.size > 1 else _explorer_thread()
-            ranks, self.status = RemoteRanks(channel, client, job.learners), 0
+            ranks, self.status = RemoteRanks(channel, client, job), 0
             try:
-                ranks.start(job)
+                ranks.start()
                 with threadpool_limits(1, "blas"):
                     yield ranks, job
             except Exception as error:

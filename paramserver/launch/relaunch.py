@@ -15,7 +15,7 @@ from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV
 
 from paramserver.core.comm.client_protocol import Client, Notice, Response, TrainRequest
 from paramserver.core.config import stored_run
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 from paramserver.core.errors import InputError, RunError, Stopped
 from paramserver.core.formats import files
 from paramserver.core.system import signals

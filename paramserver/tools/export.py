@@ -9,7 +9,7 @@ from paramserver.core.arrays import Params
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.policy.actor import Actor
-from paramserver.core.policy.policy import Policy, load, of_agent, parts, separate
+from paramserver.core.policy.policy import Policy, by_agent, load, of_agent
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL, Space
 from paramserver.core.system import extras
@@ -37,8 +37,7 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise InputError(f"the file to write must end in .onnx, and {onnx} does not. Rename it.")
     whole = policy if isinstance(policy, Policy) else load(policy, best, last)
-    whole = whole if agent is None else of_agent(whole, agent)
-    each = {f"{name}/": parts(one) for name, one in separate(whole).items()} or {"": parts(whole)}
+    each = by_agent(whole) if agent is None else {None: of_agent(whole, agent)}
     layouts = [actor.actions for actor, _ in each.values()]
     if action_masks and all(actions.continuous for actions in layouts):
         raise InputError(f"--action-masks needs discrete actions, not {layouts[0].space}.")
@@ -47,8 +46,8 @@ def export(
 
     graph = OnnxGraph()
     results: dict[str, Any] = {}
-    for prefix, (actor, weights) in each.items():
-        graph.prefix = prefix
+    for whose, (actor, weights) in each.items():
+        graph.prefix = prefix = f"{whose}/" if whose else ""
         masked = (action_masks or actor.spec.needs_masks) and not actor.actions.continuous
         outputs = _outputs(graph, actor, weights, masked)
         results |= {prefix + name: value for name, value in outputs.items()}

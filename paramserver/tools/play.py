@@ -4,17 +4,17 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from paramserver.client import display, requests
+from paramserver.client import display, requests, text
 from paramserver.core import seeds
 from paramserver.core.comm.client_protocol import ScoreRequest
-from paramserver.core.config.settings import Code
+from paramserver.core.config.declarations import Code
 from paramserver.core.score import figure
-from paramserver.keywords import Player, StrPath
+from paramserver.keywords import PolicyLike, StrPath
 from paramserver.launch import packages
 
 
 def play(
-    policy: Player,
+    policy: PolicyLike,
     env: Code | None = None,
     *,
     video: StrPath | None = None,
@@ -50,7 +50,7 @@ def play(
                 returns.append(played.total)
                 success = {None: "", True: ", a success", False: ", no success"}[played.success]
                 result = f"return {figure(played.total)} in {played.length} steps{success}"
-                result += display.by_agent(played.agent_returns)
+                result += text.by_agent(played.agent_returns)
                 result += "; it was cut off (see max_episode_steps)" if played.capped else ""
                 output.write(f"episode {index + 1}: {result}")
         if film is not None:

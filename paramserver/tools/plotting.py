@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from paramserver.core import seeds
 from paramserver.core.config import parsers
-from paramserver.core.config.settings import UNSAVED, Code
+from paramserver.core.config.declarations import Code
+from paramserver.core.config.settings import UNSAVED
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.system import extras
 from paramserver.experiments import comparison
-from paramserver.keywords import Player, StrPath
+from paramserver.keywords import PolicyLike, StrPath
 from paramserver.tools import curves
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def plot(
     y: str = "return",
     evaluations: bool = False,
     out: StrPath | None = None,
-    baseline: Player | float | None = None,
+    baseline: PolicyLike | float | None = None,
     env: Code | None = None,
 ) -> "Figure":
     """Draws runs, finished or not. Seeds of one setting become their mean and their range.

@@ -15,9 +15,9 @@ def shaken(policy):
     """Every weight matters, as it does not in a network that has hardly been trained."""
     import jax
 
-    rng, (actor, weights) = np.random.default_rng(0), policies.parts(policy)
+    rng, (actor, weights) = np.random.default_rng(0), policies.of_agent(policy, None)
     weights = jax.tree.map(lambda x: np.asarray(x + rng.normal(0, 0.1, x.shape), x.dtype), weights)
-    return paramserver.Policy(actor.spec, weights)
+    return paramserver.Policy({None: (actor, weights)})
 
 
 def samples(space, count):

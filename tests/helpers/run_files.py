@@ -42,7 +42,7 @@ def checkpoint(out):
 def replay(out, dtype=np.float32):
     """Vectors are the env's own values, as the float32 that most of the toys give."""
     last = checkpoint(out)
-    rows, origin = concatenate(list(last.rows())), last.manifest.origin
+    rows, origin = concatenate(list(last.rows())), last.manifest.parts.replay.origin
     for name in ("vector", "next_vector"):
         rows[name] = (rows[name] + origin[rows["env"] % len(origin)]).astype(dtype)
     return rows

@@ -77,7 +77,7 @@ def test_the_stored_calls_are_the_latest_of_each_method(solo, capsys):
 
     levels, settings = [], {**COLLECT, "steps": 1500, "env_kwargs": {"length": 1}}
     solo.train(toys.Walk, out="run", callback=callback, **settings)
-    first, *kept = env_calls.unpack_all(checkpoint("run").manifest.calls)
+    first, *kept = env_calls.unpack_all(checkpoint("run").manifest.parts.server.calls)
     assert first.method == "observe"
     assert [env_calls.unpack(call.arguments)[0][0] for call in kept] == levels[-1000:]
     assert capsys.readouterr().err.count("only the latest calls of set_level") == 1

@@ -104,7 +104,7 @@ def test_a_bad_policy_is_refused_or_still_acts(data):
     forged = files.seal("policy", mutated(data, files.unseal("policy", raw, "")))
     with contextlib.suppress(paramserver.InputError), np.errstate(all="ignore"):
         loaded = policy.from_bytes(forged)
-        assert len(policy.parts(loaded)[0].layout.leaves) > 0
+        assert len(policy.of_agent(loaded, None)[0].layout.leaves) > 0
 
 
 @settings(max_examples=300)

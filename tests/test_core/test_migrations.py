@@ -36,6 +36,21 @@ def test_every_earlier_version_has_its_step(kind):
     assert steps == list(range(1, migrations.VERSIONS[kind]))
 
 
+@pytest.mark.parametrize(
+    ("text", "depth"),
+    [
+        ("format_version = 1\nlayer_norm = true", "all"),
+        ("format_version = 2\nLayer-Norm = true", "all"),
+        ("format_version = 2\nlayer_norm = true\nlayer-norm-depth = 1", 1),
+        ("format_version = 2\nsteps = 5", None),
+        ("layer_norm = true", None),
+    ],
+)
+def test_an_old_config_keeps_the_depth_of_its_norms(text, depth):
+    Path("old.toml").write_text(text)
+    assert toml_file.read(Path("old.toml")).get("layer_norm_depth") == depth
+
+
 def old_space(shape, shrink=1):
     bounds = {"low": np.zeros(shape, np.uint8), "high": np.full(shape, 255, np.uint8)}
     return {"kind": "Box", **bounds, "keys": [], "parts": [], "image": False, "shrink": shrink}

@@ -1,5 +1,6 @@
 """Settings as people really type and save them."""
 
+import os
 import re
 import shlex
 import sys
@@ -12,10 +13,12 @@ import pytest
 import paramserver
 from learner.algorithms import ALGORITHMS
 from paramserver import presets
-from paramserver.api import explorers_for
+from paramserver.api import explorers_for, with_spare_ranks
 from paramserver.cli import flags
 from paramserver.client import requests
 from paramserver.core.config import hints, settings, toml_file
+from paramserver.core.config.declarations import FIELDS, having
+from paramserver.core.config.traits import Trait
 from paramserver.core.system import resources
 
 import toys
@@ -62,7 +65,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
         (b'learning_rate = "0,001"', "decimal point"),
         (b"updates_per_step = [2, 1]", r"\[low, high\]"),
         (b"gamma = nan", "gamma in run.toml must be auto, or a number"),
-        (b"format_version = 3", "Upgrade"),
+        (b"format_version = 4", "Upgrade"),
         (b"#" * (toml_file.MAX_BYTES + 1), "over the limit"),
     ],
     ids=lambda value: str(value)[:20],
@@ -74,7 +77,7 @@ def test_a_bad_file_gets_its_cause(data, message):
 
 def from_flags(*words):
     options = flags.parse(["train", *words])
-    return settings.parse({name: options[name] for name in settings.FIELDS})
+    return settings.parse({name: options[name] for name in FIELDS})
 
 
 def test_flags_and_keywords_mean_the_same():
@@ -101,38 +104,22 @@ def test_flags_and_keywords_mean_the_same():
     ("given", "message"),
     [
         ({"algo": "sac", "n_epochs": 3}, "sac would ignore n_epochs.*ppo"),
-        ({"algo": "ppo", "buffer_size": 9}, "ppo would ignore buffer_size"),
-        ({"algo": "a2c"}, "unknown algo a2c. Choose one of: ddpg"),
-        ({"noise_scale": 0.1, "algo": "sac"}, "action_noise is none"),
-        ({"stop_at_return": 1, "eval_every": 0}, "eval_every is 0"),
-        ({"her": True}, "needs a goal env"),
-        ({"image_size": 2}, "from 8 on, or 0 for all"),
-        ({"image_size": 20}, "no image is read"),
-        ({"algo": "ppo", "share_network": True, "critic_net_arch": [8]}, "needs a separate critic"),
-        ({"deterministic": True, "max_seconds": 9}, "cannot stop by the clock"),
         ({"buffer_size": 1e12}, r"need [\d,.]+ GiB.*A buffer_size of \d+ fits"),
         ({"out": "/proc/none/run"}, "cannot write to /proc/none/run"),
-        ({"callback": lambda event, run: None}, "one argument"),
-        ({"algo_kwargs": {"delta": 2}}, "do not fit sac. Its options .* none"),
-        ({"resume": True}, "resume needs out"),
         ({"init_from": "nowhere"}, "nowhere has none"),
     ],
 )
-def test_settings_that_cannot_work_are_refused(cluster, given, message):
+def test_a_job_that_is_refused_writes_nothing(cluster, given, message):
     with pytest.raises(paramserver.InputError, match=message):
         cluster.train(toys.Walk, **given)
     assert not Path("runs").exists()
-
-
-def test_the_algorithm_follows_from_the_spaces_and_the_settings(cluster):
-    assert cluster.train(toys.Masked, **COLLECT).summary["algo"] == "dqn"
 
 
 @pytest.mark.ranks
 def test_limits_follow_the_allocation(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "2048")
-    assert (resources.cores(), resources.memory()) == (1, 2 * 2**30)
+    assert (resources.cores(), resources.ram()) == (1, 2 * 2**30)
     job = run([*COMMAND, "train", "--env", "toys:Blink", "--buffer-size", "2e7"], 2)
     assert "may use 2.0 GiB" in job.err
 
@@ -176,8 +163,8 @@ def test_another_librarys_keyword_gets_its_counterpart_and_no_unrelated_guess(na
 
 def test_each_hint_names_only_settings_that_exist():
     named = set(re.findall(r"(?<![/\w])[a-z]+_[a-z_]+", " ".join(hints.ELSEWHERE.values())))
-    assert len(named) > 15 and named <= settings.FIELDS.keys()
-    assert not hints.ELSEWHERE.keys() & settings.FIELDS.keys()
+    assert len(named) > 15 and named <= FIELDS.keys()
+    assert not hints.ELSEWHERE.keys() & FIELDS.keys()
 
 
 def test_limits_follow_the_control_group(monkeypatch, tmp_path):
@@ -187,7 +174,7 @@ def test_limits_follow_the_control_group(monkeypatch, tmp_path):
     files = {"cgroup": "0::/job/step", "job/step/memory.max": "max", "job/memory.max": "1000"}
     for name, text in {**files, "job/step/cpu.max": "50000 100000"}.items():
         (tmp_path / name).write_text(text)
-    assert (resources.cores(), resources.memory()) == (1, 1000)
+    assert (resources.cores(), resources.ram()) == (1, 1000)
 
 
 def test_every_preset_is_valid():
@@ -196,7 +183,7 @@ def test_every_preset_is_valid():
         shared = {name: value for name, value in preset.items() if name not in ALGORITHMS}
         assert preset and settings.parse(shared).keys() == shared.keys()
         for algo in preset.keys() & ALGORITHMS.keys():
-            own = settings.parse(preset[algo]).keys() & settings.PER_ALGORITHM
+            own = settings.parse(preset[algo]).keys() & set(having(Trait.PER_ALGORITHM))
             assert own <= ALGORITHMS[algo].defaults.keys()
 
 
@@ -206,8 +193,24 @@ def test_the_manuals_page_of_settings_is_current():
 
 
 @pytest.mark.parametrize(
-    ("algo", "learners", "explorers"), [("sac", 1, 7), ("sac", 2, 6), ("ppo", 1, 8), ("ppo", 2, 8)]
+    ("cores", "given", "explorers", "spare"),
+    [(8, {}, 8, 1), (8, {"learners": 2}, 8, 2), (8, {"explorers": 3}, 3, 0), (1, {}, 1, 0)],
 )
-def test_explorers_get_the_cores_of_learners_that_wait_for_them(algo, learners, explorers):
-    task = requests.training({"env": "Pendulum-v1", "algo": algo, "learners": learners})
-    assert explorers_for(task, cores=8) == explorers
+def test_spare_ranks_share_the_cores_of_the_learners(cores, given, explorers, spare):
+    task = requests.training({"env": "Pendulum-v1", **given})
+    assert explorers_for(task, cores) == explorers
+    assert with_spare_ranks(task, cores).job.spare == spare
+
+
+@pytest.mark.ranks
+def test_a_spare_rank_builds_an_env_only_where_learners_wait_for_rounds(monkeypatch):
+    def marking():
+        Path(f"built-by-{os.getpid()}").touch()
+        return toys.Masked()
+
+    monkeypatch.setattr(resources, "cores", lambda: 2)
+    with paramserver.LocalCluster() as cluster:
+        for given, count in ((COLLECT, 1), ({"n_epochs": 1, "steps": 64}, 2), (COLLECT, 1)):
+            explorers = cluster.train(marking, **given).summary["explorers"]
+            assert len([one for one in explorers if one["env_steps"]]) == len(explorers) == count
+            assert len([mark.unlink() for mark in Path().glob("built-by-*")]) == count

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import paramserver
 from paramserver.core.config import settings as definitions
 from paramserver.core.config import stored_run, toml_file
-from paramserver.core.config.settings import FIELDS, UNSAVED
+from paramserver.core.config.declarations import FIELDS
+from paramserver.core.config.settings import UNSAVED
 from paramserver.core.formats import codec, files
 
 import toys
@@ -106,4 +107,4 @@ def test_folders_whose_names_are_not_utf_8_work():
     run(train_command("toys:Paid", init_from="\udcff", **SCORED), cwd=here)
     run([*COMMAND, "train", "--out", "run", "--resume", "--steps", 400], cwd=here)
     assert summary(here / "run")["env_steps"] == 400
-    assert checkpoint(here / "run").manifest.settings["init_from"] == "\udcff"
+    assert checkpoint(here / "run").manifest.plan.values["init_from"] == "\udcff"

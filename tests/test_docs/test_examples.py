@@ -11,8 +11,7 @@ import pytest
 from nbclient import NotebookClient
 
 import paramserver
-from paramserver import keywords
-from paramserver.core.config import settings
+from paramserver.core.config.declarations import FIELDS
 
 from helpers import testbeds
 from helpers.commands import ROOT, run
@@ -95,9 +94,8 @@ def test_stable_baselines3_scores_our_policy(solo, frames):
 
 
 def test_editors_and_notebooks_see_every_setting():
-    assert {"env", *keywords.Training.__annotations__} == set(settings.FIELDS)
     for train in (paramserver.train, paramserver.LocalCluster().train):
-        assert set(inspect.signature(train).parameters) == {"config", *settings.FIELDS}
+        assert set(inspect.signature(train).parameters) == {"config", *FIELDS}
 
 
 def test_a_type_checker_finds_a_misspelt_setting():

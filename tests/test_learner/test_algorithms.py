@@ -320,7 +320,7 @@ def test_noise_is_spread_over_the_envs_and_ornstein_uhlenbeck_noise_lingers(clus
 def test_well_known_envs_train_by_their_bare_ids(solo, env, settings):
     result = solo.train(env, out="run", envs_per_explorer=1, **settings)
     assert result.summary["updates"] > 0 and np.isfinite(latest("run", "critic_loss"))
-    saved = checkpoint("run").manifest.settings
+    saved = checkpoint("run").manifest.plan.values
     assert saved.get("her", False) == env.startswith("Fetch")
     if "Pong" in env:
         assert (replay("run")["image0"].shape[1:], saved["frame_stack"]) == ((42, 42, 1), 4)

@@ -7,12 +7,12 @@ import onnxruntime
 import pytest
 
 import paramserver
-from learner.evaluation.evaluator import Evaluator
+from learner.evaluation.evaluator import Evaluator, SavedEvaluator, Snapshot
 from learner.evaluation.task import EvalSetup
 from learner.report import trend
 from learner.server.credit import RoundCredit
 from paramserver.core.comm.messages import EvalEpisodeResult
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 from paramserver.core.policy.matchup import Contestant
 
 import quizzes
@@ -24,9 +24,11 @@ LUCK = np.random.default_rng(0).normal(0, 50, 10)
 def after(*scores, setup=None, saved=None):
     """An evaluator that has seen these returns, at the steps 100, 200 and so on."""
     settings = Settings(steps=1000, explorers=1)
-    evaluator = Evaluator(settings, RoundCredit(1, 1, 1), setup or EvalSetup(), saved or {})
+    evaluator = Evaluator(
+        settings, RoundCredit(1, 1, 1), setup or EvalSetup(), saved or SavedEvaluator()
+    )
     for number, returns in enumerate(scores, 1):
-        evaluator.begin(bytes([number]), 100 * number, 0)
+        evaluator.begin(Snapshot(bytes([number]), 100 * number, 0))
         while orders := evaluator.task.hand_out():
             ((explorer, order),) = orders
             figures = order.evaluation, order.index, returns[order.index], 1, None, False, 1
@@ -36,7 +38,7 @@ def after(*scores, setup=None, saved=None):
 
 
 def test_the_best_policy_must_lead_by_more_than_luck_on_the_same_episodes():
-    assert after(LUCK + 5, LUCK).better_than_last(200)["policy"] == b"\x01"
+    assert after(LUCK + 5, LUCK).better_than_last(200).policy == b"\x01"
     assert after(LUCK + 5, LUCK[::-1]).better_than_last(200) is None
     assert after(LUCK + 5, LUCK, LUCK + 6).better_than_last(300) is None
 
@@ -48,8 +50,8 @@ def test_an_old_fall_says_nothing_of_a_policy_that_has_learnt_much_since():
 
 def test_the_best_policy_is_scored_again_against_another_opponent():
     saved = after(LUCK, setup=EvalSetup(opponent=Contestant(b"old"))).save()
-    assert after(setup=EvalSetup(opponent=Contestant(b"old")), saved=saved).unscored is None
-    assert after(setup=EvalSetup(opponent=Contestant(b"new")), saved=saved).unscored == 100
+    assert after(setup=EvalSetup(opponent=Contestant(b"old")), saved=saved).state.unscored is None
+    assert after(setup=EvalSetup(opponent=Contestant(b"new")), saved=saved).state.unscored == 100
 
 
 class Turncoat(quizzes.Quiz):

@@ -148,7 +148,7 @@ def test_every_algorithm_trains_the_encoder(solo, algo):
     if algo != "dqn":
         options |= {"critic_net_arch": [5], "critic_observation_keys": ["place"]}
     solo.train(**options)
-    state = run_files.checkpoint("a").manifest.state
+    state = run_files.checkpoint("a").manifest.states[0]
     moved = [
         x for name, x in state.items() if "optimizer" not in name and name.endswith("key/bias")
     ]
@@ -180,21 +180,26 @@ def test_init_from_takes_every_parameter_whatever_its_name_and_type(solo):
     with pytest.raises(paramserver.InputError, match="Give network again"):
         solo.train(toys.Walk, init_from="a")
     second = solo.train(**options | {"updates_per_step": 0}, init_from="a", seed=1).policy
-    ours, theirs = (jax.tree.leaves(policies.parts(policy)[1]) for policy in (first, second))
+    ours, theirs = (
+        jax.tree.leaves(policies.of_agent(policy, None)[1]) for policy in (first, second)
+    )
     assert all(map(np.array_equal, ours, theirs))
 
 
 @pytest.fixture(scope="module")
 def stored(solo, tmp_path_factory):
     options = {**SHORT, "updates_per_step": 0, "out": tmp_path_factory.mktemp("run") / "a"}
-    actor, weights = policies.parts(solo.train(toys.Walk, network=encoders.Plain, **options).policy)
+    actor, weights = policies.of_agent(
+        solo.train(toys.Walk, network=encoders.Plain, **options).policy, None
+    )
     return actor.spec, weights
 
 
 def load(stored, operations):
     spec, weights = stored
     spec = dataclasses.replace(spec, encoder=Graph(operations, len(operations)))
-    return policies.from_bytes(files.seal("policy", {"blueprint": spec, "weights": weights}))
+    content = {"policies": [{"agent": None, "spec": spec, "weights": weights}]}
+    return policies.from_bytes(files.seal("policy", content))
 
 
 def numbers(*values):
@@ -342,7 +347,7 @@ def test_a_class_of_flax_nnx_trains_and_its_statistics_stay(solo):
             return self.layers(x)
 
     assert solo.train(toys.Walk, network=Model, out="run", **SHORT_PPO).summary["updates"]
-    state = run_files.checkpoint("run").manifest.state
+    state = run_files.checkpoint("run").manifest.states[0]
     actor = {name: x for name, x in state.items() if "/params/actor/encoder" in name}
     (variance,), (gain,) = ([x for k, x in actor.items() if f"/{n}" in k] for n in ("var", "scale"))
     assert (variance == 1).all() and (gain != 1).any()

@@ -2,11 +2,11 @@
 
 import pytest
 
-from learner.evaluation.evaluator import Evaluator
+from learner.evaluation.evaluator import Evaluator, SavedEvaluator, Snapshot
 from learner.evaluation.task import EvalSetup
 from learner.server.credit import RoundCredit
 from paramserver.core.comm.messages import EvalEpisodeResult
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
 
 STEP_SECONDS, QUOTA, ROUNDS = 0.01, 100, 2000
 
@@ -17,11 +17,11 @@ def evaluation_seconds(explorers, training_length, evaluated_length, **given):
     for account in rule.accounts:
         account.rate = 1 / STEP_SECONDS
     settings = Settings(steps=ROUNDS * QUOTA * explorers, explorers=explorers, **given)
-    evaluator, pauses = Evaluator(settings, rule, EvalSetup(), {}), []
+    evaluator, pauses = Evaluator(settings, rule, EvalSetup(), SavedEvaluator()), []
     for done in range(1, ROUNDS + 1):
         steps, seconds = done * QUOTA * explorers, evaluated_length * STEP_SECONDS
         if evaluator.is_due(steps, done + sum(pauses), training_length):
-            evaluator.begin(b"policy", steps, 0)
+            evaluator.begin(Snapshot(b"policy", steps, 0))
             pauses.append(0)
             while episodes := evaluator.task.hand_out():
                 pauses[-1] += seconds

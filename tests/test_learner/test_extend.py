@@ -98,7 +98,7 @@ def test_any_state_survives_a_resume_and_the_options_are_kept(solo):
         solo.train(out="a", resume=True, unset=["callback"])
     resumed = solo.train(algo=reinforce(), out="a", resume=True, unset=["callback"])
     assert policies.to_bytes(resumed.policy) == policies.to_bytes(whole.policy)
-    assert run_files.checkpoint("a").manifest.state["algorithm/odd/count"] == 4
+    assert run_files.checkpoint("a").manifest.states[0]["algorithm/odd/count"] == 4
     assert run_files.latest("a", "count") > 2
 
 

@@ -120,7 +120,7 @@ def test_ppo_scales_its_rewards_alike_in_long_and_short_rounds(solo):
         settings = {**SHORT_PPO, "rollout_steps": steps, "steps": 1024, "eval_every": 0}
         settings["gamma"] = 0.99
         result = solo.train(lambda: toys.Forever("never"), envs_per_explorer=1, **settings)
-        squares.append(checkpoint(result.out).manifest.state["algorithm/returns/square"])
+        squares.append(checkpoint(result.out).manifest.states[0]["algorithm/returns/square"])
     returns = (1 - 0.99 ** np.arange(1, 1025)) / 0.01
     assert squares == pytest.approx([(returns**2).mean()] * 2, rel=1e-3)
 
@@ -184,7 +184,7 @@ def test_divergence_stops_the_run_and_saves_nothing_bad(cluster, env, settings, 
         cluster.train(env, out="run", **SHORT, **settings)
     assert summary("run")["status"] == "failed"
     assert np.isfinite(paramserver.load("run").act(np.zeros(3)))
-    assert all(np.isfinite(array).all() for array in checkpoint("run").manifest.state.values())
+    assert all(np.isfinite(array).all() for array in checkpoint("run").manifest.states[0].values())
 
 
 @pytest.mark.parametrize(

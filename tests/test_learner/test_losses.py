@@ -11,9 +11,12 @@ from scipy import optimize, signal, special, stats
 from learner.algorithms import ALGORITHMS, actor_critic, common, dqn, ppo, sac, tqc
 from learner.algorithms.base import Batch, Shapes
 from learner.networks import kernels
+from learner.networks.network import Reader
 from learner.server import parameter_noise
 from learner.updates import normalizer
 from paramserver.core.config import settings, toml_file
+from paramserver.core.config.declarations import Settings
+from paramserver.core.config.run_plan import NetworkSpec
 from paramserver.core.policy import networks
 from paramserver.core.policy.actor import Actor, PolicySpec
 from paramserver.core.policy.distributions import Categorical, MixedGaussian
@@ -34,8 +37,10 @@ def close(value, expected, tolerance=1e-5):
 def algorithm(name, space=BOX, **changes):
     cls = ALGORITHMS[name]
     values = settings.parse({**cls.defaults, "net_arch": [4], "batch_size": 2, **changes})
-    example = Inputs(np.zeros((1, 1), np.float32), ())
-    return cls(settings.Settings(**values), Shapes(example, example, ActionLayout(space)))
+    run = Settings.of(values | {"precision": "float32"})
+    spec = NetworkSpec(run.net_arch, run.activation_fn, run.layer_norm, 1)
+    reader = Reader(spec, Inputs(np.zeros((1, 1), np.float32), ()))
+    return cls(run, Shapes(ActionLayout(space), reader, reader))
 
 
 def linear(w, b):
@@ -294,7 +299,7 @@ def test_masked_choices_have_no_probability_and_no_entropy():
 
 
 def test_adam_clips_and_follows_its_schedule():
-    optimizer = common.Optimizer(settings.Settings(learning_rate=(1.0, 0.0), max_grad_norm=1.0))
+    optimizer = common.Optimizer(Settings(learning_rate=(1.0, 0.0), max_grad_norm=1.0))
     start = optimizer.init(A([0.0, 0.0]))
     moved, _, _ = optimizer.step(start, A(0.75), lambda x: ((x * A([30, -40])).sum(), None))
     close(moved.params, [-0.25, 0.25])
@@ -358,7 +363,7 @@ def test_parameter_noise_settles_at_the_distance_that_it_was_given():
     )
     network = {"encoders": [], "layers": [{"w": np.zeros((1, 400)), "b": np.zeros(400)}]}
     weights, stack = {"network": network, "normalizer": None}, {"vector": np.zeros((1, 1, 1))}
-    noise = parameter_noise.ParameterNoise(actor, 0.05, {"noise_gain": 30.0})
+    noise = parameter_noise.ParameterNoise(actor, 0.05, 30.0)
     for _ in range(200):
         noise.adapt(weights, stack, rng)
     assert noise.gain == pytest.approx(1, abs=0.12)

@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 
 import paramserver
 from learner.algorithms import ALGORITHMS
-from learner.setup.run_spec import RunSpec
-from learner.setup.user_code import UserCode
 from learner.updates import normalizer
 from paramserver.core.policy import networks
 from paramserver.core.spaces.observations import ObservationLayout
@@ -19,6 +17,7 @@ from workers.envs.describe import describe
 
 import quizzes
 import toys
+from helpers.plans import set_up
 from helpers.run_files import replay
 from helpers.short_runs import COLLECT, SHORT, TINY
 
@@ -32,9 +31,9 @@ QUICK_PPO |= {"eval_episodes": 40, "eval_every": 10**6, "learning_rate": 0.01}
 @example(80, 80, 0, 0)
 @example(224, 224, 40, 0)
 def test_each_pixel_of_any_image_can_change_the_outputs(height, width, image_size, seed):
-    env = describe(toys.Spaced(toys.box((height, width), 0, 255, np.uint8), toys.box(1)), None)
-    values = {"algo": "td3", "net_arch": (4,), "image_size": image_size}
-    spec = RunSpec(values, env, UserCode())
+    space = toys.box((height, width), 0, 255, np.uint8)
+    given = {"algo": "td3", "net_arch": (4,), "image_size": image_size}
+    (spec,) = set_up(lambda: toys.Spaced(space, toys.box(1)), **given).policies
     shapes = jax.eval_shape(
         ALGORITHMS["td3"](spec.settings, spec.shapes).actor.init, jax.random.key(0)
     )

@@ -11,17 +11,13 @@ from hypothesis import strategies as st
 
 import paramserver
 from learner.replay import ring, sequences
-from learner.setup import resolve_settings
-from learner.setup.run_spec import RunSpec
-from learner.setup.user_code import UserCode
 from learner.updates import batches
-from paramserver.core.comm.client_protocol import TrainRequest
 from paramserver.core.policy import policy as policies
 from paramserver.core.policy import recurrent
-from workers.envs.describe import describe
 
 import toys
 from helpers import run_files
+from helpers.plans import set_up
 from helpers.policies import exported, onnx_outputs, samples, shaken
 from helpers.short_runs import SHORT, SHORT_PPO
 from toys import box
@@ -84,11 +80,9 @@ def played(actor, weights, lengths, steps):
     ],
 )
 def test_the_learner_sees_each_row_as_its_explorer_did(options):
-    env = describe(toys.Spaced(box(2), spaces.Discrete(3)), None)
     given = {**SMALL, "envs_per_explorer": 3, "net_arch": [8], "batch_size": 16, **options}
-    values = resolve_settings.resolve(TrainRequest(None, given, {}, {}, False), env, 1, UserCode())
-    spec = RunSpec(values, env, UserCode())
-    network = spec.algorithm(spec.settings, spec.shapes).policy_network(last_gain=1)
+    (spec,) = set_up(lambda: toys.Spaced(box(2), spaces.Discrete(3)), **given).policies
+    network = spec.run.algorithm(spec.settings, spec.shapes).policy_network(last_gain=1)
     params = jax.tree.map(np.array, jax.jit(network.init)(jax.random.key(0)))
     rows = played(spec.actor, {"network": params, "normalizer": None}, (2, 7, 50), 24)
     sampler = spec.sampler(False, None)
@@ -159,7 +153,7 @@ def test_no_state_crosses_an_episodes_end_a_restart_or_from_one_env_to_another(s
     options |= {"algo": "dqn", "recurrent": "lstm", "max_env_restarts": 1000, "out": "a"}
     result = solo.train(toys.Cue, env_kwargs={"crash": 0.05}, **options)
     assert result.summary["env_restarts"] > 5
-    rows, (actor, weights) = run_files.replay("a"), policies.parts(result.policy)
+    rows, (actor, weights) = run_files.replay("a"), policies.of_agent(result.policy, None)
     for env, episode in set(zip(rows["env"], rows["episode"], strict=True)):
         state = actor.initial_state(1)
         for i in np.flatnonzero((rows["env"] == env) & (rows["episode"] == episode)):

@@ -6,15 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from learner.replay import ring
+from learner.replay import capacity, ring
 from learner.replay.goals import Batched, Goals
 from learner.replay.prioritized import Priorities
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.rollout_sampler import RolloutSampler
+from learner.replay.sampler import SavedSampler
 from learner.replay.transitions import recorded, transitions
-from paramserver.core.config.settings import Settings
+from paramserver.core.config.declarations import Settings
+from paramserver.core.config.run_plan import PolicyPlan
 from paramserver.core.formats import codec
-from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.observations import ObservationLayout
 from paramserver.core.spaces.space import Space
 from workers.envs.describe import describe
@@ -24,8 +26,19 @@ import toys
 
 NUMBER = Space("Box", np.zeros(1), np.ones(1))
 IMAGE = Space("Box", np.zeros((8, 8), np.uint8), np.full((8, 8), 255, np.uint8))
-LAYOUT = ObservationLayout(Space("Dict", keys=("a", "b"), parts=(NUMBER, IMAGE)))
-SCHEMA = ring.schema(LAYOUT, ActionLayout(NUMBER), False, False)
+
+
+def run_with(**values):
+    return Settings.of({"frame_stack": 1, **values})
+
+
+def schema_of(env, **values):
+    return capacity.columns(run_with(**values), PolicyPlan(run_with(), env), masked=False)
+
+
+SCHEMA = schema_of(
+    EnvDescription("", Space("Dict", keys=("a", "b"), parts=(NUMBER, IMAGE)), NUMBER)
+)
 
 # Each step is an env, and how its episode ends there. "cut" is a restart, which sets no flag.
 STEPS = st.lists(
@@ -61,7 +74,7 @@ def columns(rows, schema=SCHEMA):
 def replay_sampler(schema, capacity, goals=None, **settings):
     """It makes one batch at a time."""
     usual = {"gamma": 0.5, "batch_size": 1, "updates_per_step": (1, 1), "steps": 1}
-    run = Settings(**{**usual, **settings}, buffer_size=capacity)
+    run = run_with(**{**usual, **settings}, buffer_size=capacity)
     return ReplaySampler(run, schema, lambda rows: 1, goals)
 
 
@@ -105,7 +118,7 @@ def test_a_ring_comes_back_whole_from_its_segments(steps, capacity, size):
 
 
 def test_a_rollout_continues_only_within_one_episode_of_one_env():
-    run = Settings(gamma=0.5, rollout_steps=3, explorers=1, envs_per_explorer=2, frame_stack=2)
+    run = run_with(gamma=0.5, rollout_steps=3, explorers=1, envs_per_explorer=2, frame_stack=2)
     sampler = RolloutSampler(run, SCHEMA, lambda rows: 1)
     steps = [(0, "."), (0, "truncated"), (0, "."), (1, "cut"), (1, "."), (1, "terminated")]
     rows = history(steps * 2)
@@ -122,8 +135,8 @@ def test_the_size_of_the_returns_does_not_depend_on_the_length_of_a_round(length
     endings = rng.choice([".", "terminated", "cut"], (3, 2, length), p=[0.9, 0.05, 0.05])
     rows = history([(env, end) for (_, env, _), end in np.ndenumerate(endings)])
     rows = [{**row, "reward": rng.normal()} for row in rows]
-    run = Settings(gamma=0.9, rollout_steps=length, explorers=1, envs_per_explorer=2)
-    total, saved = 0, {}
+    run = run_with(gamma=0.9, rollout_steps=length, explorers=1, envs_per_explorer=2)
+    total, saved = 0, SavedSampler()
     for first in range(0, len(rows), 2 * length):
         sampler = RolloutSampler(run, SCHEMA, lambda rows: 1)  # Resumed at every round.
         sampler.restore(saved)
@@ -159,9 +172,9 @@ def test_priorities_set_how_often_a_row_is_drawn_and_what_it_weighs():
 
 def goal_sampler(env, capacity, **settings):
     facts = describe(env, None)
-    layout, actions = ObservationLayout(facts.observation_space), ActionLayout(facts.action_space)
+    layout = ObservationLayout(facts.observation_space)
     goals = Goals(layout, attribute(env, "compute_reward"), attribute(env, "compute_terminated"))
-    schema = ring.schema(layout, actions, False, True)
+    schema = schema_of(facts, her=True)
     return replay_sampler(schema, capacity, goals, **settings), layout, schema
 
 

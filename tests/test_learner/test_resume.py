@@ -42,9 +42,10 @@ def test_resume_starts_continues_and_leaves_a_finished_run_alone(cluster, solo):
     assert sum(explorer["env_steps"] for explorer in second.summary["explorers"]) == 600
     assert all(np.array_equal(after[name][:300], rows[name]) for name in rows)
     assert len(set(zip(after["env"], after["episode"], after["step"], strict=True))) == 600
-    assert now.state["algorithm/critic/optimizer/count"] == second.summary["updates"] == 50
-    assert now.state["algorithm/temperature/optimizer/count"] == 25
-    assert len(saved.memory["priorities"]) == 300 and len(set(saved.memory["priorities"])) > 50
+    assert now.states[0]["algorithm/critic/optimizer/count"] == second.summary["updates"] == 50
+    assert now.states[0]["algorithm/temperature/optimizer/count"] == 25
+    priorities = saved.parts.replay.samplers[0].priorities
+    assert len(priorities) == 300 and len(set(priorities)) > 50
     assert second.summary["best_eval"]["mean_return"] >= first.summary["best_eval"]["mean_return"]
     assert Path("moved/metrics.jsonl").read_bytes().startswith(before[Path("run/metrics.jsonl")])
     assert_log_is_one_story("moved")
@@ -267,7 +268,7 @@ def test_init_from_takes_all_networks_and_no_counters(cluster):
     cluster.train(toys.Walk, out="old", **SHORT)
     inheriting = {name: value for name, value in COLLECT.items() if name != "net_arch"}
     result = cluster.train(toys.Walk, out="new", init_from="old", seed=1, **inheriting)
-    old, new = (checkpoint(out).manifest.state for out in ("old", "new"))
+    old, new = (checkpoint(out).manifest.states[0] for out in ("old", "new"))
     networks = [name for name in old if "/params" in name or "/target" in name]
     assert any("critic" in name for name in networks)
     assert all(np.array_equal(old[name], new[name]) for name in [*networks, "normalizer/mean"])

@@ -82,13 +82,13 @@ def test_slime_volley_trains_for_two_and_is_scored_against_the_built_in_player(s
     result = solo.train("SlimeVolley-v0", **SHORT_PPO, self_play=True, out="run")
     assert result.summary["eval"]["mean_return"] <= -3
     assert "agent_returns" not in result.summary["eval"]
-    assert checkpoint("run").manifest.env.names == ["right", "left"]
+    assert checkpoint("run").manifest.plan.env.names == ["right", "left"]
     score = solo.evaluate("run", opponent="run", episodes=10)
     assert set(score.agent_returns) == {"right", "left"} and score.mean_return > -3
 
 
 def test_the_pool_is_bounded_spans_the_run_and_survives_a_resume():
-    pool, held = OpponentPool(True, {}), {}
+    pool, held = OpponentPool(True, []), {}
     for steps in range(0, 10**7, 1000):
         held |= {o.place: codec.decode(o.weights) for o in pool.news(steps, steps)}
     ages = sorted(held.values())
@@ -96,4 +96,4 @@ def test_the_pool_is_bounded_spans_the_run_and_survives_a_resume():
     assert np.diff(ages).max() < 2 * 10**7 / MAX_OPPONENTS
     resent = OpponentPool(True, pool.save()).news(ages[-1], None)
     assert {opponent.place: codec.decode(opponent.weights) for opponent in resent} == held
-    assert OpponentPool(False, {}).news(0, 0) == []
+    assert OpponentPool(False, []).news(0, 0) == []

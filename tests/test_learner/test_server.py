@@ -7,10 +7,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from learner.evaluation.schedule import Schedule
+from learner.evaluation.schedule import EvalSchedule
 from learner.evaluation.task import EvalSetup, EvalTask
 from learner.server.credit import AsyncCredit, RoundCredit
-from learner.server.parameter_server import ParameterServer
+from learner.server.parameter_server import ParameterServer, SavedServer
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core.comm.messages import Call, Chunk, EvalEpisodeResult
 from paramserver.core.policy.matchup import RANDOM
@@ -58,7 +58,7 @@ def simulate(seed):
         if quota
         else AsyncCredit(count, width, rng.choice([4, 1e9]))
     )
-    server = ParameterServer(rule, ratio, {}, budget, starts, {})
+    server = ParameterServer(rule, ratio, {}, budget, starts, SavedServer())
     explorers, stored = [Explorer(n, width, rng) for n in range(count)], []
     stop_at, learner_speed = rng.choice([None, None, rng.randint(0, 150)]), 10 ** rng.uniform(-2, 0)
 
@@ -109,7 +109,7 @@ def simulate(seed):
 def test_a_round_that_overlaps_has_the_weights_from_before_the_last_round(seed):
     rng, rule = random.Random(seed), RoundCredit(3, 1, 2, overlaps=True)
     ratio = UpdateRatio(Fraction(1, 6), Fraction(1, 6), 1, rollout_rows=6)
-    server = ParameterServer(rule, ratio, {}, 60, 0, {})
+    server = ParameterServer(rule, ratio, {}, 60, 0, SavedServer())
     explorers, used, overlapped = [Explorer(n, 1, rng) for n in range(3)], [], 0
 
     def deliver(explorer):
@@ -144,7 +144,9 @@ def test_no_deadlock_no_lost_or_doubled_row_and_no_overspent_budget(first):
 
 def test_a_stuck_explorer_that_holds_all_the_room_does_not_starve_the_others():
     rule = AsyncCredit(2, 1)
-    server = ParameterServer(rule, UpdateRatio(Fraction(1), Fraction(1), 4), {}, 1000, 0, {})
+    server = ParameterServer(
+        rule, UpdateRatio(Fraction(1), Fraction(1), 4), {}, 1000, 0, SavedServer()
+    )
 
     def report(explorer, steps):
         server.accept(explorer, Chunk({"reward": np.zeros(steps)}, {}, steps, -1, -1, 1e-6))
@@ -189,7 +191,7 @@ def test_each_episode_is_played_once_in_any_order():
 
 def test_automatic_evaluation_keeps_to_a_tenth_and_a_stated_one_skips_nothing():
     for eval_every, expected in (("auto", 20), (2000, 50)):
-        schedule, count = Schedule.of(eval_every, 100_000), 0
+        schedule, count = EvalSchedule.of(eval_every, 100_000), 0
         for steps in range(0, 100_001, 100):
             if schedule.is_due(steps, cost=500, total=steps):
                 assert steps % 2000 == 0
@@ -199,7 +201,7 @@ def test_automatic_evaluation_keeps_to_a_tenth_and_a_stated_one_skips_nothing():
 
 
 def test_a_race_to_a_target_evaluates_at_the_rate_that_loses_least():
-    schedule, last = Schedule.of("auto", 10**6, has_target=True), 0
+    schedule, last = EvalSchedule.of("auto", 10**6, has_target=True), 0
     for steps in range(0, 100_001, 100):
         # The best interval is sqrt(2ct), and evaluations lie at multiples of 500.
         is_due = steps > 0 and steps % 500 == 0 and (steps - last) ** 2 >= 2 * 80 * steps
@@ -210,7 +212,7 @@ def test_a_race_to_a_target_evaluates_at_the_rate_that_loses_least():
 
 
 def test_evaluations_go_on_when_episodes_become_short():
-    schedule, begun = Schedule.of("auto", 10**6, has_target=True), []
+    schedule, begun = EvalSchedule.of("auto", 10**6, has_target=True), []
     for steps in range(0, 60_000, 100):
         cost = 5000 if steps < 30_000 else 200
         if schedule.is_due(steps, cost, total=steps):

@@ -40,7 +40,7 @@ def test_one_call_on_two_learners_equals_that_on_one(settings, capsys):
         assert cluster.train(out="2", resume=True, steps=1000).summary["updates"] > 32
         cluster.train(toys.Walk, out="again", learners=2, **settings)
     assert "2 learners, into" in capsys.readouterr().out
-    one, two = (checkpoint(out).manifest.state for out in ("1", "again"))
+    one, two = (checkpoint(out).manifest.states[0] for out in ("1", "again"))
     for name, array in one.items():
         np.testing.assert_allclose(two[name], array, rtol=1e-3, atol=1e-5, err_msg=name)
 
@@ -60,7 +60,7 @@ def test_a_signal_stops_a_job_of_two_learners_with_a_checkpoint():
         until(lambda: any(record["updates"] for record in records("run")))
         job.process.terminate()
         job.end(75)
-    assert checkpoint("run").manifest.updates == summary("run")["updates"] > 0
+    assert checkpoint("run").manifest.parts.server.updates == summary("run")["updates"] > 0
 
 
 @pytest.mark.ranks

@@ -74,7 +74,7 @@ def test_the_command_exports_stored_runs_and_their_best(algo):
     said = run([*COMMAND, "export", "run", "--best", "--onnx", "new/p.onnx"]).out
     assert "Output  action" in said
     policy, session = paramserver.load("run", best=True), onnxruntime.InferenceSession("new/p.onnx")
-    spec = policies.parts(policy)[0].spec
+    spec = policies.of_agent(policy, None)[0].spec
     seen = _zeros(spec.observation_space)
     got = onnx_action(session, [seen] * spec.frame_stack)
     np.testing.assert_allclose(got, policy.predict(seen)[0], atol=1e-5)

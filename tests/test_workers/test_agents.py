@@ -126,8 +126,7 @@ def test_separate_policies_learn_in_unlike_spaces_and_share_a_file(cluster):
 
 def test_a_policy_whose_agent_never_comes_stays_as_it_was(solo):
     solo.train(Shifts, **{**SHORT_PPO, "steps": 1500}, policies="separate", out="run")
-    state = checkpoint("run").manifest.state
-    rounds = [state[f"policies/{i}/algorithm/returns/rounds"] for i in range(3)]
+    rounds = [state["algorithm/returns/rounds"] for state in checkpoint("run").manifest.states]
     assert rounds[0] == rounds[1] > 3 and rounds[2] == 0
 
 
@@ -200,9 +199,13 @@ def test_a_run_under_mpiexec_resumes_after_a_kill(env, more):
     before = checkpoint("run").manifest
     run(train_command(env, mpiexec(2), **{**settings, "steps": before.steps + 1}))
     after = checkpoint("run").manifest
-    assert summary("run")["status"] == "finished" and after.updates > before.updates > 0
-    assert after.opponents[: len(before.opponents)] == before.opponents
-    assert (len(before.opponents) > 2) == ("self_play" in more)
+    assert (
+        summary("run")["status"] == "finished"
+        and after.parts.server.updates > before.parts.server.updates > 0
+    )
+    opponents = before.parts.opponents
+    assert after.parts.opponents[: len(opponents)] == opponents
+    assert (len(opponents) > 2) == ("self_play" in more)
     score = json.loads(run([*COMMAND, "eval", "run", "--json"]).out)
     assert score["mean_return"] > (0.4 if "self_play" in more else 3.5)
 

@@ -184,7 +184,7 @@ def test_the_policy_reads_only_its_keys_and_the_critic_its_own(cluster):
     keys = {"observation_keys": ["seen"], "critic_observation_keys": ["secret", "seen"]}
     result = cluster.train(lambda: toys.Spaced(space, box(1)), out="run", **keys, **SHORT)
     assert result.policy.act({"seen": np.ones(2)}).shape == (1,)
-    state = checkpoint("run").manifest.state
+    state = checkpoint("run").manifest.states[0]
     assert state["algorithm/actor/params/layers/0/w"].shape == (2, 16)
     assert state["algorithm/critic/params/0/layers/0/w"].shape == (2 + 5 + 1, 16)
     assert replay("run")["vector"].shape[1] == 7

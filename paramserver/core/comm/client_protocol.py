@@ -25,7 +25,7 @@ class TrainRequest(Message):
     preset_name: str | None = None
     # Whether this job replaces one that lost a rank.
     relaunched: bool = False
-    # The cloudpickle of those settings among `OF_THE_CODE` that have no name to import them by.
+    # The cloudpickle of an algorithm or a network that has no name to import it by.
     code: bytes | None = None
     # That of `eval_opponent`.
     opponent: Contestant | None = None
@@ -59,7 +59,7 @@ class Trained(Message):
 
     out: str
     summary: dict[str, Any]
-    has_band: bool
+    on_policy: bool
     untouched: bool = False
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from paramserver.core import VERSION
 from paramserver.core.arrays import Array
+from paramserver.core.config.run_plan import RunPlan
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.policy.actor import PolicySpec
@@ -100,6 +101,8 @@ class Job(Message):
     trainings_on_host: int | None = None
     # How many of those come before this one.
     place_on_host: int = 0
+    # This many of the last ranks share the learners' cores. They join only if the run is on-policy.
+    spare: int = 0
 
     @property
     def silence_limit(self) -> float:
@@ -163,6 +166,7 @@ class OpenEpisode(Message):
 class Start(Message):
     """There is one env for each of `episodes`, and one policy for all agents or one for each."""
 
+    explorers: int
     policy_specs: list[PolicySpec]
     setups: list[EnvSetup]
     episodes: list[OpenEpisode]
@@ -186,7 +190,10 @@ class Ready(Message):
 
 
 class Grant(Message):
-    """Credit up to `limit` steps in all. Until its first `weights`, an explorer acts at random."""
+    """Credit up to `limit` steps in all, and maybe a list of each policy's `weights`.
+
+    Until its first weights, an explorer acts at random.
+    """
 
     limit: int
     progress: float
@@ -255,8 +262,7 @@ class EvalEpisodeResult(Message):
 class LearnerSetup(Message):
     """To an extra learner, which answers Ready. `neighbours_before` are learners on its host."""
 
-    settings: dict[str, Any]
-    env: EnvDescription
+    plan: RunPlan
     neighbours_before: int
     code: bytes | None
 
@@ -266,13 +272,13 @@ class LearnerAddress(Message):
 
 
 class LearnerState(Message):
-    state: dict[str, Array]
+    states: list[dict[str, Array]]
 
 
 class LearnerBatch(Message):
-    """An extra learner's part of the batches of one compiled call."""
+    """An extra learner's part of each policy's batches, for one compiled call."""
 
-    sample: dict[str, Any]
+    samples: list[dict[str, Any] | None]
     progress: float
     done_before: int
 

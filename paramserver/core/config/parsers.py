@@ -15,6 +15,13 @@ from typing import Any
 Parser = Callable[[Any], Any]
 _LARGEST = 10**15
 _MOST_POINTS = 100
+# The parsers whose flags take several words.
+OF_WORDS: set[Parser] = set()
+
+
+def _of_words(parser: Parser) -> Parser:
+    OF_WORDS.add(parser)
+    return parser
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Parser:
@@ -85,18 +92,19 @@ def device(value: Any) -> str:
     return name
 
 
-def auto(parser: Parser) -> Parser:
+def or_word(word: str, parser: Parser) -> Parser:
     def parse(value: Any) -> Any:
-        if isinstance(value, str) and value.strip().lower() == "auto":
-            return "auto"
+        if isinstance(value, str) and value.strip().lower() == word:
+            return word
         try:
             return parser(value)
         except ValueError as error:
-            raise ValueError(f"auto, or {error}") from None
+            raise ValueError(f"{word}, or {error}") from None
 
     return parse
 
 
+@_of_words
 def schedule(value: Any) -> tuple[Any, ...]:
     """Values at even distances over the run, or (progress, value) points. One value is constant."""
     if isinstance(value, str) and re.fullmatch(r"\s*0,\d+\s*", value):
@@ -123,26 +131,22 @@ def schedule(value: Any) -> tuple[Any, ...]:
     return tuple(values) if len(set(values)) > 1 else (values[0], values[0])
 
 
+@_of_words
 def entropy_weight(value: Any) -> Any:
     """A number, a schedule, auto, or Stable-Baselines3's auto_X, which learns it from X on."""
     if isinstance(value, str) and value.strip().lower().startswith("auto_"):
         return f"auto_{number(0, above=True)(value.strip()[5:]):g}"
-    result = auto(schedule)(value)
+    result = or_word("auto", schedule)(value)
     is_constant = isinstance(result[0], float) and len(set(result)) == 1
     return result[0] if is_constant else result
 
 
+@_of_words
 def callbacks(value: Any) -> Any:
     """One, or a tuple of several."""
     items = map(code, value if isinstance(value, list | tuple) else [value])
     each = tuple(one for x in items for one in (x.split() if isinstance(x, str) else [x]))
     return each[0] if len(each) == 1 else each
-
-
-def takes_words(parser: Parser) -> bool:
-    """Whether its flag takes several words."""
-    several_words = ("several", "pair", "keywords", "schedule", "entropy_weight", "callbacks")
-    return parser.__qualname__.partition(".")[0] in several_words
 
 
 def _items(value: Any) -> list[Any]:
@@ -154,6 +158,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def several(parser: Parser, example: str, most: int) -> Parser:
+    @_of_words
     def parse(value: Any) -> tuple[Any, ...]:
         items = _items(value)
         try:
@@ -169,6 +174,7 @@ def several(parser: Parser, example: str, most: int) -> Parser:
 def pair(parser: Parser, meaning: str, *, ordered: bool = False) -> Parser:
     """One number or two. One stands for the same number twice."""
 
+    @_of_words
     def parse(value: Any) -> tuple[float, float]:
         if isinstance(value, str) and re.fullmatch(r"\s*0,\d+\s*", value):
             raise ValueError(f"written with a decimal point, or as {meaning} with the brackets")
@@ -218,6 +224,7 @@ def network(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
+@_of_words
 def keywords(value: Any) -> dict[str, Any]:
     """A dict, as such or written as JSON, as a Python literal, or as `key=value` words."""
     if isinstance(value, str) and value.lstrip().startswith("{"):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from paramserver.core.config import settings, toml_file
+from paramserver.core.config.declarations import FIELDS
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.codec import UnknownFieldError
@@ -16,12 +17,12 @@ T = TypeVar("T")
 
 def newest_checkpoint(run: Path) -> tuple[dict[str, Any], int] | None:
     """The settings and the steps of the newest one that can be read."""
-    return _newest(run, lambda content: (parse(content["settings"]), int(content["steps"])))
+    return _newest(run, lambda c: (parse(c["plan"]["values"]), int(c["parts"]["server"]["steps"])))
 
 
 def env_code(run: Path) -> str | None:
     """The fingerprint of the env's code, if the run has one."""
-    return _newest(run, lambda content: content["env"].get("code"))
+    return _newest(run, lambda content: content["plan"]["env"].get("code"))
 
 
 def _newest(run: Path, read: Callable[[Any], T]) -> T | None:
@@ -35,8 +36,8 @@ def _newest(run: Path, read: Callable[[Any], T]) -> T | None:
 
 def parse(stored: dict[str, Any]) -> dict[str, Any]:
     """Call it inside `files.reading`."""
-    for name in stored.keys() - settings.FIELDS.keys():
-        raise UnknownFieldError(f"there is no setting {str(name)[:100]}")
+    if unknown := stored.keys() - FIELDS.keys():
+        raise UnknownFieldError(f"there is no setting {min(map(str, unknown))[:100]}")
     return settings.parse(stored)
 
 

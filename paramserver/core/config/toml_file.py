@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from paramserver.core.config import parsers, settings
+from paramserver.core.config.declarations import FIELDS
 from paramserver.core.config.settings import UNSAVED
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files, migrations
@@ -38,24 +39,28 @@ def read(path: Path) -> dict[str, Any]:
     migrations.check_version("config", version, path)
     raw = migrations.migrate("config", version, raw)
     for key, value in raw.items():
-        if isinstance(value, dict) and settings.proper_name(key) not in settings.FIELDS:
+        if isinstance(value, dict) and settings.proper_name(key) not in FIELDS:
             raise InputError(
                 f"{path} has a table [{key}], but settings are flat. Remove that line."
             )
     return settings.parse(raw, f" in {path}")
 
 
-def dumps(described: Mapping[str, Any]) -> str:
+def dumps(described: Mapping[str, Any], reasons: Mapping[str, str] | None = None) -> str:
+    """Each of the `reasons` stands as a comment above its setting."""
     import tomli_w
 
-    return tomli_w.dumps({"format_version": migrations.VERSIONS["config"], **writable(described)})
+    values = {"format_version": migrations.VERSIONS["config"], **writable(described)}
+    comments = {name: f"# {reason}:\n" for name, reason in (reasons or {}).items()}
+    tables_last = sorted(values, key=lambda name: isinstance(values[name], dict))
+    return "".join(comments.get(k, "") + tomli_w.dumps({k: values[k]}) for k in tables_last)
 
 
 def writable(described: Mapping[str, Any]) -> dict[str, Any]:
     """With a placeholder for each value that `read` could not take. A checkpoint holds those."""
     import tomli_w
 
-    result, room = dict(described), MAX_BYTES - 100
+    result, room = dict(described), MAX_BYTES - 200
     texts = {name: tomli_w.dumps({name: value}) + "\n" for name, value in described.items()}
     for name in sorted(texts, key=lambda name: len(texts[name])):
         size = len(texts[name].encode(errors="replace"))

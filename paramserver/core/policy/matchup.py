@@ -30,11 +30,11 @@ RANDOM = Contestant()
 
 def misfit(candidate: Policy, env: EnvDescription) -> str | None:
     """Why the policy cannot act for every agent of the env."""
-    known = policy.separate(candidate)
-    if known and not (env.agents and known.keys() >= set(env.names)):
-        return f"the agents are {env.names or 'not named'}, not {list(known)}"
+    known = list(filter(None, policy.by_agent(candidate)))
+    if known and not (env.agents and set(known) >= set(env.names)):
+        return f"the agents are {env.names or 'not named'}, not {known}"
     for name, view in zip(env.names or [""], env.by_agent, strict=True):
-        spec = policy.parts(policy.of_agent(candidate, name))[0].spec
+        spec = policy.of_agent(candidate, name)[0].spec
         if problem := view.mismatch(spec.observation_space, spec.action_space):
             return f"for {name} {problem}" if name else problem
     return None

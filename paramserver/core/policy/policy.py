@@ -12,32 +12,42 @@ from paramserver.core.errors import InputError
 from paramserver.core.formats import files, from_dict
 from paramserver.core.policy.actor import Actor, ActorState, PolicySpec
 from paramserver.core.policy.validation import require_sound
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.space import Space
+
+# A network with its weights.
+Trained = tuple[Actor, Params]
 
 
 class Policy:
     """Maps observations to actions. `paramserver.load` and `paramserver.train` make one."""
 
-    def __init__(self, spec: PolicySpec, weights: Params) -> None:
-        self._actor = Actor(spec)
-        self._weights = weights
+    def __init__(self, by_agent: dict[str | None, Trained]) -> None:
+        """The network under None serves every agent."""
+        self._by_agent = by_agent
         self._rng = np.random.default_rng()
 
     @property
     def observation_space(self) -> Any:
-        """The Gymnasium space of what the policy reads. This needs Gymnasium."""
-        return self._actor.spec.observation_space.to_gymnasium()
+        """The Gymnasium space of what it reads, or a Dict of each agent's. This needs Gymnasium."""
+        return self._space("observation_space").to_gymnasium()
 
     @property
     def action_space(self) -> Any:
-        """The Gymnasium space of its actions. This needs Gymnasium."""
-        return self._actor.spec.action_space.to_gymnasium()
+        """The same for its actions."""
+        return self._space("action_space").to_gymnasium()
+
+    def _space(self, name: str) -> Space:
+        spaces = tuple(getattr(actor.spec, name) for actor, _ in self._by_agent.values())
+        agents = tuple(filter(None, self._by_agent))
+        return Space("Dict", keys=agents, parts=spaces) if agents else spaces[0]
 
     def act(self, observation: Any, *, action_masks: Any = None, agent: Any = None) -> Any:
         """The policy's best action for one observation, or its actions for a batch.
 
         `agent` is needed only where each agent has a policy of its own.
         """
-        if (spec := of_agent(self, agent)._actor.spec).frame_stack > 1 or spec.recurrent:
+        if (spec := of_agent(self, agent)[0].spec).frame_stack > 1 or spec.recurrent:
             why = "has a memory" if spec.recurrent else "looks at several frames"
             raise InputError(
                 f"this policy {why}, so it needs a state between steps. Use "
@@ -60,8 +70,8 @@ class Policy:
         `state` carries the frame stack and the memory, if any. `episode_start` says, for each
         observation, whether it is the first of its episode.
         """
-        actor = self._actor
-        frame, batched = self._convert(observation)
+        actor, weights = of_agent(self, agent)
+        frame, batched = _convert(actor, observation)
         count = len(frame["vector"])
         if action_masks is None and (key := actor.spec.mask_key) is not None:
             if key not in observation:
@@ -74,10 +84,11 @@ class Policy:
                 "Where the env gives none, pass a mask that allows everything."
             )
         if action_masks is not None:
-            frame["mask"] = self._mask(action_masks, (count,) if batched else ()).reshape(count, -1)
-        memory = self._state(state, count)
+            mask = _mask(actor.actions, action_masks, (count,) if batched else ())
+            frame["mask"] = mask.reshape(count, -1)
+        memory = _state(actor, state, count)
         is_first = np.full(count, episode_start if memory and state is not None else True, bool)
-        distribution, memory = actor.step(self._weights, memory, frame, is_first)
+        distribution, memory = actor.step(weights, memory, frame, is_first)
         chosen = distribution.mode() if deterministic else distribution.sample(self._rng)
         actions = actor.actions.to_env(chosen)
         state = tuple(actor.acted(memory, chosen).values()) or None
@@ -92,112 +103,74 @@ class Policy:
         files.save(Path(path).expanduser(), to_bytes(self))
 
     def __repr__(self) -> str:
-        spec = self._actor.spec
-        return f"Policy({spec.observation_space} -> {spec.action_space})"
+        return f"Policy({self._space('observation_space')} -> {self._space('action_space')})"
 
-    def _convert(self, observation: Any) -> tuple[Columns, bool]:
-        space = self._actor.spec.observation_space
-        try:
-            return self._actor.layout.convert(observation)
-        except InputError as error:
-            if isinstance(observation, tuple) and observation and isinstance(observation[-1], dict):
-                raise InputError(
-                    "this is all that env.reset() or env.step() returned, not an observation. "
-                    "Write: observation, info = env.reset(); action = policy.act(observation)"
-                ) from None
+
+def _convert(actor: Actor, observation: Any) -> tuple[Columns, bool]:
+    try:
+        return actor.layout.convert(observation)
+    except InputError as error:
+        if isinstance(observation, tuple) and observation and isinstance(observation[-1], dict):
             raise InputError(
-                f"{error}. Pass one observation of {space}, or a batch with one more axis in front."
+                "this is all that env.reset() or env.step() returned, not an observation. "
+                "Write: observation, info = env.reset(); action = policy.act(observation)"
             ) from None
-
-    def _state(self, state: Any, count: int) -> ActorState:
-        initial = self._actor.initial_state(count)
-        if state is None or not initial:
-            return initial
-        if [np.shape(part) for part in state] != [part.shape for part in initial.values()]:
-            raise InputError("state does not fit. Pass what predict() last returned, or None.")
-        pairs = zip(initial.items(), state, strict=True)
-        return {name: np.asarray(part, like.dtype) for (name, like), part in pairs}
-
-    def _mask(self, value: Any, batch: tuple[int, ...]) -> Array:
-        actions = self._actor.actions
-        if actions.continuous:
-            raise InputError(f"action_masks needs discrete actions, not {actions.space}.")
-        try:
-            mask = actions.mask(value, batch)
-        except ValueError as error:
-            raise InputError(f"{error}.") from None
-        if not actions.playable(mask).all():
-            raise InputError("the action mask allows no action. Allow at least one.")
-        return mask
+        raise InputError(
+            f"{error}. Pass one observation of {actor.spec.observation_space}, or a batch with one "
+            "more axis in front."
+        ) from None
 
 
-class SeparatePolicies(Policy):
-    """A policy for each agent. Its spaces are Dicts of theirs."""
-
-    def __init__(self, policies: dict[str, Policy]) -> None:
-        self._policies = policies
-
-    @property
-    def observation_space(self) -> Any:
-        return self._by_agent("observation_space")
-
-    @property
-    def action_space(self) -> Any:
-        return self._by_agent("action_space")
-
-    def _by_agent(self, space: str) -> Any:
-        from gymnasium import spaces
-
-        return spaces.Dict([(name, getattr(p, space)) for name, p in self._policies.items()])
-
-    def predict(self, *arguments: Any, agent: Any = None, **options: Any) -> tuple[Any, Any]:
-        return of_agent(self, agent).predict(*arguments, **options)
-
-    def set_random_seed(self, seed: int | None = None) -> None:
-        rng = np.random.default_rng(seed)
-        for policy in self._policies.values():
-            policy._rng = rng
-
-    def __repr__(self) -> str:
-        return f"Policy({self._policies})"
+def _state(actor: Actor, state: Any, count: int) -> ActorState:
+    initial = actor.initial_state(count)
+    if state is None or not initial:
+        return initial
+    if [np.shape(part) for part in state] != [part.shape for part in initial.values()]:
+        raise InputError("state does not fit. Pass what predict() last returned, or None.")
+    pairs = zip(initial.items(), state, strict=True)
+    return {name: np.asarray(part, like.dtype) for (name, like), part in pairs}
 
 
-def separate(policy: Policy) -> dict[str, Policy]:
-    """Each agent's own policy. It is empty where one serves all."""
-    return policy._policies if isinstance(policy, SeparatePolicies) else {}
+def _mask(actions: ActionLayout, value: Any, batch: tuple[int, ...]) -> Array:
+    if actions.continuous:
+        raise InputError(f"action_masks needs discrete actions, not {actions.space}.")
+    try:
+        mask = actions.mask(value, batch)
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+    if not actions.playable(mask).all():
+        raise InputError("the action mask allows no action. Allow at least one.")
+    return mask
 
 
-def of_agent(policy: Policy, agent: Any) -> Policy:
-    if not (policies := separate(policy)):
-        return policy
-    if agent is None or str(agent) not in policies:
-        problem = "each agent has its own policy" if agent is None else f"{agent} has no policy"
-        raise InputError(f"{problem}. As the agent, name one of: {', '.join(policies)}.")
-    return policies[str(agent)]
+def by_agent(policy: Policy) -> dict[str | None, Trained]:
+    return policy._by_agent
 
 
-def parts(policy: Policy) -> tuple[Actor, Params]:
-    return policy._actor, policy._weights
+def of_agent(policy: Policy, agent: Any) -> Trained:
+    each = by_agent(policy)
+    if found := each.get(None) or each.get(str(agent)):
+        return found
+    problem = "each agent has its own policy" if agent is None else f"{agent} has no policy"
+    raise InputError(f"{problem}. As the agent, name one of: {', '.join(map(str, each))}.")
 
 
 def to_bytes(policy: Policy) -> bytes:
-    def content(one: Policy) -> dict[str, Any]:
-        return {"blueprint": one._actor.spec, "weights": one._weights}
-
-    agents = {name: content(one) for name, one in separate(policy).items()}
-    return files.seal("policy", {"agents": agents} if agents else content(policy))
+    each = by_agent(policy).items()
+    policies = [{"agent": name, "spec": actor.spec, "weights": w} for name, (actor, w) in each]
+    return files.seal("policy", {"policies": policies})
 
 
 def from_bytes(data: bytes, source: object = "the policy") -> Policy:
-    def build(content: dict[str, Any]) -> Policy:
-        spec = from_dict.build(PolicySpec, content["blueprint"])
-        require_sound(spec, content["weights"])
-        return Policy(spec, content["weights"])
-
-    content = files.unseal("policy", data, source)
+    content, each = files.unseal("policy", data, source), {}
     with files.reading(source, "policy"):
-        agents = {str(name): build(one) for name, one in content.get("agents", {}).items()}
-        return SeparatePolicies(agents) if agents else build(content)
+        for one in content["policies"]:
+            spec = from_dict.build(PolicySpec, one["spec"])
+            require_sound(spec, one["weights"])
+            each[one["agent"] and str(one["agent"])] = Actor(spec), one["weights"]
+        if not each:
+            raise ValueError("it holds no network")
+    return Policy(each)
 
 
 def load(path: str | os.PathLike[str], best: bool = False, last: bool = False) -> Policy:

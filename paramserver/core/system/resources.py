@@ -26,7 +26,7 @@ def cores() -> int:
     return max(min((limit for limit in limits if limit), default=1) // _trainings, 1)
 
 
-def memory() -> int:
+def ram() -> int:
     """In bytes."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])

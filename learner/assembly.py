@@ -1,0 +1,186 @@
+"""Builds the parts of a run from its plan and its sources, and starts its ranks."""
+
+import itertools
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from learner import extra_learners
+from learner.evaluation.task import EvalSetup
+from learner.ranks import RemoteRanks
+from learner.replay.goals import GoalEnv, Goals
+from learner.replay.origin import Origin
+from learner.replay.replay import Replay
+from learner.replay.replay_sampler import ReplaySampler
+from learner.server.open_episodes import MAX_REPLAYED, OpenEpisodes
+from learner.setup.run_setup import RunSetup
+from learner.setup.user_code import is_users
+from learner.state import RunState
+from learner.storage import restore, stored_rows
+from learner.storage.checkpoints import Say
+from learner.storage.sources import Sources
+from learner.updates import cards, devices, jax_setup
+from learner.updates.updater import Updater
+from paramserver.core.arrays import Columns
+from paramserver.core.comm import env_calls
+from paramserver.core.comm import messages as m
+from paramserver.core.comm.client_protocol import TrainRequest
+from paramserver.core.errors import InputError
+from paramserver.core.formats import files
+from paramserver.core.policy import matchup, policy
+
+# Builds the env of a recipe and a slot number, for hindsight.
+BuildEnv = Callable[[bytes, int], GoalEnv]
+# How long a job that ends well, and any other, waits for the compiler.
+_PATIENT, _HURRIED = 600.0, 10.0
+
+
+@dataclass
+class Assembly:
+    """`build` also sets the last three fields."""
+
+    setup: RunSetup
+    sources: Sources
+    start: restore.Beginning
+    request: TrainRequest
+    ranks: RemoteRanks
+    cleanup: ExitStack
+    say: Say
+    goal_env: GoalEnv | None = None
+    # Where the envs give their masks.
+    mask_source: str | None = None
+    # Demonstrations of which the run's folder has no copy yet.
+    new_demos: Columns | None = None
+
+    def build(self, build_goal_env: BuildEnv) -> RunState:
+        setup, settings, ranks = self.setup, self.setup.settings, self.ranks
+        ranks.enlist(settings.explorers)
+        # The learners of the host's earlier trainings have taken the cards before ours.
+        card = cards.choose(settings.device, self.request.job.place_on_host * settings.learners, 0)
+        jax_setup.configure(setup, card)
+        self.cleanup.enter_context(extra_learners.connected(ranks, setup, card, self.say))
+        # The explorers build their envs while the networks compile.
+        episodes = self._start_explorers()
+        updater = self._start_updater(card)
+        layouts = [one.layout for one in setup.policies]
+        origin = Origin(layouts, settings, self.start.parts.replay.origin)
+        goals = self._goals(build_goal_env, origin) if settings.her else None
+        readies = ranks.gather(m.Ready, range(ranks.size))
+        ranks.env()  # Spare ranks have only now shown theirs.
+        self.mask_source = next(filter(None, (ready.mask_source for ready in readies)), None)
+        replay = self._replay(origin, goals)
+
+        eval_envs = [ready.eval_env for ready in readies if ready.eval_env]
+        eval_setup = EvalSetup()
+        if eval_envs:
+            opponent = self.request.opponent
+            eval_setup = EvalSetup.of(eval_envs[0], opponent, settings.self_play, settings.log_info)
+        run = RunState(setup, episodes, updater, replay, eval_setup, self.start.parts)
+        first_policy = _loaded(run)
+        for env in eval_envs:
+            if problem := matchup.misfit(first_policy, env) or env.unlike(eval_envs[0]):
+                raise InputError(
+                    f"the evaluation env ({env.name}) differs from the first env: {problem}. "
+                    "Make them alike."
+                )
+        if replay.update_ratio.high:
+            examples = updater.placement.slices([one.example() for one in replay.samplers])[0]
+            extra_learners.require_sendable(ranks, "a batch of one update", examples)
+            updater.compile_ahead(examples)
+            if settings.learning_starts >= (settings.steps or math.inf):
+                self.say("learning_starts is not below steps, so nothing will be learnt.")
+        return run
+
+    def _start_explorers(self) -> OpenEpisodes:
+        setup, settings, saved = self.setup, self.setup.settings, self.start.parts
+        layout, agents = setup.policies[0].layout, len(setup.env.agents)
+        episodes = OpenEpisodes(
+            settings.envs, layout, settings.deterministic, saved.episodes, agents
+        )
+        if self.sources.last and episodes.inexact:
+            self.say(
+                "the open episodes cannot be replayed: the number of envs has changed, the run was "
+                f"not deterministic, or one has several agents or over {MAX_REPLAYED:,} steps. "
+                "They are closed as truncated, and the run goes on."
+            )
+        current = episodes.current()[: settings.envs]
+        for explorer in range(settings.explorers):
+            start = m.Start(
+                explorers=settings.explorers,
+                policy_specs=[one.actor.spec for one in setup.policies],
+                setups=[one.env_setup for one in setup.policies],
+                episodes=current[explorer :: settings.explorers],
+                calls=saved.server.calls,
+                noise=settings.action_noise,
+                noise_scale=settings.noise_scale,
+                held_actions=settings.held_actions,
+                evaluates=settings.eval_every != 0,
+                self_play=settings.self_play,
+            )
+            self.ranks.send(explorer, start)
+        return episodes
+
+    def _start_updater(self, card: int) -> Updater:
+        updater = Updater(self.setup, devices.local(self.setup.settings.device, card))
+
+        def close(failure: type[BaseException] | None, *_: object) -> None:
+            self.ranks.learner_is_stuck = not updater.close(_HURRIED if failure else _PATIENT)
+
+        self.cleanup.push(close)
+        restore.load_networks(updater, self.setup.plan, self.sources)
+        for learner in self.ranks.extra_learners:
+            states = updater.save()
+            extra_learners.require_sendable(self.ranks, "the networks' state", states)
+            self.ranks.send(learner, m.LearnerState(states))
+        updater.replicate()
+        return updater
+
+    def _goals(self, build: BuildEnv, origin: Origin) -> Goals:
+        assert self.request.job.recipe is not None
+        env = build(self.request.job.recipe, self.setup.settings.envs + self.ranks.size)
+        self.goal_env = env
+        self.cleanup.callback(env.close)
+        for call in env_calls.unpack_all(self.start.parts.server.calls):
+            env.call(call)
+        layout = self.setup.policies[0].layout
+        return Goals(layout, env.compute_reward, env.compute_terminated, origin.add)
+
+    def _replay(self, origin: Origin, goals: Goals | None) -> Replay:
+        plan, policies, saved = self.setup.plan, self.setup.policies, self.start.parts.replay
+        last, source = self.sources.last, self.sources.replay_from
+        known = [True] if self.mask_source and len(policies) == 1 else saved.masked
+        masked = bool(self.mask_source) or any(known)
+        if source is not None:
+            if masked and source is not last:
+                stored_rows.require_masks(source, plan)
+            masked |= any(source.manifest.parts.replay.masked)
+        demos, are_new = stored_rows.demonstrations(plan, last, masked, self.say)
+        if are_new:
+            demos = self.new_demos = origin.subtract(demos)
+        samplers = [one.sampler(masked or "mask" in demos, goals) for one in policies]
+        replay = Replay(samplers, [one.actions.choices for one in policies], origin, known)
+        with files.reading(
+            source.folder.parent if source else self.request.given.get("out"), "checkpoint"
+        ):
+            if demos and isinstance(samplers[0], ReplaySampler):
+                samplers[0].add_demos(demos)
+            borrowed = map(origin.subtract, self.start.borrowed)
+            replay.restore(saved, itertools.chain(self.start.rows, borrowed))
+        return replay
+
+
+def _loaded(run: RunState) -> policy.Policy:
+    try:
+        return policy.from_bytes(run.policy_file())
+    except files.DamagedFileError:
+        if is_users(run.settings.algo):
+            raise InputError(
+                f"what {run.setup.algorithm_name}.policy returns does not fit its head. Return the "
+                "parameters of a policy_network() with the default outputs, and for a gaussian "
+                "head add log_std to them."
+            ) from None
+        raise InputError(
+            "this policy could not be loaded again: its images have over 1,024 channels, or its "
+            "first outputs are not finite. Use a smaller frame_stack, or fewer channels."
+        ) from None

@@ -1,0 +1,180 @@
+"""The one table of rules that choose the settings which the user and the preset leave open.
+
+A later rule overrides an earlier one. Rules look only at values, and never at who chose them, so
+stating a setting at the value that it would have had changes nothing.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from learner.algorithms.base import Algorithm
+from learner.replay import capacity
+from paramserver.core.config.declarations import FIELDS, Settings, Values, having
+from paramserver.core.config.run_plan import PolicyPlan, env_by_policy
+from paramserver.core.config.traits import Trait
+from paramserver.core.spaces.actions import ActionLayout
+from paramserver.core.spaces.env_description import EnvDescription
+
+_ENVS = 8
+_ROUND = 2048
+# A memory learns discrete actions in half the steps from these. Numbers need the longer rounds.
+_SHORT_ROUND = 512
+_FEWEST_UPDATES = 5000
+_BUFFER_SIZE = 1_000_000
+_NOISE_SCALES = {
+    "normal": (0.05, 0.4),
+    "ornstein-uhlenbeck": (0.05, 0.3),
+    "parameter": (0.1, 0.5),
+    "epsilon": (0.01, 0.2),
+}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run as the rules so far have left it. `ram` is the bytes that its learner may use.
+
+    `actions` are those with the most numbers, where agents have their own.
+    """
+
+    settings: Settings
+    env: EnvDescription
+    actions: ActionLayout
+    algorithm: type[Algorithm]
+    ram: int
+
+    @property
+    def reads_image(self) -> bool:
+        keys = self.settings.observation_keys
+        keys = keys and (*keys, *(self.settings.critic_observation_keys or ()))
+        views = env_by_policy(self.env, self.settings.policies).values()
+        spaces = (view.observation_space for view in views)
+        read = (space.only(keys) if space.kind == "Dict" else space for space in spaces)
+        return any(leaf.is_image for space in read for _, leaf in space.leaves())
+
+    @property
+    def budget(self) -> int:
+        return int(self.settings.steps or FIELDS["steps"].default)
+
+
+class Rule(NamedTuple):
+    reason: str
+    applies: Callable[[Draft], object]
+    values: Callable[[Draft], Values]
+
+
+def _default(name: str, reason: str, value: Callable[[Draft], object]) -> Rule:
+    """For a setting that has no value yet."""
+    return Rule(
+        reason, lambda run: getattr(run.settings, name) is None, lambda run: {name: value(run)}
+    )
+
+
+def _rollout_steps(run: Draft) -> int:
+    settings, rows = run.settings, run.env.transitions_per_step
+    size = _SHORT_ROUND if settings.recurrent and run.actions.discrete else _ROUND
+    turns = run.env.streams_per_env // rows
+    steps = max(size / (settings.envs * rows), 16 * turns)
+    return math.ceil(steps / settings.sequence_length) * settings.sequence_length
+
+
+def _enough_updates(run: Draft) -> Values:
+    low, high = run.settings.updates_per_step
+    enough = round(_FEWEST_UPDATES / run.budget, 2)
+    return {"updates_per_step": (max(low, min(enough, high / 2)), high)}
+
+
+def _buffer_size(run: Draft) -> int:
+    """An env may give its first mask at any step, so there is room for masks."""
+    policy = PolicyPlan(run.settings, run.env.with_readings(run.settings.image_size))
+    size = capacity.row_bytes(run.settings, capacity.columns(run.settings, policy, masked=True))
+    return min(_BUFFER_SIZE, capacity.rounded_down(capacity.rows_that_fit(size, run.ram) // 2))
+
+
+RULES = (
+    Rule("The algorithm's default", lambda run: True, lambda run: run.algorithm.defaults),
+    Rule(
+        "The algorithm's default for these actions",
+        lambda run: True,
+        lambda run: run.algorithm.action_defaults(run.actions),
+    ),
+    Rule(
+        "The networks of init_from need no random start",
+        lambda run: run.settings.init_from,
+        lambda run: {"held_actions": 0},
+    ),
+    Rule("The env has goals", lambda run: run.env.has_goals, lambda run: {"her": True}),
+    Rule(
+        "The algorithm's default with hindsight",
+        lambda run: run.settings.her,
+        lambda run: run.algorithm.hindsight_defaults,
+    ),
+    Rule(
+        "The algorithm's default for self-play in turns",
+        lambda run: run.settings.self_play and run.env.turn_based and run.actions.discrete,
+        lambda run: run.algorithm.turn_based_defaults,
+    ),
+    Rule(
+        "Your network gets images as they are",
+        lambda run: run.settings.network,
+        lambda run: {"image_size": 0},
+    ),
+    Rule("No image is read", lambda run: not run.reads_image, lambda run: {"image_size": 0}),
+    Rule(
+        "The algorithm's default with images",
+        lambda run: run.reads_image,
+        lambda run: run.algorithm.image_defaults,
+    ),
+    Rule(
+        "The critic has settings of its own",
+        lambda run: any(getattr(run.settings, name) for name in having(Trait.CRITIC)),
+        lambda run: {"share_network": False},
+    ),
+    Rule(
+        "The algorithm's default with a memory",
+        lambda run: run.settings.recurrent,
+        lambda run: run.algorithm.recurrent_defaults(run.actions),
+    ),
+    Rule(
+        "Games are won and lost by chance",
+        lambda run: run.settings.self_play,
+        lambda run: {"eval_episodes": 50},
+    ),
+    # The lower of two values is cautious already, and a norm in every layer slows it.
+    Rule(
+        "Several critics learn sooner with one norm",
+        lambda run: "n_critics" in run.algorithm.defaults and run.settings.n_critics > 1,
+        lambda run: {"layer_norm_depth": run.settings.layer_norm_depth or 1},
+    ),
+    _default(
+        "layer_norm_depth", "A single critic takes layer_norm in every layer", lambda run: "all"
+    ),
+    _default(
+        "envs_per_explorer",
+        f"About {_ENVS} envs in the whole job",
+        lambda run: max(_ENVS // run.settings.explorers, 1),
+    ),
+    _default("rollout_steps", "A round of the usual size, over all envs", _rollout_steps),
+    _default(
+        "noise_scale",
+        "The usual range for this action_noise",
+        lambda run: _NOISE_SCALES.get(run.settings.action_noise),
+    ),
+    _default(
+        "learning_starts",
+        "A tenth of the steps, up to 1,000",
+        lambda run: min(run.budget // 10, 1000),
+    ),
+    Rule(
+        "The replay has steps from the start",
+        lambda run: run.settings.replay_from,
+        lambda run: {"learning_starts": 0},
+    ),
+    Rule(
+        f"A short run needs about {_FEWEST_UPDATES:,} updates",
+        lambda run: run.settings.updates_per_step,
+        _enough_updates,
+    ),
+    _default("buffer_size", "A million steps, or what fills half of the RAM", _buffer_size),
+)

@@ -1,0 +1,84 @@
+"""The report with which a training ends."""
+
+from typing import Any
+
+from paramserver.client.text import cut_off, outcome, score_line
+from paramserver.core.comm.client_protocol import Trained
+
+_TRENDS = {
+    "rising": "still rising",
+    "levelled_off": "levelled off",
+    "fell_back": "fell back from its highest",
+    "never_moved": "never moved",
+}
+# For a bad curve whose cause the run's numbers do not show.
+_ADVICE = {
+    "fell_back": "a lower --learning-rate.",
+    "never_moved": "more --steps. If rewards come long after their cause, a higher --gamma.",
+}
+
+
+def closing_report(trained: Trained) -> str:
+    summary = trained.summary
+    if trained.untouched:
+        head = (
+            f"This run ended at step {summary['env_steps']:,}. Raise its limit, such as --steps, "
+            "to go on."
+        )
+    else:
+        status = summary["status"].replace("_", " ").capitalize()
+        head = (
+            f"{status}: {summary['env_steps']:,} steps, {summary['updates']:,} updates and "
+            f"{summary['episodes']:,} episodes in {summary['seconds']:.1f} s."
+        )
+    rows = {}
+    if last := summary["eval"]:
+        rows["Score"] = score_line(last, "fresh ")
+    if (best := summary["best_eval"]) and summary["policy"] == "best":
+        rows["Policy"] = (
+            f"that of step {best['env_steps']:,}, since the last one did clearly worse on the same "
+            "episodes. --last takes that one."
+        )
+    elif best and not (last and best["env_steps"] == last["env_steps"]):
+        result = outcome(best["mean_return"], best["success_rate"])
+        rows["Best"] = f"step {best['env_steps']:,}, with {result} on the episodes that picked it"
+        rows["Best"] += f"; {cut_off(best['capped'])}" if best["capped"] else ""
+    if learning := summary["learning"]:
+        rows |= _learning(learning, summary["status"])
+    if not summary["episodes"]:
+        rows["Note"] = "no training episode has ended. If none ever does, set max_episode_steps."
+    if summary["env_restarts"]:
+        rows["Envs"] = f"{summary['env_restarts']} restarts"
+    if summary["relaunches"]:
+        rows["Ranks"] = f"{summary['relaunches']} relaunch(es) after a lost rank"
+    if summary["updates"] and not trained.untouched:
+        rows["Pace"] = _pace(summary, trained.on_policy)
+    rows["Folder"] = trained.out
+    return "\n".join([head, *(f"  {name:<7} {text}" for name, text in rows.items())])
+
+
+def _learning(learning: dict[str, Any], status: str) -> dict[str, str]:
+    rows, trend, causes = {}, learning["trend"], learning["causes"].values()
+    if learning["random_return"] is not None:
+        rows["Random"] = f"{outcome(learning['random_return'], None)} with random actions"
+    rows["Curve"] = _TRENDS.get(trend, "cannot tell from so few episodes")
+    if trend == "rising" and status == "finished":
+        rows["Curve"] += ": continue with --resume and more --steps."
+    if causes:
+        rows["Cause"] = f"\n{'':10}".join(causes)
+    elif trend in _ADVICE:
+        rows["Try"] = _ADVICE[trend]
+    return rows
+
+
+def _pace(summary: dict[str, Any], on_policy: bool) -> str:
+    busy, ratio = summary["busy"], f"{summary['updates_per_step'] or 0:.3g}"
+    pin = "" if on_policy else f" (--updates-per-step {ratio} keeps this ratio)"
+    shares = "the learner was busy {learner:.0%} of the time, the explorers {explorers:.0%}"
+    shares = shares.format(**busy)
+    if busy["learner"] > busy["explorers"]:
+        fewer = "--n-epochs" if on_policy else "--updates-per-step"
+        advice = f"The learner set the pace: a lower {fewer} or a smaller --net-arch is quicker."
+    else:
+        advice = "The explorers set the pace: more of them (--explorers, or ranks) would help."
+    return f"{ratio} updates per step{pin};\n{'':10}{shares}.\n{'':10}{advice}"
