@@ -12,7 +12,7 @@ UNDONE = [
     ("Swimmer-v5", "--gamma 0.99"),
     ("Swimmer-v5", "--tau 0.05 --entropy-annealing 0"),
     ("HalfCheetah-v5", "--n-step 3"),
-    ("HalfCheetah-v5", "--layer-norm"),
+    ("HalfCheetah-v5", "--layer-norm-depth all"),
     ("MountainCarContinuous-v0", "--held-actions 0"),
     (SWING_UP, "--n-critics 2 --updates-per-step 0.125 1"),
     (SWING_UP, "--no-layer-norm"),

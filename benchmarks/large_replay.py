@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import dataclasses
 import shutil
 import statistics
 import subprocess
@@ -91,8 +92,11 @@ def soak(folder, minutes):
 
 
 def sampling(*_):
-    from learner.replay import replay_sampler
+    from learner.replay import capacity, replay_sampler
+    from paramserver.core.config.declarations import Settings
+    from paramserver.core.config.run_plan import PolicyPlan
     from paramserver.core.spaces import space
+    from paramserver.core.spaces.env_description import EnvDescription
 
     def box(size):
         return space.Space("Box", -np.ones(size), np.ones(size))

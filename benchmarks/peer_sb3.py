@@ -46,7 +46,7 @@ def build(library, algo, env, seed=0, envs=1, normalize=False, her=False, thread
     policy = "MultiInputPolicy" if her else "MlpLstmPolicy" if "Recurrent" in algo else "MlpPolicy"
     if name := (networks := settings.get("policy_kwargs", {})).get("activation_fn"):
         networks["activation_fn"] = getattr(importlib.import_module("torch.nn"), name)
-    if depth := networks.pop("layer_norm_depth", None):
+    if (depth := networks.pop("layer_norm_depth", "all")) != "all":
         critics = importlib.import_module("peer_critics")
         networks["vector_critic_class"] = critics.normalised_to(depth)
     return trainer(policy, vector, seed=seed, device="cpu", **settings)
