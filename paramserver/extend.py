@@ -24,6 +24,7 @@ from learner.algorithms.common import (
     TrainState,
     scheduled,
     squared_error,
+    stochastic_head,
     take,
     td_target,
     without_last_output,
@@ -33,7 +34,7 @@ from learner.networks.network import Network
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.arrays import Params
-from paramserver.core.config.declarations import Settings
+from paramserver.core.config.declarations import Settings, defaults_of
 from paramserver.core.errors import InputError
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
@@ -58,10 +59,12 @@ __all__ = [
     "Shapes",
     "State",
     "TrainState",
+    "defaults_of",
     "elementwise",
     "normal",
     "scheduled",
     "squared_error",
+    "stochastic_head",
     "take",
     "td_target",
     "without_last_output",

@@ -44,7 +44,8 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPla
     chosen = preset | stored | given | decided
     if "max_seconds" in chosen:
         chosen["steps"] = (stored | given).get("steps")
-    reasons = dict.fromkeys(preset.keys() - stored.keys(), f"The preset {request.preset_name}")
+    of_preset = (name for name in preset.keys() - stored.keys() if chosen[name] == preset[name])
+    reasons = dict.fromkeys(of_preset, f"The preset {request.preset_name}")
 
     values = defaults_of(*reads) | {name: chosen[name] for name in reads if name in chosen}
     views = env_by_policy(env, values["policies"]).values()

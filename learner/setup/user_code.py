@@ -78,7 +78,7 @@ def _fault(algorithm: type[Algorithm]) -> str | None:
     if missing := sorted(required.keys() - algorithm.defaults.keys()):
         return f"has no default for {', '.join(missing)}. Write: defaults = {base} | {{...}}"
     if unknown := algorithm.defaults.keys() - FIELDS.keys():
-        return f"has a default for {min(unknown)}, which is no setting. Put it in the class Options"
+        return f"has a default for {min(unknown)}, which is not a setting. Put it in its Options"
     options = algorithm.Options
     fields = (
         {f.name for f in dataclasses.fields(options)} if dataclasses.is_dataclass(options) else ()

@@ -17,7 +17,7 @@ import pytest
 from helpers.commands import BIN, COMMAND, ROOT, run
 from helpers.run_files import summary
 
-pytestmark = pytest.mark.ranks
+pytestmark = [pytest.mark.ranks, pytest.mark.usefixtures("optimising")]
 
 BLOCK = re.compile(r"(<!-- not run.*?-->\s*)?^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
 PAGES = re.findall(r"\S+\.md", (ROOT / "mkdocs.yml").read_text())
@@ -47,6 +47,7 @@ def desk(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.delenv("XLA_FLAGS")
         follow("index.md")
     return folder
 

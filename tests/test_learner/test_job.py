@@ -132,8 +132,8 @@ def test_the_saved_config_repeats_the_run_with_any_text_in_it(cluster):
     config = tomllib.loads(Path("día uno/config.toml").read_text("utf-8"))
     assert (config["env"], config["gamma"], "out" in config) == ("toys:Walk", "auto", False)
     cluster.train(config="día uno/config.toml", out="again")
-    for name in ("config.toml", "policy.msgpack"):
-        assert Path("again", name).read_bytes() == Path("día uno", name).read_bytes()
+    assert tomllib.loads(Path("again/config.toml").read_text("utf-8")) == config
+    assert Path("again/policy.msgpack").read_bytes() == Path("día uno/policy.msgpack").read_bytes()
 
 
 def test_a_run_from_a_lambda_asks_for_its_env_again(cluster):

@@ -11,6 +11,7 @@ from workers.envs.describe import describe
 
 import toys
 from helpers import run_files
+from helpers.plans import planned
 from helpers.policies import exported, leaf, onnx_outputs, samples, shaken
 from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
 from toys import LOPSIDED, box
@@ -89,10 +90,8 @@ def test_a_choice_and_the_number_that_depends_on_it_are_learnt_under_a_mask(solo
         (spaces.Tuple((spaces.Discrete(2), box(1, -np.inf, np.inf))), {}, "ppo"),
     ],
 )
-def test_the_default_algorithm(solo, space, options, algo):
-    options = {"steps": 1, "eval_every": 0, "net_arch": [16], **options}
-    options |= {"updates_per_step": 0} if algo == "sac" else {}
-    assert solo.train(lambda: toys.Spaced(box(3), space), **options).summary["algo"] == algo
+def test_the_default_algorithm(space, options, algo):
+    assert planned(lambda: toys.Spaced(box(3), space), **options).settings.algo == algo
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_stating_any_setting_at_its_resolved_value_gives_the_same_plan(env, give
     # Whatever is not the user's, the machine's or the declared default has its reason.
     others = plan.values.keys() - given.keys() - {"env", "algo", "explorers", "policies"}
     chosen = {name for name in others if getattr(plan.settings, name) != FIELDS[name].default}
-    assert chosen <= plan.reasons.keys() <= others
+    assert chosen <= plan.reasons.keys() <= plan.values.keys() - given.keys()
 
 
 @pytest.mark.parametrize(

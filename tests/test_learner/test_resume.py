@@ -273,7 +273,7 @@ def test_init_from_takes_all_networks_and_no_counters(cluster):
     assert any("critic" in name for name in networks)
     assert all(np.array_equal(old[name], new[name]) for name in [*networks, "normalizer/mean"])
     assert (new["algorithm/critic/optimizer/count"], result.summary["replay_size"]) == (0, 300)
-    with pytest.raises(paramserver.InputError, match=r"made with algo = sac, net_arch = \[16\]"):
+    with pytest.raises(paramserver.InputError, match=r"made with algo = sac, .*net_arch = \[16\]"):
         cluster.train(toys.Walk, init_from="old", **{**COLLECT, "net_arch": [8]})
 
 

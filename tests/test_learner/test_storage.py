@@ -156,7 +156,7 @@ def test_demonstrations_too_large_for_a_file_are_not_written():
     assert summary("run")["env_steps"] == 400 and not Path("run/checkpoints/demos.msgpack").exists()
 
 
-@pytest.mark.parametrize("place", [[], ["settings"], ["tally"], ["env", "action_space"]])
+@pytest.mark.parametrize("place", [[], ["plan", "values"], ["parts", "stats"], ["plan", "env", "action_space"]])
 def test_a_checkpoint_with_an_unknown_field_is_refused_as_newer(solo, place):
     solo.train(toys.Paid, out="run", **COLLECT)
     newest = files.manifests(Path("run"))[0][1]
@@ -350,7 +350,7 @@ def test_a_run_of_version_1_keeps_its_shapes_and_goes_on_with_its_masks_obeyed(s
     solo.train(out="run", resume=True, steps=128, action_noise="parameter")
     rows = replay("run")
     assert rows["vector"].shape == (128, 260) and (rows["mask"] == rows["vector"][:, :4]).all()
-    assert (stored("noise_scale"), stored("max_relaunches")) == ((0.1, 0.5), 0)
+    assert (stored("normalize_rewards"), stored("max_relaunches")) == (False, 3)
 
 
 def test_a_live_folder_outlasts_a_copy_by_hard_links_and_a_stale_handle(monkeypatch):
