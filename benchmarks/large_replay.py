@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import dataclasses
 import shutil
 import statistics
 import subprocess

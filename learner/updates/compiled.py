@@ -34,6 +34,7 @@ class CompiledAlgorithm:
 
     def __init__(self, setup: PolicySetup, settings: Settings, placement: Placement) -> None:
         self._setup, self._settings = setup, settings
+        self._actor_layout = setup.actor.layout  # Making the actor runs JAX, so it comes first.
         self._algorithm = setup.run.algorithm(settings, setup.shapes)
         # The bounds of each image whose contrast is measured. A user's encoder gets it as it is.
         self._images = {
@@ -114,7 +115,7 @@ class CompiledAlgorithm:
     def _weights(self, state: State) -> Params:
         scaling, network = self._policy(state)
         if scaling is not None:  # The critic's inputs come after the policy's.
-            own, contrasts = self._setup.actor.layout, scaling["contrasts"]
+            own, contrasts = self._actor_layout, scaling["contrasts"]
             scaling = {name: scaling[name][: own.width] for name in ("mean", "scale")}
             scaling["contrasts"] = {k: x for k, x in contrasts.items() if k in own.columns}
         if not isinstance(network, dict) or "layers" not in network:

@@ -134,7 +134,7 @@ def hollow_policy():
     layers = [
         {"w": np.zeros(shape, np.float32), "b": np.zeros(1)} for shape in ((3, 0), (0, 10**9))
     ]
-    content["weights"]["network"]["layers"] = layers
+    content["policies"][0]["weights"]["network"]["layers"] = layers
     return codec.encode(content)
 
 
@@ -191,7 +191,7 @@ def test_files_that_are_too_big_too_new_or_missing_are_named():
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_a_run_stored_by_any_release_acts_alike_and_resumes_whole(solo, stored):
+def test_a_run_stored_by_any_release_acts_alike_and_resumes_whole(solo, stored, capsys):
     expected = json.loads((stored / "expected.json").read_text())
     wanted = expected.pop("action")
     action, _ = paramserver.load(stored).predict(**expected)
@@ -204,6 +204,7 @@ def test_a_run_stored_by_any_release_acts_alike_and_resumes_whole(solo, stored):
     before = summary("run")
     result = solo.train(out="run", resume=True, steps=before["env_steps"] + 64)
     assert result.summary["updates"] > before["updates"]
+    assert capsys.readouterr().err == ""
     assert records("run")[: len(records(stored))] == records(stored)
     if before["replay_size"]:
         old, new = replay(stored), replay("run")

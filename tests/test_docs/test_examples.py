@@ -29,23 +29,23 @@ def test_the_curriculum_leads_to_the_full_task():
     assert int(re.search(r"Success in (\d+)%", said)[1]) > 70 and "reached the goal" in said
 
 
-def test_demonstrations_get_the_car_up_the_hill():
+def test_demonstrations_get_the_car_up_the_hill(optimising):
     # A car that never arrives earns 0 at best.
     assert float(re.search(r"steps: (\S+)", example("demos.py"))[1]) > 50
 
 
 @pytest.mark.parametrize("name", ["battery:Battery", "heating:House", "stock:Shop"])
-def test_the_defaults_come_near_the_rule_of_a_problem_in_natural_units(solo, monkeypatch, name):
+def test_the_defaults_come_near_the_rule_of_a_problem_in_natural_units(trainer, monkeypatch, name):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    out = solo.train(name, algo="ppo", steps=60_000, deterministic=True, eval_every=0).out
+    out = trainer.train(name, algo="ppo", steps=60_000, deterministic=True, eval_every=0).out
     rule = name.split(":")[0] + ":rule"
     ours, rule, random = (
-        solo.evaluate(x, name, episodes=5).mean_return for x in (out, rule, "random")
+        trainer.evaluate(x, name, episodes=5).mean_return for x in (out, rule, "random")
     )
     assert random < rule and (ours - random) / (rule - random) > 0.9
 
 
-def test_attention_finds_the_most_urgent_entity():
+def test_attention_finds_the_most_urgent_entity(optimising):
     # The middle of the open calls misses it by about 2.6 km.
     assert float(re.search(r"call by (\S+) km", example("entities.py"))[1]) < 1.2
 
@@ -61,13 +61,13 @@ def test_weights_and_biases_gets_the_run_offline():
     assert b"eval/mean_return" in log.read_bytes() and b"episode_return" in log.read_bytes()
 
 
-def test_self_play_learns_to_beat_random_moves_and_seldom_loses_to_perfect_ones():
+def test_self_play_learns_to_beat_random_moves_and_seldom_loses_to_perfect_ones(optimising):
     said = run([sys.executable, ROOT / "examples/self_play.py", 120_000]).out
     assert float(re.search(r"moves: (\S+)", said)[1]) > 0.6
     assert int(re.search(r"perfect play: (\d+)", said)[1]) < 30
 
 
-def test_a_notebook_defines_an_env_trains_with_a_bar_and_plots():
+def test_a_notebook_defines_an_env_trains_with_a_bar_and_plots(optimising):
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
     NotebookClient(notebook, timeout=150).execute()
     _, training, plot, acting = (c.outputs for c in notebook.cells if c.cell_type == "code")

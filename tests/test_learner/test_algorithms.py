@@ -102,8 +102,8 @@ class Buttons(gymnasium.ActionWrapper):
     ],
     ids=["ddpg", "sac", "dqn"],
 )
-def test_hindsight_learns_goal_tasks(solo, env, settings):
-    assert score(solo, env, **settings, steps=12_000)["success_rate"] > 0.8
+def test_hindsight_learns_goal_tasks(trainer, env, settings):
+    assert score(trainer, env, **settings, steps=12_000)["success_rate"] > 0.8
 
 
 def expert_table(episodes, env, expert=toys.reach_expert):
@@ -152,7 +152,9 @@ def test_demonstrations_speed_up_a_goal_task_and_stay_with_the_run(solo):
     ],
     ids=lambda settings: settings["algo"],
 )
-def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_priorities(solo, settings):
+def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_priorities(
+    trainer, settings
+):
     discrete = settings["algo"] == "dqn"
 
     def env():
@@ -161,7 +163,7 @@ def test_other_algorithms_learn_from_demonstrations_with_hindsight_and_prioritie
     expert = env().expert if discrete else toys.reach_expert
     np.savez("demos.npz", **expert_table(100, env(), expert))
     settings = {**settings, "prioritized": True}
-    helped, alone = (score(solo, env, demos=x, **settings) for x in ("demos.npz", None))
+    helped, alone = (score(trainer, env, demos=x, **settings) for x in ("demos.npz", None))
     assert helped["success_rate"] > alone["success_rate"] + 0.3
 
 

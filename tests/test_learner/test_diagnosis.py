@@ -34,8 +34,8 @@ def learning(solo, env, **settings):
         (lambda: toys.Spaced(toys.box(2), toys.box(1)), {}),
     ],
 )
-def test_a_healthy_run_gets_no_diagnosis(solo, capsys, env, settings):
-    found = learning(solo, env, **settings)
+def test_a_healthy_run_gets_no_diagnosis(trainer, capsys, env, settings):
+    found = learning(trainer, env, **settings)
     assert found["trend"] in ("rising", "levelled_off") and not found["causes"]
     report = capsys.readouterr().out
     assert report.index("with random actions") < report.index("Curve") < report.index("Pace")
@@ -83,16 +83,16 @@ class Blind(toys.Walk):
         (Dice, {}, set(), "more --steps"),
     ],
 )
-def test_a_fault_is_named_with_a_setting_to_try(solo, capsys, env, settings, causes, words):
-    found = learning(solo, env, **settings)
+def test_a_fault_is_named_with_a_setting_to_try(trainer, capsys, env, settings, causes, words):
+    found = learning(trainer, env, **settings)
     assert found["trend"] == "never_moved" and found["causes"].keys() == causes
     assert words in capsys.readouterr().out
 
 
-def test_an_action_that_is_stuck_at_a_bound_is_named(solo, capsys):
+def test_an_action_that_is_stuck_at_a_bound_is_named(trainer, capsys):
     settings = {"algo": "td3", "noise_scale": 0.01}
-    old = solo.train(lambda: toys.Spaced(toys.box(2), toys.box(1)), **SMALL, **settings).out
-    found = learning(solo, Dice, **settings, init_from=old, learning_rate=1e-9)
+    old = trainer.train(lambda: toys.Spaced(toys.box(2), toys.box(1)), **SMALL, **settings).out
+    found = learning(trainer, Dice, **settings, init_from=old, learning_rate=1e-9)
     assert found["trend"] == "never_moved" and "stuck_actions" in found["causes"]
     assert "entry 0 of the action is stuck at its upper bound" in capsys.readouterr().out
 

@@ -72,8 +72,8 @@ def test_a_mask_may_be_flat_or_have_the_form_of_the_action():
 
 
 @pytest.mark.parametrize(("algo", "steps"), [("sac", 8000), ("ppo", 30_000)])
-def test_a_choice_and_the_number_that_depends_on_it_are_learnt_under_a_mask(solo, algo, steps):
-    result = solo.train(toys.Tools, algo=algo, steps=steps, deterministic=True, eval_every=steps)
+def test_a_choice_and_the_number_that_depends_on_it_are_learnt_under_a_mask(trainer, algo, steps):
+    result = trainer.train(toys.Tools, algo=algo, steps=steps, deterministic=True, eval_every=steps)
     assert result.summary["eval"]["mean_return"] > 9
     # The network never sees the mask, so the number must follow from the choice itself.
     forced = result.policy.act([1, 0, 0], action_masks={"tool": [0, 1, 0]})

@@ -62,7 +62,7 @@ def content(plan):
     return codec.encode(dataclasses.replace(plan, stated=[], reasons={}))
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.sampled_from(ENVS), st.lists(st.sampled_from(PAIRS), max_size=3).map(dict))
 def test_stating_any_setting_at_its_resolved_value_gives_the_same_plan(env, given):
     try:

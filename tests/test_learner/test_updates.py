@@ -108,7 +108,7 @@ def test_networks_too_large_for_the_memory_are_refused_with_their_size():
     job = run(train_command("toys:Walk", limited, n_critics=2, net_arch=[8192] * 3), 2)
     assert "take 5.5 GiB" in job.err and not Path("run").exists()
     job = run(train_command("toys:Walk", limited, n_critics=2, net_arch=[4096] * 3), 2)
-    assert "GiB of memory is left" in job.err
+    assert "GiB of RAM is left" in job.err
 
 
 def compiler_that(fault):

@@ -192,9 +192,9 @@ class FloatBlink(gymnasium.wrappers.TransformObservation):
         super().__init__(toys.Blink(), enlarged, box((1, 24, 24), 0, 1))
 
 
-def test_a_float_image_task_is_solved_by_convolutions_and_the_start_says_so(solo, capsys):
+def test_a_float_image_task_is_solved_by_convolutions_and_the_start_says_so(trainer, capsys):
     settings = {"net_arch": [32], "deterministic": True, "eval_every": 1e9, "eval_episodes": 50}
-    result = solo.train(FloatBlink, algo="dqn", frame_stack=2, steps=3000, **settings)
+    result = trainer.train(FloatBlink, algo="dqn", frame_stack=2, steps=3000, **settings)
     assert result.summary["eval"]["mean_return"] > 0.95
     assert "an image of 24 x 24 with 1 channel(s), by convolutions" in capsys.readouterr().out
 

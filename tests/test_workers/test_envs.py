@@ -258,6 +258,6 @@ def test_an_env_that_cannot_work_is_refused_before_anything_is_written(
     ("env", "settings", "least"),
     [(toys.Scaled, {"steps": 8000}, -0.3), (toys.Odd, {"steps": 20_000}, 1.95)],
 )
-def test_odd_and_badly_scaled_envs_are_learnt_on_the_defaults(cluster, env, settings, least):
-    result = cluster.train(env, **settings)
-    assert cluster.evaluate(result.policy, env).mean_return > least
+def test_odd_and_badly_scaled_envs_are_learnt_on_the_defaults(trainer, env, settings, least):
+    result = trainer.train(env, **settings)
+    assert trainer.evaluate(result.policy, env).mean_return > least

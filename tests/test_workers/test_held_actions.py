@@ -42,6 +42,6 @@ def test_a_held_action_obeys_the_mask():
     assert {*np.concatenate([held(space, 1, 0, seed, mask) for seed in range(5)])} == {1, 3}
 
 
-def test_the_defaults_find_the_top_of_the_hill(solo):
+def test_the_defaults_find_the_top_of_the_hill(trainer):
     settings = {"presets": False, "deterministic": True, "steps": 30_000, "eval_every": 1e9}
-    assert solo.train("MountainCarContinuous-v0", **settings).summary["eval"]["mean_return"] > 85
+    assert trainer.train("MountainCarContinuous-v0", **settings).summary["eval"]["mean_return"] > 85

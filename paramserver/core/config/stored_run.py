@@ -11,6 +11,7 @@ from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.codec import UnknownFieldError
 from paramserver.core.formats.files import CONFIG
+from paramserver.core.formats.migrations import VERSIONS
 
 T = TypeVar("T")
 
@@ -56,4 +57,6 @@ def compare_config(run: Path, stored: dict[str, Any]) -> tuple[dict[str, Any], b
         return {}, False
     expected = settings.parse(toml_file.writable(toml_file.describe(stored)))
     edited = {name: found[name] for name in settings.differing(found, expected)}
-    return edited, not edited and expected.keys() <= found.keys()
+    # A migrated checkpoint may spell out a value that the file of its time left open.
+    is_old = toml_file.load(run / CONFIG).get("format_version") in range(VERSIONS["config"])
+    return edited, not edited and (is_old or expected.keys() <= found.keys())

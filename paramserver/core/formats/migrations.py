@@ -63,8 +63,8 @@ def _policy_2(old: Any) -> Any:
 def _config_2(old: Any) -> Any:
     """Naming `layer_norm` without a depth put it in every layer."""
     named = _by_name(old)
-    is_on = str(named.get("layer_norm")).strip().lower() in ("true", "yes", "on", "1")
-    return old | {"layer_norm_depth": "all"} if is_on and "layer_norm_depth" not in named else old
+    lacks_depth = "layer_norm" in named and "layer_norm_depth" not in named
+    return old | {"layer_norm_depth": "all"} if lacks_depth else old
 
 
 def _summary_2(old: Any) -> Any:
