@@ -13,7 +13,7 @@ from paramserver.client.callbacks import CallbackRunner
 from paramserver.client.closing_report import closing_report
 from paramserver.client.display import Display
 from paramserver.core.comm import mpi
-from paramserver.core.comm.client_protocol import Notice, Request, Trained, TrainRequest
+from paramserver.core.comm.client_protocol import Notice, Trained, TrainRequest
 from paramserver.core.config.declarations import Code
 from paramserver.core.config.settings import parse
 from paramserver.core.errors import Error, Stopped
@@ -100,7 +100,7 @@ class LocalCluster:
 
     def _notices(self, task: requests.Submission, size: int, launched: bool) -> Iterator[str]:
         wanted, explorers = task.explorers or self._explorers, size - task.request.job.learners
-        if wanted not in (None, explorers):
+        if wanted and not explorers - task.request.job.spare <= wanted <= explorers:
             yield f"explorers={wanted} is ignored, since this cluster has {explorers}."
         if launched and isinstance(task.request, TrainRequest):
             if doctor.is_bound():
@@ -120,7 +120,9 @@ class LocalCluster:
 
     def _submit(self, task: requests.Submission, launched: rank.Rank | None) -> Any:
         ranks = launched or self._local(task)
-        request = with_spare_ranks(task, resources.cores()) if self._fills_cores else task.request
+        if self._fills_cores:
+            task = with_spare_ranks(task, resources.cores())
+        request = task.request
         for text in (*task.notices, *self._notices(task, ranks.size, launched is not None)):
             self._display.tell(Notice(text))
 
@@ -140,16 +142,20 @@ class LocalCluster:
 
 def explorers_for(task: requests.Submission, cores: int) -> int:
     """Of a local cluster: as asked for, as the run had before, or one for each core."""
-    return task.explorers or task.usual or min(max(cores, 1), _MOST_DEFAULT_EXPLORERS)
+    return task.explorers or task.usual or _one_for_each(cores)
 
 
-def with_spare_ranks(task: requests.Submission, cores: int) -> Request:
-    """Only rank 0 finds out whether the learners need their cores all the time."""
+def with_spare_ranks(task: requests.Submission, cores: int) -> requests.Submission:
+    """For a cluster with an explorer for each core. Rank 0 finds out if learners need theirs."""
     request = task.request
-    if task.explorers or task.usual or not isinstance(request, TrainRequest):
-        return request
-    spare = explorers_for(task, cores) - explorers_for(task, cores - request.job.learners)
-    return replace(request, job=replace(request.job, spare=spare))
+    if not isinstance(request, TrainRequest):
+        return task
+    spare = _one_for_each(cores) - _one_for_each(cores - request.job.learners)
+    return replace(task, request=replace(request, job=replace(request.job, spare=spare)))
+
+
+def _one_for_each(cores: int) -> int:
+    return min(max(cores, 1), _MOST_DEFAULT_EXPLORERS)
 
 
 @contextmanager

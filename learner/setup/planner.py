@@ -26,6 +26,12 @@ class Machine(NamedTuple):
     ram: int
     spare: int = 0
 
+    def explorers_for(self, wanted: int | None, on_policy: bool) -> int:
+        """Learners wait while each round is collected, so explorers can then use their cores."""
+        if wanted is not None and self.explorers <= wanted <= self.explorers + self.spare:
+            return wanted
+        return self.explorers + self.spare if on_policy else self.explorers
+
 
 def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPlan:
     """A setting is the user's, or else the stored run's, the preset's, a rule's or the default."""
@@ -35,8 +41,8 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPla
     algorithm = code.algorithm(algo)
     reads = _read_by(algo, algorithm, given)
 
-    # Learners wait while each round is collected, so explorers can use their cores.
-    explorers = machine.explorers + (machine.spare if algorithm.sampler.on_policy else 0)
+    wanted = (stored | given).get("explorers")
+    explorers = machine.explorers_for(wanted, algorithm.sampler.on_policy)
     preset = _preset(request.preset, algo)
     decided: Values = {"algo": algo, "explorers": explorers} | _of_the_env(
         env, explorers, given, stored
@@ -54,7 +60,9 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPla
     setting_checks.check_spaces(run.settings, env)
     for rule in RULES:
         if rule.applies(run):
-            for name, value in settings.parse(rule.values(run)).items():
+            named = rule.values(run)  # None stands for the declared default.
+            found = defaults_of(*named.keys() & FIELDS.keys()) | settings.parse(named)
+            for name, value in found.items():
                 if name in reads and name not in chosen and value != values[name]:
                     values[name], reasons[name] = value, rule.reason
             run = dataclasses.replace(run, settings=_settings(values))

@@ -74,6 +74,9 @@ def _resumed_plan(
     unset = set(map(settings.proper_name, given.get("unset", ())))
     stated = set(old.stated) - unset
     changed = unset | set(settings.changed(stored, given, given))
+    explorers = machine.explorers_for((stored | given).get("explorers"), old.on_policy)
+    if given.get("envs_per_explorer") == max(old.settings.envs // explorers, 1):
+        changed.discard("envs_per_explorer")  # It would have had this value anyway.
     stale = {name for name in stored.keys() - stated if changed.intersection(FIELDS[name].follows)}
     if last.manifest.steps >= old.settings.learning_starts:
         stale.discard("learning_starts")

@@ -54,7 +54,9 @@ class _LocalGroup:
         if size != self._ranks.size:
             self.close()
             self._ranks = LocalRanks(size, self._display.write)
-        request = _request(replace(task, request=with_spare_ranks(task, cores)), self._share)
+        if not (task.explorers or task.usual):
+            task = with_spare_ranks(task, cores)
+        request = _request(task, self._share)
         return relaunch.supervise(self._ranks.run, request, client, task.max_relaunches)
 
     def close(self) -> None:

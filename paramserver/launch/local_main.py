@@ -11,7 +11,7 @@ import threading
 import time
 from typing import NoReturn
 
-from paramserver.core.system import signals
+from paramserver.core.system import embedded_mpi, signals
 from paramserver.launch import client_socket as wire
 from paramserver.launch import rank, remote_job
 
@@ -23,6 +23,7 @@ def main() -> NoReturn:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, signals.STOPS)
         here = rank.enter()
         assert here is not None
+        embedded_mpi.unlink_shared_memory()
         rank.collect_garbage_less_often()
         with contextlib.suppress(EOFError, OSError), socket.socket(socket.AF_UNIX) as connection:
             connection.connect(sys.argv[-1])

@@ -194,12 +194,12 @@ def test_the_manuals_page_of_settings_is_current():
 
 @pytest.mark.parametrize(
     ("cores", "given", "explorers", "spare"),
-    [(8, {}, 8, 1), (8, {"learners": 2}, 8, 2), (8, {"explorers": 3}, 3, 0), (1, {}, 1, 0)],
+    [(8, {}, 8, 1), (8, {"learners": 2}, 8, 2), (64, {}, 32, 0), (1, {}, 1, 0)],
 )
 def test_spare_ranks_share_the_cores_of_the_learners(cores, given, explorers, spare):
     task = requests.training({"env": "Pendulum-v1", **given})
     assert explorers_for(task, cores) == explorers
-    assert with_spare_ranks(task, cores).job.spare == spare
+    assert with_spare_ranks(task, cores).request.job.spare == spare
 
 
 @pytest.mark.ranks
@@ -210,6 +210,9 @@ def test_a_spare_rank_builds_an_env_only_where_learners_wait_for_rounds(monkeypa
 
     monkeypatch.setattr(resources, "cores", lambda: 2)
     with paramserver.LocalCluster() as cluster:
+        cluster.train(toys.Masked, out="run", **COLLECT)
+        assert len(cluster.train(out="run", resume=True, steps=400).summary["explorers"]) == 1
+        assert len(cluster.train(config="run/config.toml").summary["explorers"]) == 1
         for given, count in ((COLLECT, 1), ({"n_epochs": 1, "steps": 64}, 2), (COLLECT, 1)):
             explorers = cluster.train(marking, **given).summary["explorers"]
             assert len([one for one in explorers if one["env_steps"]]) == len(explorers) == count

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -212,6 +213,14 @@ def test_a_launcher_that_states_no_size_gives_one_training():
 def test_a_rank_of_such_a_launcher_never_trains_alone(variable, reason):
     job = run(train_command("toys:Walk", **COLLECT), None, env={variable: "1"})
     assert job.status != 0 and reason in job.err and not Path("run").exists()
+
+
+def test_a_killed_cluster_leaves_no_shared_memory_that_could_hang_a_later_one():
+    with Job(train_command("toys:Dawdler", **{**COLLECT, "steps": 1e9})) as job:
+        until(lambda: records("run"))
+        mapped = Path(f"/proc/{job.rank(1).pid}/maps").read_text()
+    files = set(re.findall(r"/dev/shm/mpich_\w+", mapped))
+    assert files and not any(map(os.path.exists, files))
 
 
 def test_a_reader_that_leaves_early_does_not_cost_the_run():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import paramserver
 from learner.algorithms.sac import SAC
 from learner.setup import planner
+from learner.storage.sources import Sources
 from paramserver.client import requests
 from paramserver.core.config import toml_file
 from paramserver.core.config.declarations import FIELDS
@@ -126,9 +127,14 @@ def test_the_replay_takes_half_of_the_ram_that_rank_0_has_left():
 def test_no_rule_overrides_a_value_that_an_algorithm_gives():
     class Patient(SAC):
         defaults = SAC.defaults | {"learning_starts": 5000, "layer_norm_depth": 2}
+        defaults |= {"critic_net_arch": [8]}
+
+        @classmethod
+        def action_defaults(cls, actions):
+            return {"critic_net_arch": None}
 
     run = planned("HalfCheetah-v5", algo=Patient).settings
-    assert (run.learning_starts, run.layer_norm_depth) == (5000, 2)
+    assert (run.learning_starts, run.layer_norm_depth, run.critic_net_arch) == (5000, 2, None)
 
 
 @pytest.mark.parametrize(
@@ -164,10 +170,22 @@ def test_the_config_says_why_each_value_was_chosen_also_after_a_resume(solo):
     assert checkpoint("run").manifest.plan.critic == NetworkSpec((16,), "relu", True, 1)
 
 
+@pytest.mark.parametrize("explorers", [1, 3, 16])
+def test_stating_a_resolved_value_changes_no_resumed_plan_either(solo, explorers):
+    solo.train(toys.Masked, out="run", n_epochs=1, steps=1, eval_every=0)
+    sources, env = Sources(checkpoint("run")), description("toys:Masked")
+
+    def resumed(**given):
+        request = requests.training({"out": "run", "resume": True, "steps": 9999, **given}).request
+        return sources.plan(request, env, MACHINE._replace(explorers=explorers))
+
+    plan = resumed()
+    for name, value in plan.values.items():
+        assert content(resumed(**{name: value})) == content(plan), name
+
+
 def test_a_resumed_run_has_the_networks_that_it_stored(solo, monkeypatch):
     """A later release may build others from the same settings."""
-    from learner.storage.sources import Sources
-
     solo.train(toys.Walk, out="run", **COLLECT)
     monkeypatch.setattr(planner, "_network", lambda *_, **__: NetworkSpec((9,), "elu", False, 0))
     request, last = requests.training({"out": "run", "resume": True}).request, checkpoint("run")

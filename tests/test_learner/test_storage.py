@@ -114,11 +114,11 @@ def test_after_damage_to_any_one_file_a_run_goes_on_whole_or_is_left_alone(solo,
                 os.utime("run/.owner", (0, 0))
             before, case = contents("run"), f"{name} cut to {kept}"
             try:
-                result = solo.train(out="run", resume=True, steps=480).summary
+                result = solo.train(out="run", resume=True, steps=800).summary
             except paramserver.InputError:
                 assert contents("run") == before, case
                 continue
-            assert result["replay_size"] == result["env_steps"] >= 480, case
+            assert result["replay_size"] == result["env_steps"] >= 800, case
             assert result["eval"]["mean_return"] == 100 and stored("demos") == "demos.npz", case
             assert paramserver.load("run", best=True) and records("run", "eval"), case
             assert stored_run.compare_config(Path("run"), stored_run.read(Path("run")))[1], case

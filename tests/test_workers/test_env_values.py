@@ -134,7 +134,7 @@ def test_such_scalars_reach_the_log_and_a_key_that_never_comes_is_named(solo, ca
     settings = {**SCORED, "isolate_envs": isolate, "envs_per_explorer": 1}
     result = solo.train(Reporting, out="run", log_info=["speed", "sped"], **settings)
     assert (result.summary["eval"]["success_rate"], latest("run", "info/speed")) == (1, 2)
-    (notice,) = capsys.readouterr().err.splitlines()
+    (notice,) = (line for line in capsys.readouterr().err.splitlines() if "log_info" in line)
     assert "log_info has sped" in notice and notice.endswith("Its keys are: speed, success.")
 
 

@@ -101,7 +101,7 @@ class Job(Message):
     trainings_on_host: int | None = None
     # How many of those come before this one.
     place_on_host: int = 0
-    # This many of the last ranks share the learners' cores. They join only if the run is on-policy.
+    # This many of the last ranks share the learners' cores. They join only if the plan asks.
     spare: int = 0
 
     @property

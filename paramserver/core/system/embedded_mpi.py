@@ -35,6 +35,20 @@ def network() -> dict[str, str]:
     return {name: environ.get(name, value) for name, value in wanted.items()}
 
 
+def unlink_shared_memory() -> None:
+    """Call it once MPI has started. The ranks keep the memory, and a kill leaves no file behind.
+
+    A local cluster's files are named after its launcher's process id. A later cluster that got the
+    same id would take them for its own, and wait in vain for ranks that are gone.
+    """
+    import psutil
+
+    for region in psutil.Process().memory_maps() if sys.platform == "linux" else ():
+        if region.path.startswith("/dev/shm/mpich_"):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(region.path)
+
+
 def confine_launcher() -> None:
     """MPICH's mpiexec listens on every interface, and reads from whoever connects.
 
