@@ -148,7 +148,8 @@ def explorers_for(task: requests.Submission, cores: int) -> int:
 def with_spare_ranks(task: requests.Submission, cores: int) -> requests.Submission:
     """For a cluster with an explorer for each core. Rank 0 finds out if learners need theirs."""
     request = task.request
-    if not isinstance(request, TrainRequest):
+    # PPO would take them all, and they build their envs sooner if they get the job at once.
+    if not isinstance(request, TrainRequest) or request.given.get("algo") == "ppo":
         return task
     spare = _one_for_each(cores) - _one_for_each(cores - request.job.learners)
     return replace(task, request=replace(request, job=replace(request.job, spare=spare)))

@@ -66,6 +66,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
         (b"updates_per_step = [2, 1]", r"\[low, high\]"),
         (b"gamma = nan", "gamma in run.toml must be auto, or a number"),
         (b"format_version = 4", "Upgrade"),
+        (b'format_version = "3"', "Write a whole number"),
         (b"#" * (toml_file.MAX_BYTES + 1), "over the limit"),
     ],
     ids=lambda value: str(value)[:20],

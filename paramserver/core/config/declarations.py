@@ -98,7 +98,10 @@ class Settings:
     )
 
     steps: Setting[int | None] = _stopping(
-        v.integer(1), "env steps of all explorers together", 100_000, follows=("max_seconds",)
+        v.integer(1),
+        "env steps of all explorers together; presets have their own",
+        100_000,
+        follows=("max_seconds",),
     )
     stop_at_return: Setting[float | None] = _stopping(
         v.number(), "stop at an evaluation with this mean return", needs="eval_every"

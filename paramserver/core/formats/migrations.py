@@ -95,7 +95,9 @@ MIGRATIONS: dict[tuple[str, int], Callable[[Any], Any]] = {
 
 
 def check_version(kind: str, version: Any, source: object) -> int:
-    if type(version) is not int or not 1 <= version <= VERSIONS[kind]:
+    if type(version) is not int or version < 1:
+        raise InputError(f"format_version in {source} is {version!r}. Write a whole number from 1.")
+    if version > VERSIONS[kind]:
         raise InputError(
             f"{source} has format version {version!r}, and this paramserver reads up to "
             f"{VERSIONS[kind]}. Upgrade paramserver."
