@@ -105,11 +105,13 @@ class Assembly:
                 "They are closed as truncated, and the run goes on."
             )
         current = episodes.current()[: settings.envs]
+        policy_specs = [one.actor.spec for one in setup.policies]
+        env_setups = [one.env_setup for one in setup.policies]
         for explorer in range(settings.explorers):
             start = m.Start(
                 explorers=settings.explorers,
-                policy_specs=[one.actor.spec for one in setup.policies],
-                setups=[one.env_setup for one in setup.policies],
+                policy_specs=policy_specs,
+                setups=env_setups,
                 episodes=current[explorer :: settings.explorers],
                 calls=saved.server.calls,
                 noise=settings.action_noise,
@@ -129,10 +131,11 @@ class Assembly:
 
         self.cleanup.push(close)
         restore.load_networks(updater, self.setup.plan, self.sources)
-        for learner in self.ranks.extra_learners:
+        if self.ranks.extra_learners:
             states = updater.save()
             extra_learners.require_sendable(self.ranks, "the networks' state", states)
-            self.ranks.send(learner, m.LearnerState(states))
+            for learner in self.ranks.extra_learners:
+                self.ranks.send(learner, m.LearnerState(states))
         updater.replicate()
         return updater
 

@@ -109,7 +109,7 @@ class Loop:
                     self._reporter.chunk(ready)
             elif isinstance(message, EvalEpisodeResult) and run.evaluator.task is not None:
                 run.evaluator.task.record(explorer, message)
-        run.stats.counts.restarts += self._ranks.restarts
+        run.stats.restarts += self._ranks.restarts
         self._ranks.restarts = 0
 
     def _start_update(self) -> None:

@@ -45,8 +45,8 @@ class RunState:
             budget=settings.steps,
             random_until=0 if settings.init_from else settings.learning_starts,
             saved=saved.server,
+            has_rows=bool(saved.server.steps and len(replay.buffer)),
         )
-        self.server.has_rows = bool(saved.server.steps and len(replay.buffer))
         self.stats = RunStats(setup, saved.stats)
         self.evaluator = Evaluator(settings, self.server.rule, eval_setup, saved.evaluator)
         self.opponents = OpponentPool(settings.self_play, saved.opponents)

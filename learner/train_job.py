@@ -100,7 +100,7 @@ class _Training:
             writer.write_policies()
             return protocol.Trained(folder.name, ended, plan.on_policy, untouched=True)
         self.client.tell(protocol.Claimed(folder.name))
-        run.stats.counts.relaunches += request.relaunched
+        run.stats.relaunches += request.relaunched
         writer.open(last, start.keeps_segments, assembly.new_demos)
         assembly.new_demos = None  # The sampler has its own copy.
 

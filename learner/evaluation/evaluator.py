@@ -137,10 +137,9 @@ class Evaluator:
         it, but for no longer than the fall had lasted by then.
         """
         best, ranked, policy = self.state.best, self.state.ranked, self.state.best_policy
-        if (
-            not (self.state.fell_back and best and ranked and policy)
-            or self.state.at_target is not None
-        ):
+        if self.state.at_target is not None or not self.state.fell_back:
+            return None
+        if not (best and ranked and policy):
             return None
         if steps - ranked > ranked - best["env_steps"]:
             return None
@@ -205,24 +204,18 @@ class Evaluator:
         return result
 
     def _set_best(self, result: EvalResult, policy: bytes) -> None:
-        self.state.best, self.state.best_policy = (
-            result.digest | {"updates": result.updates},
-            policy,
-        )
+        self.state.best = result.digest | {"updates": result.updates}
+        self.state.best_policy = policy
         self.state.best_returns = result.score.returns
 
     def _is_clearly_below_best(self, score: Score) -> bool:
         """The best of many scores is partly luck, and the last policy has learnt the longest."""
-        assert self.state.best is not None
-        count, rates = (
-            len(score.returns),
-            (self.state.best["success_rate"] or 0, score.success_rate or 0),
-        )
+        state, count = self.state, len(score.returns)
+        assert state.best is not None
+        rates = state.best["success_rate"] or 0, score.success_rate or 0
         if rates[0] - rates[1] > _ERRORS * math.sqrt(sum(p * (1 - p) for p in rates) / count):
             return True
-        gaps = [
-            best - own for best, own in zip(self.state.best_returns, score.returns, strict=True)
-        ]
+        gaps = [best - own for best, own in zip(state.best_returns, score.returns, strict=True)]
         error = statistics.stdev(gaps) / math.sqrt(count) if count > 1 else 0
         return statistics.fmean(gaps) > _ERRORS * error
 
@@ -237,9 +230,12 @@ class Evaluator:
         return self._last_seconds
 
     def save(self) -> SavedEvaluator:
-        schedule = self._schedule
-        costs = {self._unit: schedule.spent}, {self._clock: schedule.began}
-        return replace(self.state, last=schedule.last, spent=costs[0], began=costs[1])
+        return replace(
+            self.state,
+            last=self._schedule.last,
+            spent={self._unit: self._schedule.spent},
+            began={self._clock: self._schedule.began},
+        )
 
 
 def _rank_key(result: dict[str, Any] | None) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from paramserver.core.comm.messages import ROW
 from paramserver.core.config.declarations import Settings
 from paramserver.core.config.run_plan import PolicyPlan
 from paramserver.core.errors import InputError
-from paramserver.core.policy.recurrent import CELLS
+from paramserver.core.policy.recurrent import carry_width
 from paramserver.core.system import resources
 
 # What rank 0 needs beside the rows.
@@ -28,8 +28,8 @@ def columns(settings: Settings, policy: PolicyPlan, masked: bool) -> ring.Schema
     if settings.her:
         schema["info"] = ((), object)
     if settings.recurrent:
-        cell = CELLS[settings.recurrent].states * settings.recurrent_size
-        schema["carry"] = ((cell + actions.width,), np.float32)
+        width = carry_width(settings.recurrent, settings.recurrent_size, actions.width)
+        schema["carry"] = ((width,), np.float32)
     return schema
 
 

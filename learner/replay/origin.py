@@ -65,7 +65,7 @@ class Origin:
         origin = self.values[policy, first : first + stored.shape[-1]]
         return np.asarray(stored + (np.float64(0) if policy in self._unsettled else origin))
 
-    def for_explorers(self, weights: Params, policy: int = 0) -> Params:
+    def for_explorers(self, weights: Params, policy: int) -> Params:
         """The weights, with a normaliser that takes the env's own values."""
         if (normalizer := weights["normalizer"]) is None:
             return weights

@@ -65,9 +65,8 @@ class Replay:
             for policy in set((rows["env"][~masks.all(axis=1)] % len(self.samplers)).tolist()):
                 self.masked[policy] = True
         if "mask" in self.buffer.schema and len(found) < len(ring.MASKS):
-            rows = rows | ring.complete(
-                rows, {name: self.buffer.schema[name] for name in ring.MASKS}
-            )
+            columns = {name: self.buffer.schema[name] for name in ring.MASKS}
+            rows = rows | ring.complete(rows, columns)
         self._store(self.origin.subtract(rows))
 
     def _add_masks(self) -> None:

@@ -72,7 +72,8 @@ def _agents(setup: RunSetup, eval_setup: EvalSetup) -> dict[str, str]:
 
 def _spaces(setup: PolicySetup, mask_source: str | None) -> dict[str, str]:
     settings, actions, space = setup.settings, setup.actions, setup.env.observation_space
-    seen, critic_sees = ({path for path, _ in part.leaves()} for part in setup.observed[:2])
+    seen = {path for path, _ in setup.seen.leaves()}
+    critic_sees = {path for path, _ in setup.critic_sees.leaves()}
     parts = []
     for leaf in (leaf for leaf in setup.layout.leaves if leaf.path[:1] != (CENTRAL,)):
         reader = "" if leaf.path in seen else ", for the critic alone"

@@ -64,9 +64,9 @@ class Records:
             "env_steps": server.steps,
             "updates": server.updates,
             "updates_per_step": server.updates / learnt_from if learnt_from > 0 else None,
-            "episodes": stats.counts.episodes,
-            "env_restarts": stats.counts.restarts,
-            "relaunches": stats.counts.relaunches,
+            "episodes": stats.episodes,
+            "env_restarts": stats.restarts,
+            "relaunches": stats.relaunches,
             "seconds": round(stats.seconds, 3),
             "replay_size": self._replay_size,
             "busy": {

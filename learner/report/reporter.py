@@ -28,10 +28,8 @@ class Reporter:
     def chunk(self, chunk: Chunk) -> None:
         if self._listening and (ended := chunk.episodes):
             steps = self.records.server.steps
-            setup, names = (
-                self.records.setup,
-                ("env", "total", "length", "success", "returns", "info"),
-            )
+            setup = self.records.setup
+            names = "env", "total", "length", "success", "returns", "info"
             keys = info_names(setup.settings.log_info)
             columns = zip(*(ended[name].tolist() for name in names), strict=True)
             for env, total, length, success, returns, info in columns:

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,8 @@ def _history(policy: PolicySetup, saved: SavedHistory) -> History:
 class RunStats:
     def __init__(self, setup: RunSetup, saved: SavedStats) -> None:
         self._began = time.monotonic() - saved.seconds
-        self.counts, self.hosts = replace(saved), list(saved.hosts)
+        self.episodes, self.restarts = saved.episodes, saved.restarts
+        self.relaunches, self.hosts = saved.relaunches, list(saved.hosts)
         self.history = _history(setup.policies[0], saved.history)
         # Of each agent that has a policy of its own.
         stored = saved.by_agent or [SavedHistory()] * len(setup.policies)
@@ -78,7 +79,7 @@ class RunStats:
             own = np.flatnonzero(chunk.rows["env"] % len(self.by_agent) == place)
             history.add(take({name: chunk.rows[name] for name in History.READS}, own))
         if ended := chunk.episodes:
-            self.counts.episodes += len(ended["total"])
+            self.episodes += len(ended["total"])
             if not self._has_opponent:
                 self.history.add_returns(ended["total"])
             names = ["total", "length", "success"] + (["returns"] if self._agents else [])
@@ -120,13 +121,13 @@ class RunStats:
         successes = [episode[2] for episode in recent]
         reported = max(successes, default=-1) >= 0
         record = {
-            "episodes": self.counts.episodes,
+            "episodes": self.episodes,
             "episode_return": statistics.fmean(e[0] for e in recent) if recent else None,
             **self._agent_returns(),
             "episode_length": self.episode_length,
             "success_rate": successes.count(1) / len(recent) if reported else None,
             "policy_lag": self._lag,
-            "env_restarts": self.counts.restarts,
+            "env_restarts": self.restarts,
             **{name: total / count for name, (total, count) in self._sums.items()},
             **{f"user/{name}": value for name, value in self.numbers.items()},
         }
@@ -139,9 +140,11 @@ class RunStats:
         return {f"episode_return/{k}": statistics.fmean(v) for k, v in played.items() if v}
 
     def save(self) -> SavedStats:
-        return replace(
-            self.counts,
+        return SavedStats(
             seconds=self.seconds,
+            episodes=self.episodes,
+            restarts=self.restarts,
+            relaunches=self.relaunches,
             hosts=list(self.hosts),
             steps=self.steps.tolist(),
             recent=list(self._recent),

@@ -34,6 +34,7 @@ class ParameterServer:
         budget: int | None,
         random_until: int,
         saved: SavedServer,
+        has_rows: bool = False,
     ) -> None:
         self.rule, self.weights = rule, weights
         self.steps, self.updates = saved.steps, saved.updates
@@ -42,7 +43,7 @@ class ParameterServer:
         self.running = 0
         self.closed = False
         # In a turn-based env, the first steps complete no transition.
-        self.has_rows = False
+        self._has_rows = has_rows
         self.in_rounds = rule.in_rounds
         self._budget = math.inf if budget is None else budget
         self._random_until, self._first_step = random_until, self.steps
@@ -56,7 +57,7 @@ class ParameterServer:
         ready = self.rule.accept(explorer, chunk)
         if ready is not None:
             self.steps += ready.steps
-            self.has_rows |= len(ready) > 0
+            self._has_rows |= len(ready) > 0
             self.ratio = self.ratio.after_round(self.steps, self.started)
         return ready
 
@@ -72,7 +73,7 @@ class ParameterServer:
 
     @property
     def owes_update(self) -> bool:
-        if not self.has_rows or (self.closed and not self.in_rounds):
+        if not self._has_rows or (self.closed and not self.in_rounds):
             return False
         return self.ratio.allows_call(self.steps, self.started, self.collected)
 

@@ -44,10 +44,8 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPla
     wanted = (stored | given).get("explorers")
     explorers = machine.explorers_for(wanted, algorithm.sampler.on_policy)
     preset = _preset(request.preset, algo)
-    decided: Values = {"algo": algo, "explorers": explorers} | _of_the_env(
-        env, explorers, given, stored
-    )
-    chosen = preset | stored | given | decided
+    chosen: Values = preset | stored | given | {"algo": algo, "explorers": explorers}
+    chosen |= _of_the_env(env, explorers, given, stored)
     if "max_seconds" in chosen:
         chosen["steps"] = (stored | given).get("steps")
     of_preset = (name for name in preset.keys() - stored.keys() if chosen[name] == preset[name])
@@ -80,6 +78,7 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPla
     setting_checks.check(final, env, algorithm)
     for view in views:
         algorithm_choice.require_able(algo, view, code)
+    left_open = values.keys() - given.keys()
     return RunPlan(
         values,
         env.with_readings(final.image_size),
@@ -87,10 +86,13 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPla
         critic=_network(final, final.critic_net_arch or final.net_arch, final.layer_norm),
         on_policy=algorithm.sampler.on_policy,
         stated=sorted(given.keys() - set(having(Trait.COMMAND))),
-        reasons={
-            name: why for name, why in reasons.items() if name in values.keys() - given.keys()
-        },
+        reasons={name: why for name, why in reasons.items() if name in left_open},
     )
+
+
+def kept_envs_per_explorer(envs: int, explorers: int) -> int:
+    """A run that resumes on another number of explorers keeps about as many envs."""
+    return max(envs // explorers, 1)
 
 
 def _read_by(algo: str, algorithm: type[Algorithm], given: Values) -> list[str]:
@@ -120,9 +122,9 @@ def _of_the_env(env: EnvDescription, explorers: int, given: Values, stored: Valu
         return values
     if env.vector_size:
         values["envs_per_explorer"] = env.vector_size
-    elif "envs_per_explorer" in stored:  # The run keeps about as many envs.
+    elif "envs_per_explorer" in stored:
         before = stored["envs_per_explorer"] * stored.get("explorers", 1)
-        values["envs_per_explorer"] = max(before // explorers, 1)
+        values["envs_per_explorer"] = kept_envs_per_explorer(before, explorers)
     return values
 
 

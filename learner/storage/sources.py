@@ -75,7 +75,8 @@ def _resumed_plan(
     stated = set(old.stated) - unset
     changed = unset | set(settings.changed(stored, given, given))
     explorers = machine.explorers_for((stored | given).get("explorers"), old.on_policy)
-    if given.get("envs_per_explorer") == max(old.settings.envs // explorers, 1):
+    usual = planner.kept_envs_per_explorer(old.settings.envs, explorers)
+    if given.get("envs_per_explorer") == usual:
         changed.discard("envs_per_explorer")  # It would have had this value anyway.
     stale = {name for name in stored.keys() - stated if changed.intersection(FIELDS[name].follows)}
     if last.manifest.steps >= old.settings.learning_starts:

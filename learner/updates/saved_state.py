@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from learner.networks.libraries import name_of
 from paramserver.core.arrays import Array
 
 # A run that starts from another's networks has its own of these.
@@ -33,7 +34,7 @@ def with_keys(state: Any, types: Any) -> Any:
 
 def named(state: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+    return {name_of(path): leaf for path, leaf in leaves}
 
 
 def storable(leaf: Any) -> Array:

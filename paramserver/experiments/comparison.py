@@ -138,10 +138,11 @@ def _entry(source: Any, trusts_edits: bool) -> _Entry:
         not (names or trusts_edits) and len(set(map(stored_run.env_code, runs)) - {None}) > 1
     )
     if names or is_edited:
+        harmless = f"\n{settings.HARMLESS_EDIT}" if is_edited else ""
         raise InputError(
             f"the runs in {name} differ in {', '.join(names) or 'the code of their env'}, so they "
             "are not seeds of one configuration. Name them one by one, as in paramserver compare "
-            f"{shlex.quote(name)}/*" + f"\n{settings.HARMLESS_EDIT}" * is_edited
+            f"{shlex.quote(name)}/*{harmless}"
         )
     return _Entry(name, list(runs), each[0])
 

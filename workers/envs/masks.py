@@ -47,9 +47,11 @@ class MaskReader:
         """Whether only a new key in the info could bring a mask."""
         return self.source is None and not self._attributes and not self._early_reads
 
-    def seek_attributes(self) -> None:
-        """Call it after each reset."""
-        self._attributes = [name for name in MASK_KEYS if has_attribute(self._env, name)]
+    def seek_attributes(self, *others: "MaskReader") -> None:
+        """Call it after each reset. The `others` read the same env, and share what it finds."""
+        found = [name for name in MASK_KEYS if has_attribute(self._env, name)]
+        for reader in (self, *others):
+            reader._attributes = found
 
     def one(self, observation: Any, info: Mapping[str, Any], last: bool) -> Array | None:
         """None allows everything. The mask of an episode's `last` observation may allow nothing."""

@@ -59,8 +59,9 @@ class MultiAgentEnv(CheckedEnv):
             self._central = CentralState(setups)
 
     def _seek_masks(self) -> None:
-        for reader in self._masks if not self._steps else ():
-            reader.seek_attributes()
+        if not self._steps:
+            first, *others = self._masks
+            first.seek_attributes(*others)
 
     def _mask_of(self, place: int, given: Any) -> Any:
         """An agent's mask, from a method of the env or from its masks by agent, or for all."""

@@ -72,9 +72,8 @@ def without(values: Mapping[str, Any], unset: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"unset has {entry}, but {name} has no keys. Unset all of it.")
         if not dot:
             result.pop(name, None)
-            if (
-                name in FIELDS and FIELDS[name].default is None
-            ):  # It is off, with all that needs it.
+            # It is then off, with all that needs it.
+            if name in FIELDS and FIELDS[name].default is None:
                 result = {k: value for k, value in result.items() if FIELDS[k].needs != name}
         elif isinstance(result.get(name), dict):
             result[name] = {k: value for k, value in result[name].items() if k != key}

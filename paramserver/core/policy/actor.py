@@ -54,8 +54,10 @@ class Actor:
         self._frames = list(self.layout.columns) if spec.frame_stack > 1 else []
         self.carry_width = 0
         if spec.recurrent and spec.recurrent_size:
-            self._cell_width = recurrent.CELLS[spec.recurrent].states * spec.recurrent_size
-            self.carry_width = self._cell_width + self.actions.width
+            self.carry_width = recurrent.carry_width(
+                spec.recurrent, spec.recurrent_size, self.actions.width
+            )
+            self._cell_width = self.carry_width - self.actions.width
 
     def initial_state(self, batch: int) -> ActorState:
         state = self.layout.empty(batch, self.spec.frame_stack) if self._frames else {}

@@ -54,6 +54,10 @@ class Cell(NamedTuple):
 CELLS = {"gru": Cell(gru, 3, 1), "lstm": Cell(lstm, 4, 2)}
 
 
+def carry_width(kind: str, size: int, action_width: int) -> int:
+    return CELLS[kind].states * size + action_width
+
+
 def advance(xp: Any, kind: str, params: Params, features: list[Any], carry: Any) -> tuple[Any, Any]:
     """The cell's output and its new state."""
     size = len(params["u"])
