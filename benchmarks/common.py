@@ -125,13 +125,17 @@ class Kept:
     """Finished measurements, in a file of `results/`, so that a long benchmark can be continued."""
 
     def __init__(self, name, afresh=False):
-        self.path = HERE / "results" / f"{name}.json"
+        self.path, self.afresh = HERE / "results" / f"{name}.json", afresh
         self.found = json.loads(self.path.read_text()) if self.path.exists() and not afresh else {}
 
     def __call__(self, key, measure):
         if key not in self.found:
             print(f"Measuring {key}", file=sys.stderr, flush=True)
-            self.found[key] = measure()
+            result = measure()
+            # Another process may have measured something else meanwhile.
+            if self.path.exists() and not self.afresh:
+                self.found |= json.loads(self.path.read_text())
+            self.found[key] = result
             lines = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in self.found.items())
             self.path.parent.mkdir(exist_ok=True)
             files.replace(self.path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())

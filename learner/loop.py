@@ -22,6 +22,9 @@ from paramserver.core.formats.files import SUMMARY
 _SETTLE_SECONDS = 1.5
 # The same after a signal, which leaves more time.
 _STOP_SECONDS = 15.0
+# A checkpoint waits this long for the explorers' last steps, since a launcher may soon kill the
+# job. Those that come until the second time get another checkpoint.
+_LAST_STEPS_SECONDS, _LATE_STEPS_SECONDS = 0.05, 1.5
 
 
 class Loop:
@@ -45,12 +48,12 @@ class Loop:
         run, server, evaluator = self._run, self._server, self._evaluator
         self._reporter.record(to_log=not resumed)
         self._reporter.deliver(self._controls, at_once=True)
-        evaluator.begin_owed()
+        evaluator.begin_owed(server.steps)
         while not (server.collected and server.idle and evaluator.task is None):
             self._turn()
         self._reporter.deliver(self._controls, at_once=True)
         if run.settings.eval_every != 0:
-            if not evaluator.has_ranked(server.steps):
+            if evaluator.ranks_last(server.steps):
                 self._play(run.last_policy(), closing=False)
             self._play(run.chosen_policy(), closing=True)
             self._closing = self._latest
@@ -59,7 +62,7 @@ class Loop:
         self._reporter.deliver(self._controls, at_once=True)
 
     def _play(self, snapshot: Snapshot, closing: bool) -> None:
-        self._evaluator.begin(snapshot, closing)
+        self._evaluator.begin(snapshot, self._server.steps, closing)
         while self._evaluator.task is not None:
             self._turn()
 
@@ -109,8 +112,17 @@ class Loop:
                     self._reporter.chunk(ready)
             elif isinstance(message, EvalEpisodeResult) and run.evaluator.task is not None:
                 run.evaluator.task.record(explorer, message)
-        run.stats.restarts += self._ranks.restarts
-        self._ranks.restarts = 0
+        self._count()
+
+    def _count(self) -> None:
+        stats, ranks = self._run.stats, self._ranks
+        stats.restarts += ranks.restarts
+        stats.other_steps += ranks.other_steps
+        ranks.restarts = ranks.other_steps = 0
+
+    def _take_last_steps(self, seconds: float) -> None:
+        self._run.accept_last(self._ranks.last_chunks(seconds))
+        self._count()
 
     def _start_update(self) -> None:
         run, progress, started = self._run, self._run.progress, self._server.started
@@ -141,13 +153,14 @@ class Loop:
             self._reporter.evaluation(result)
             if result.best:
                 self._writer.write_best()
-        evaluator.begin_owed()
+        evaluator.begin_owed(server.steps)
         server.closed |= evaluator.state.at_target is not None
         # In rounds, the policy to evaluate is the one that has learnt from the last round.
         if not (server.closed or server.collected) and (server.settled or not server.in_rounds):
             length = run.stats.episode_length or run.setup.env.time_limit or server.steps
             if evaluator.is_due(server.steps, run.stats.seconds, length):
-                evaluator.begin(Snapshot(run.policy_file(), server.steps, server.updates))
+                snapshot = Snapshot(run.policy_file(), server.steps, server.updates)
+                evaluator.begin(snapshot, server.steps)
         if evaluator.task is not None:
             for explorer, episode in evaluator.task.hand_out():
                 self._ranks.send(explorer, episode)
@@ -177,12 +190,23 @@ class Loop:
             except Exception as problem:
                 problems.append(problem)
 
+        def save() -> None:
+            if ending is not None:
+                attempt(writer.folder.require_ownership, self._reporter.record)
+            attempt(writer.checkpoints.wait)
+            if not run.server.running and not run.updater.diverged:
+                attempt(writer.checkpoint, writer.checkpoints.wait)
+
         attempt(self._settle)
-        if ending is not None:
-            attempt(writer.folder.require_ownership, self._reporter.record)
-        attempt(writer.checkpoints.wait)
-        if not run.server.running and not run.updater.diverged:
-            attempt(writer.checkpoint, writer.checkpoints.wait)
+        if ending is None:
+            save()
+        else:
+            attempt(lambda: self._take_last_steps(_LAST_STEPS_SECONDS))
+            save()
+            saved = run.server.steps, run.stats.other_steps
+            attempt(lambda: self._take_last_steps(_LATE_STEPS_SECONDS))
+            if saved != (run.server.steps, run.stats.other_steps) and not problems:
+                save()
         if problems or run.server.running:
             attempt(writer.write_policies)
         attempt(writer.write_best)

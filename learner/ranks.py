@@ -25,6 +25,7 @@ from paramserver.core.system.launcher_env import RIGHT_FORM
 
 T = TypeVar("T")
 
+_ANSWERS = m.Hello, m.StepTimes, m.Ready, m.Echo
 _JOIN_SECONDS = 30.0
 # How long explorers get to close their envs, after a job that ended well and after any other.
 _PATIENT, _HURRIED = 30.0, 2.0
@@ -40,9 +41,12 @@ class RemoteRanks:
         self._job, self._first, self._members = job, job.learners, range(1 - job.learners, 0)
         self._envs: list[EnvDescription] = []
         # The answers that nobody has gathered yet, by their kind and their sender.
-        self._answers: dict[type, dict[int, Any]] = {m.Hello: {}, m.Ready: {}, m.Echo: {}}
+        self._answers: dict[type, dict[int, Any]] = {kind: {} for kind in _ANSWERS}
         self.hosts: dict[int, str] = {}
-        self.restarts = 0
+        # Both count until whoever reads them sets them back.
+        self.restarts = self.other_steps = 0
+        # The explorers that have handed in their last steps.
+        self._emptied: set[int] = set()
         self.working: set[int] = set()
         self._channel, self._client = channel, client
         self._heartbeat: HeartbeatThread | None = None
@@ -56,16 +60,21 @@ class RemoteRanks:
         self.enlist(self._channel.size - self._first - self._job.spare)
 
     def enlist(self, explorers: int) -> None:
-        """Gives the job to further ranks, until it has this many explorers."""
-        self.size, self._members = explorers, range(1 - self._first, explorers)
-        if joining := [member for member in self._members if member not in self.working]:
-            self.working.update(joining)
-            for member in joining:
-                self.send(member, self._job)
+        """Gives the job to further ranks, or ends it for some, until it has this many explorers."""
+        before, self._members = self._members, range(1 - self._first, explorers)
+        leaving = before[len(self._members) :]
+        joining = [member for member in self._members if member not in self.working]
+        self.size = explorers
+        self.working.update(joining)
+        for member in joining:
+            self.send(member, self._job)
+        if joining or leaving:
             if self._heartbeat is not None:
                 self._heartbeat.stop()
             others = range(1, self._first + explorers)
             self._heartbeat = HeartbeatThread(self._channel, others, self._job.silence_limit, "")
+        for member in leaving:
+            self.send(member, m.Stop())
 
     def send(self, explorer: int, message: object) -> None:
         self._channel.send(explorer + self._first, message)
@@ -105,6 +114,12 @@ class RemoteRanks:
         elif isinstance(message, m.Note):
             self.restarts += message.restart
             self._client.tell(Notice(f"{self.name(explorer)}: {message.text}"))
+        elif isinstance(message, m.OtherSteps):
+            self.other_steps += message.count
+            if message.last:
+                self._emptied.add(explorer)
+        elif isinstance(message, m.Bye):
+            self.working.discard(explorer)
         elif type(message) in self._answers:
             self._answers[type(message)][explorer] = message
         else:
@@ -115,10 +130,11 @@ class RemoteRanks:
         assert self._heartbeat is not None
         if self._heartbeat.error is not None:
             raise RunError(f"MPI failed on rank 0: {self._heartbeat.error}")
-        if len(self.hosts) < len(self._members) and self._heartbeat.seconds > _JOIN_SECONDS:
+        have_joined = len(self.hosts) >= len(self._members)
+        if not have_joined and self._heartbeat.seconds > _JOIN_SECONDS:
             absent = ", ".join(str(e + self._first) for e in self._members if e not in self.hosts)
             raise InputError(f"rank {absent} did not join the job. {RIGHT_FORM}")
-        if self._heartbeat.silent and len(self.hosts) == len(self._members):
+        if self._heartbeat.silent and have_joined:
             names = ", ".join(self.name(rank - self._first) for rank in self._heartbeat.silent)
             raise RunError(
                 f"nothing was heard from {names} for {self._job.silence_limit:g} s. Either the "
@@ -162,6 +178,17 @@ class RemoteRanks:
             for explorer in self._members:
                 self.send(explorer, m.Stop())
 
+    def last_chunks(self, seconds: float) -> Iterator[tuple[int, m.Chunk]]:
+        """What the explorers hand in until this long after `stop`. Failures no longer matter."""
+        assert self._stopped_at is not None
+        while not self._emptied.issuperset(range(self.size)):
+            for rank, message in self._channel.receive():
+                if not self._noted(rank - self._first, message) and isinstance(message, m.Chunk):
+                    yield rank - self._first, message
+            if time.monotonic() > self._stopped_at + seconds:
+                return
+            self.rest()
+
     def join(self, patient: bool) -> None:
         """Waits for the explorers to finish. Those that do not stay in `working`."""
         self.stop()
@@ -172,8 +199,6 @@ class RemoteRanks:
             while self.working:
                 for rank, message in self._channel.receive():
                     self._noted(rank - self._first, message)
-                    if isinstance(message, m.Bye):
-                        self.working.discard(rank - self._first)
                 if time.monotonic() > deadline:
                     break
                 self.rest()

@@ -1,5 +1,6 @@
 """Everything that a run has learnt and counted, as parts that save and restore themselves."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from learner.evaluation.evaluator import Evaluator, Snapshot
@@ -61,10 +62,28 @@ class RunState:
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         self.stats.arrived(explorer, chunk, self.server.updates)
         if (ready := self.server.accept(explorer, chunk)) is not None:
-            self.replay.add(ready.rows)
-            self.episodes.add(ready.rows)
-            self.stats.stored(ready)
+            self._store(ready)
         return ready
+
+    def accept_last(self, chunks: Iterable[tuple[int, Chunk]]) -> None:
+        """The steps of a run that was stopped. Its next job completes a round that is open.
+
+        Where a round must be collected whole, that job takes its steps again.
+        """
+        if self.settings.deterministic or self.server.rule.overlaps:
+            self.stats.drop_open_round(sum(chunk.steps for _, chunk in chunks))
+            return
+        for explorer, chunk in chunks:
+            self.accept(explorer, chunk)
+        if (part := self.server.accept_open_round()) is not None:
+            self._store(part)
+
+    def _store(self, ready: Chunk) -> None:
+        self.replay.add(ready.rows)
+        self.episodes.add(ready.rows)
+        self.stats.stored(ready)
+        if ready.episodes:
+            self.evaluator.state.lengths.add(ready.episodes["length"].tolist())
 
     def for_explorers(self, weights: list[Params], has_learnt: bool = True) -> list[Params]:
         if has_learnt:

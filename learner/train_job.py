@@ -1,6 +1,7 @@
 """A training job from start to end. Nothing is written until all of its input has proved good."""
 
 import shlex
+import statistics
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,7 @@ from learner.report import opening
 from learner.report.records import Ending, Records
 from learner.report.reporter import Reporter
 from learner.run_writer import RunWriter
-from learner.setup import setting_checks
+from learner.setup import cost, effort, setting_checks
 from learner.setup.planner import Machine
 from learner.setup.run_setup import RunSetup
 from learner.setup.user_code import UserCode
@@ -23,12 +24,15 @@ from learner.storage.copies import Copies
 from learner.storage.ended import summary_if_ended
 from learner.storage.sources import Sources
 from paramserver.core.comm import client_protocol as protocol
-from paramserver.core.config.run_plan import RunPlan
+from paramserver.core.comm.messages import StepTimes, TimeSteps
+from paramserver.core.config.run_plan import RunPlan, Timing
 from paramserver.core.config.settings import trusts_edits
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import Stopped
 from paramserver.core.formats.run_folder import RunFolder, new_name
 from paramserver.core.system import resources
+
+_MOST_TIMED = 16
 
 
 def train(
@@ -60,8 +64,17 @@ class _Training:
             plan = replace(plan, env=replace(plan.env, code=env.code))
             last = replace(last, manifest=replace(last.manifest, plan=plan))
         sources = Sources.find(request.given, last, self._say)
-        machine = Machine(self.ranks.size, resources.ram(), request.job.spare)
+        timing = self._timing() if last is None and effort.needs_timing(request) else None
+        machine = Machine(self.ranks.size, resources.ram(), request.job.spare, timing)
         return RunSetup(sources.plan(request, env, machine), UserCode(request.code)), sources
+
+    def _timing(self) -> Timing:
+        """Explorers step at the same time, since those that share a core slow each other down."""
+        explorers = range(min(self.ranks.size, _MOST_TIMED))
+        for explorer in explorers:
+            self.ranks.send(explorer, TimeSteps())
+        seconds = [x for times in self.ranks.gather(StepTimes, explorers) for x in times.seconds]
+        return Timing(statistics.median(seconds), cost.learner_speed())
 
     def run(self, build_goal_env: BuildEnv) -> protocol.Trained:
         request, given = self.request, self.request.given
@@ -110,7 +123,7 @@ class _Training:
         resumed_at = last.manifest.steps if last else None
         lines = [opening.headline(setup, run.updater.placement.device, folder.name, resumed_at)]
         lines += opening.lines(
-            setup, assembly.mask_source, request.preset_name, run.evaluator.setup
+            setup, assembly.mask_source, request.preset_name, run.evaluator.setup, run.server.steps
         )
         self.client.tell(protocol.Began("\n".join(lines), run.server.steps, plan.settings.steps))
         loop = Loop(run, self.ranks, writer, reporter, controls)

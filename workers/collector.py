@@ -28,6 +28,8 @@ class Collector:
         # For each stream: its number, or DROPPED while an opponent plays it; and its episode's.
         self._rows = {"env": self._streams, "episode": np.zeros_like(self._streams)}
         self._scored: dict[int, Array] = {}
+        # The steps that were taken again, to bring an open episode back.
+        self.replayed = 0
         self._info = EpisodeInfo(envs, self._setup.log_info)
 
         self._last_rows = LastRows(envs.size, agents) if agents > 1 else None
@@ -81,6 +83,7 @@ class Collector:
             while later and later[0].at <= at:
                 self.call([later.pop(0)])
             self.step(ChunkBuilder(), action[None])
+            self.replayed += 1
         self.call(later)
         checksum = observations.checksum(ObservationLayout(*self._setup.spaces), self._envs.seen, 0)
         reached = self._episode_number(0), self._envs.episode(0).length, checksum

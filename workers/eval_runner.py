@@ -27,6 +27,8 @@ class EvalRunner:
     def __init__(self, env: SupervisedEnv, say: Callable[[str], None] | None = None) -> None:
         """`say` is told once of an episode that may never end."""
         self._env, self._say = env, say
+        # The simulator's steps, until whoever counts them sets this back.
+        self.steps = 0
 
     def use(self, matchup: Matchup) -> None:
         self._matchup = matchup
@@ -56,7 +58,7 @@ class EvalRunner:
         ours = np.ones(env.streams_per_env, bool)
         if self._matchup.opponent is not None:
             ours = np.array(env.sides) == task.index % 2
-        envs, players = self._set_up(task, ours)
+        envs, players = self.set_up(task.seed, ours)
         envs.start([task.seed])
         on_step()
         info = EpisodeInfo(envs, self._matchup.log_info)
@@ -69,6 +71,7 @@ class EvalRunner:
                 )
                 self._say = None
             result = envs.step(players.act()["action"])
+            self.steps += result.steps
             if result.failed:
                 return None
             on_step()
@@ -90,10 +93,10 @@ class EvalRunner:
             )
         return results
 
-    def _set_up(self, task: EvalEpisode, ours: Array) -> tuple[EnvBatch, Players]:
+    def set_up(self, seed: int, ours: Array) -> tuple[EnvBatch, Players]:
         """The opponent plays the agents that are not `ours`."""
         env, matchup = self._env.description, self._matchup
-        rng, streams = np.random.default_rng(task.seed + 1), (env.vector_size or 1) * len(ours)
+        rng, streams = np.random.default_rng(seed + 1), (env.vector_size or 1) * len(ours)
         # Agents that have the same policy share a player, and so a forward pass.
         players: dict[object, Player] = {}
         setups, mapping = [], []

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from paramserver.core import seeds
 from paramserver.core.comm import env_calls
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.job_session import JobEnded, Role
@@ -17,6 +18,7 @@ from workers.envs.checked import EnvFault
 from workers.envs.factory import Factory
 from workers.envs.supervised import EnvContext, SupervisedEnv
 from workers.eval_runner import EvalRunner
+from workers.step_timer import StepTimer
 from workers.watchdog import Watchdog
 
 _CHUNK_BYTES = 4 * 2**20
@@ -35,6 +37,8 @@ class Explorer(Role):
         self._watchdog = Watchdog(session, self._context)
         session.watch = self._watchdog.tick
         self._collectors: list[Collector] = []
+        # Whatever takes steps that no chunk has.
+        self._other_players: list[EvalRunner | StepTimer] = []
         self._chunk = ChunkBuilder()
         self._limit = self._sent = 0
         self._version = self._oldest = -1
@@ -53,6 +57,8 @@ class Explorer(Role):
         self._send(m.Hello(description))
 
     def close(self) -> None:
+        self._flush()
+        self._report_other_steps(last=True)
         self._watchdog.closing = True
         for env in self._context.built:
             try:
@@ -70,10 +76,16 @@ class Explorer(Role):
         # One explorer speaks for all.
         say = None if self._place else lambda text: self._send(m.Note(text))
         self._eval_runner = EvalRunner(env, say)
+        self._other_players.append(self._eval_runner)
         return env
 
     def handle(self, message: Any) -> None:
         match message:
+            case m.TimeSteps():
+                self._other_players.append(timer := StepTimer(self._context.built[0]))
+                seconds = timer.measure(seeds.derive(self._job.seed, "timing", self._place))
+                self._report_other_steps()
+                self._send(m.StepTimes(seconds))
             case m.Start():
                 self._start(message)
             case m.Grant():
@@ -85,8 +97,15 @@ class Explorer(Role):
                     collector.self_play.use(message.place, weights)
             case m.EvalEpisode():
                 self._flush()
-                for result in self._eval_runner.play(message, self.session.poll):
+                results = self._eval_runner.play(message, self.session.poll)
+                self._report_other_steps()
+                for result in results:
                     self._send(result)
+
+    def _report_other_steps(self, last: bool = False) -> None:
+        self._send(m.OtherSteps(sum(player.steps for player in self._other_players), last))
+        for player in self._other_players:
+            player.steps = 0
 
     def _start(self, start: m.Start) -> None:
         count, first, setup = len(start.episodes), self._context.built[0], start.setups[0]
@@ -114,6 +133,8 @@ class Explorer(Role):
         self._chunk = ChunkBuilder(setup.keep_info, setup.log_info)
         step_bytes = sum(collector.step_bytes for collector in self._collectors)
         self._most_steps = _CHUNK_BYTES * count // step_bytes
+        if replayed := sum(collector.replayed for collector in self._collectors):
+            self._send(m.OtherSteps(replayed))
         self._send(m.Ready(first.mask_source, eval_env))
 
     def _accept(self, grant: m.Grant) -> None:

@@ -47,8 +47,8 @@ class Watchdog:
 
     def _check(self, what: str) -> None:
         timeout = self._job.env_timeout
-        ending = self._session.owns_process and self._session.channel.holds(Stop)
-        if self._stuck >= _PATIENCE and ending:
+        self._context.ending |= self._session.channel.holds(Stop)
+        if self._stuck >= _PATIENCE and self._context.ending and self._session.owns_process:
             self._stuck = 0.0
             signal.pthread_kill(self._thread, signal.SIGUSR2)
         elif timeout and self._stuck >= timeout and not self._job.isolate and not self._failed:

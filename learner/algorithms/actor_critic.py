@@ -1,16 +1,20 @@
 """The structure that DDPG, TD3, SAC and TQC share: critics at every update, the actor at some."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Loss, Metrics, Shapes, State
+from learner.algorithms.common import Optimizer
 from paramserver.core.arrays import Params
 from paramserver.core.config.declarations import Settings, defaults_of
 from paramserver.core.policy.inputs import Inputs
+from paramserver.core.spaces.actions import ActionLayout
+
+_MOST_BOLD_ACTIONS = 6
 
 
 def cloning_loss(action: Array, shown: Array, value: Array, shown_value: Array) -> Array:
@@ -23,10 +27,36 @@ def highest_value(max_reward: Array, discount: Array) -> Array:
     return jnp.where(max_reward > 0, max_reward / (1 - discount), 0)
 
 
+def few_steps_recipe(effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
+    """Critics that fit the replay closely, and an actor that follows them slowly."""
+    is_high = effort == "high"
+    recipe = {
+        "optimizer": "soap",
+        "n_critics": 2,
+        "policy_delay": 4,
+        "actor_learning_share": 0.5,
+        "updates_per_step": 4 if is_high else 2,
+    }
+    if not plain:
+        return recipe
+    # With many actions, an actor finds the critics' errors unless both are cautious. With fewer,
+    # caution leaves it on the first gait that it finds.
+    is_cautious = actions.size > _MOST_BOLD_ACTIONS
+    return recipe | {
+        "net_arch": (128, 128) if is_high else (64, 64),
+        "batch_size": 256 if is_high else 128,
+        "updates_per_step": 3,
+        "learning_rate": (4e-3, 2e-4),
+        "actor_learning_share": 0.07 if is_cautious else 0.25,
+        "layer_norm": is_cautious,
+        "tau": 0.2,
+        "recency": 1,
+    }
+
+
 class ActorCritic(Algorithm):
-    defaults = OFF_POLICY | defaults_of(
-        "n_critics", "policy_delay", "critic_net_arch", "critic_observation_keys"
-    )
+    defaults = OFF_POLICY | defaults_of("n_critics", "policy_delay", "actor_learning_share")
+    defaults |= defaults_of("critic_net_arch", "critic_observation_keys")
     hindsight_defaults: ClassVar = {
         "n_step": 2,
         "net_arch": (128, 128, 128),
@@ -38,6 +68,8 @@ class ActorCritic(Algorithm):
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         super().__init__(settings, shapes)
+        self.critic_optimizer = self.optimizer
+        self.optimizer = Optimizer(settings, share=settings.actor_learning_share)
         self.actor = self.policy_network()
         self.critic = self.critic_network(self.critic_outputs, reads_action=True)
 
@@ -51,9 +83,10 @@ class ActorCritic(Algorithm):
 
     def init(self, key: Array) -> State:
         key, actor_key, *critic_keys = jax.random.split(key, 2 + self.settings.n_critics)
+        critics = list(map(self.critic.init, critic_keys))
         return {
             "actor": self.optimizer.init(self.actor.init(actor_key), self.has_target_actor),
-            "critic": self.optimizer.init(list(map(self.critic.init, critic_keys)), target=True),
+            "critic": self.critic_optimizer.init(critics, target=True),
             "actor_loss": jnp.zeros(()),
             "key": key,
             "step": jnp.zeros((), jnp.int32),
@@ -67,7 +100,7 @@ class ActorCritic(Algorithm):
             state = {**state, "max_reward": jnp.maximum(state["max_reward"], earned.max())}
         key, critic_key, actor_key = jax.random.split(state["key"], 3)
         args = batch.progress, self.critic_loss, state, batch, critic_key
-        critic, loss, metrics = self.optimizer.step(state["critic"], *args)
+        critic, loss, metrics = self.critic_optimizer.step(state["critic"], *args)
         state = {**state, "critic": critic, "key": key, "step": state["step"] + 1}
         state = jax.lax.cond(
             state["step"] % self.settings.policy_delay == 0,

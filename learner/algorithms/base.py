@@ -103,7 +103,7 @@ class Algorithm(ABC):
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         self.settings, self._shapes, self.actions = settings, shapes, shapes.actions
-        self.optimizer = Optimizer(settings)
+        self.optimizer = Optimizer(settings, method=settings.optimizer)
         self.options: Any = self.Options(**settings.algo_kwargs or {})
         # How many rows at the end of each batch come from demonstrations.
         self.demo_rows = demo_share(settings)
@@ -140,6 +140,14 @@ class Algorithm(ABC):
     def recurrent_defaults(cls, actions: ActionLayout) -> dict[str, Any]:
         """The defaults that differ for recurrent networks."""
         return defaults_of("sequence_length", "burn_in")
+
+    @classmethod
+    def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
+        """The defaults that differ at a medium or high effort. With none, it has only low.
+
+        A run is `plain` without images, hindsight, a memory or an encoder of the user's.
+        """
+        return {}
 
     @classmethod
     def check(cls, settings: Settings, actions: ActionLayout) -> dict[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from learner.algorithms.soap import scale_by_soap
 from paramserver.core.arrays import Params
 from paramserver.core.config.declarations import Settings
 from paramserver.core.spaces.actions import ActionLayout
@@ -58,13 +59,19 @@ class TrainState(NamedTuple):
 
 
 class Optimizer:
-    """Adam with the run's clipping and schedule. Every gradient passes through here."""
+    """Adam or SOAP, with the run's clipping and schedule. Every gradient passes through here.
 
-    def __init__(self, settings: Settings, eps: float = 1e-8) -> None:
-        self._settings, self._adam = settings, optax.scale_by_adam(eps=eps)
+    Its learning rate is `share` of the run's.
+    """
+
+    def __init__(
+        self, settings: Settings, eps: float = 1e-8, method: str = "adam", share: float = 1.0
+    ) -> None:
+        self._settings, self._share = settings, share
+        self._method = scale_by_soap(eps) if method == "soap" else optax.scale_by_adam(eps=eps)
 
     def init(self, params: Params, target: bool = False) -> TrainState:
-        return TrainState(params, self._adam.init(params), params if target else None)
+        return TrainState(params, self._method.init(params), params if target else None)
 
     def step(
         self, model: TrainState, progress: Array, loss: Callable[..., tuple[Array, Any]], *args: Any
@@ -73,8 +80,8 @@ class Optimizer:
         (value, extra), grads = jax.value_and_grad(loss, has_aux=True)(model.params, *args)
         if limit := self._settings.max_grad_norm:
             grads, _ = optax.clip_by_global_norm(limit).update(grads, optax.EmptyState())
-        moves, optimizer = self._adam.update(grads, model.optimizer)
-        rate = scheduled(self._settings.learning_rate, progress)
+        moves, optimizer = self._method.update(grads, model.optimizer)
+        rate = self._share * scheduled(self._settings.learning_rate, progress)
         params = jax.tree.map(
             lambda x, move: (x - rate * move).astype(x.dtype), model.params, moves
         )

@@ -53,6 +53,11 @@ class DQN(Algorithm):
     }
 
     @classmethod
+    def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
+        recipe = {"optimizer": "soap", "updates_per_step": 3 if effort == "high" else 1.5}
+        return recipe | ({"batch_size": 256} if plain and effort == "high" else {})
+
+    @classmethod
     def head(cls, actions: ActionLayout) -> str | None:
         return "greedy" if actions.discrete and actions.size == 1 else None
 

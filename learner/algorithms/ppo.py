@@ -80,6 +80,11 @@ class PPO(Algorithm):
         return defaults | (of_choices if actions.discrete else {})
 
     @classmethod
+    def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
+        """It gains from the shorter rounds that every effort brings, and loses by SOAP."""
+        return {"optimizer": "adam"}
+
+    @classmethod
     def check(cls, settings: Settings, actions: ActionLayout) -> dict[str, str]:
         if isinstance(settings.ent_coef, str):
             raise InputError("ppo cannot learn ent_coef. Give a number, such as 0.01.")
@@ -89,7 +94,7 @@ class PPO(Algorithm):
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         super().__init__(settings, shapes)
-        self.optimizer = Optimizer(settings, eps=1e-5)
+        self.optimizer = Optimizer(settings, eps=1e-5, method=settings.optimizer)
         self.actor, self.critic = self.policy_network(last_gain=0.01), self.critic_network()
         if settings.share_network:
             self.actor = dataclasses.replace(self.actor, outputs=self.actor.outputs + 1)

@@ -11,9 +11,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner.algorithms.actor_critic import ActorCritic
-from learner.algorithms.base import Batch, Loss, State
-from learner.algorithms.common import scheduled, squared_error, stochastic_head, td_target
+from learner.algorithms.actor_critic import ActorCritic, few_steps_recipe
+from learner.algorithms.base import Batch, Loss, Metrics, State
+from learner.algorithms.common import (
+    Optimizer,
+    scheduled,
+    squared_error,
+    stochastic_head,
+    td_target,
+)
 from learner.networks.kernels import elementwise, normal
 from paramserver.core.arrays import Params
 from paramserver.core.config.declarations import Settings, defaults_of
@@ -62,7 +68,7 @@ def temperature_loss(log_temperature: Array, excess_entropy: Array) -> tuple[Arr
 
 class SAC(ActorCritic):
     defaults = ActorCritic.defaults | {"tau": 0.1}
-    defaults |= defaults_of("ent_coef", "target_entropy", "entropy_annealing")
+    defaults |= defaults_of("ent_coef", "target_entropy", "entropy_annealing", "clipped_double_q")
     hindsight_defaults = ActorCritic.hindsight_defaults | {"tau": 0.05, "entropy_annealing": 0.0}
 
     @classmethod
@@ -71,6 +77,11 @@ class SAC(ActorCritic):
         # twice the updates.
         quicker = {"n_critics": 1, "updates_per_step": (0.25, 1)}
         return super().action_defaults(actions) | (quicker if actions.few else {})
+
+    @classmethod
+    def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
+        bolder = {"clipped_double_q": "auto", "entropy_annealing": 1.5}
+        return few_steps_recipe(effort, actions, plain) | (bolder if plain else {})
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:
@@ -90,7 +101,15 @@ class SAC(ActorCritic):
         # The numbers and the choices of a mixed action each have their own.
         shape = (2,) if self.actions.numbers and self.actions.choices else ()
         first = jnp.full(shape, math.log(float(stated or _FIRST_TEMPERATURE)), jnp.float32)
-        return {**super().init(key), "temperature": self.optimizer.init(first)}
+        state = {**super().init(key), "temperature": Optimizer(self.settings).init(first)}
+        if self.settings.clipped_double_q == "auto":
+            state["has_terminated"] = jnp.array(False)
+        return state
+
+    def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        if (before := state.get("has_terminated")) is not None:
+            state = {**state, "has_terminated": before | (batch.discount == 0).any()}
+        return super().update(state, batch)
 
     def temperature(self, state: State, reward_scale: Any = 1.0, progress: Any = 0.0) -> Any:
         """In the learner's units. A fixed `ent_coef` is in the env's."""
@@ -130,7 +149,7 @@ class SAC(ActorCritic):
         values = self.values(params, batch.critic_obs, batch.action)
         temperature = self.temperature(state, batch.reward_scale, batch.progress)
         bonus = (temperature * drawn.entropy).sum(axis=1)
-        loss, error = self.regression(values, next_values, bonus, batch)
+        loss, error = self.regression(state, values, next_values, bonus, batch)
         metrics = {
             "value": values.mean(),
             "entropy": drawn.entropy.sum(1).mean(),
@@ -138,15 +157,23 @@ class SAC(ActorCritic):
         }
         return loss, {**metrics, "ent_coef": batch.env_difference(jnp.mean(temperature))}
 
-    def regression(self, values: Array, next_values: Array, bonus: Array, batch: Batch) -> Loss:
+    def regression(
+        self, state: State, values: Array, next_values: Array, bonus: Array, batch: Batch
+    ) -> Loss:
         """The critics' loss and each TD error. `bonus` is what the next action's entropy adds."""
         values = values[..., 0]
-        target = td_target(batch.reward, batch.discount, self.combined(next_values) + bonus)
+        target = td_target(batch.reward, batch.discount, self.combined(state, next_values) + bonus)
         return squared_error(values, target, batch.weight), values[0] - target
 
-    def combined(self, values: Array) -> Array:
-        """One value for each action, from the outputs of all critics."""
-        return values[..., 0].min(axis=0)
+    def combined(self, state: State, values: Array) -> Array:
+        """One value for each action, from the outputs of all critics.
+
+        Where no mistake can end an episode, the lowest value keeps the actor from trying new ones.
+        """
+        lowest = values[..., 0].min(axis=0)
+        if "has_terminated" not in state:
+            return lowest
+        return jnp.where(state["has_terminated"], lowest, values[..., 0].mean(axis=0))
 
     def actor_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         """The loss, and the mean entropy of each kind."""
@@ -156,7 +183,7 @@ class SAC(ActorCritic):
 
         def soft_value(key: Array) -> tuple[Array, Draw]:
             drawn = self.draw(policy, key)
-            value = self.combined(self.values(critics, batch.critic_obs, drawn.action))
+            value = self.combined(state, self.values(critics, batch.critic_obs, drawn.action))
             return value + (temperature * drawn.entropy).sum(axis=1), drawn
 
         if self.actions.continuous:
@@ -192,5 +219,6 @@ class SAC(ActorCritic):
         state = {**state, "actor": actor, "critic": critic, "actor_loss": loss}
         if isinstance(settings.ent_coef, str):
             learnt, excess = state["temperature"], entropy - self.target_entropy(batch)
+            step = Optimizer(settings).step  # At the full learning rate.
             state["temperature"], _, _ = step(learnt, progress, temperature_loss, excess)
         return state

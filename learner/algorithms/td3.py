@@ -1,11 +1,11 @@
 """TD3 (Fujimoto et al., 2018): twin critics, a smoothed target action and a delayed actor."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
-from learner.algorithms.actor_critic import ActorCritic
+from learner.algorithms.actor_critic import ActorCritic, few_steps_recipe
 from learner.algorithms.base import Batch, Loss, State
 from learner.algorithms.common import squared_error, td_target
 from learner.networks.kernels import normal
@@ -24,6 +24,10 @@ class TD3(ActorCritic):
     defaults = ActorCritic.defaults | {"action_l2": 0.0, "action_noise": "normal"}
     has_target_actor = True
     target_noise: ClassVar[float] = 0.2
+
+    @classmethod
+    def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
+        return few_steps_recipe(effort, actions, plain) | {"n_critics": cls.defaults["n_critics"]}
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:

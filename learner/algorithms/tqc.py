@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner.algorithms.base import Batch, Loss
+from learner.algorithms.actor_critic import few_steps_recipe
+from learner.algorithms.base import Batch, Loss, State
 from learner.algorithms.common import td_target
 from learner.algorithms.sac import SAC
 from paramserver.core.spaces.actions import ActionLayout
@@ -54,6 +55,7 @@ def quantile_huber_loss(quantiles: Array, atoms: Array, weight: Array) -> Array:
 
 class TQC(SAC):
     defaults = SAC.defaults | {"tau": 0.05, "entropy_annealing": 0.0}
+    del defaults["clipped_double_q"]
     critic_outputs = 25
 
     @classmethod
@@ -61,11 +63,17 @@ class TQC(SAC):
         """The defaults of any actor-critic. Unlike SAC, it keeps two critics for few actions."""
         return super(SAC, cls).action_defaults(actions)
 
-    def regression(self, values: Array, next_values: Array, bonus: Array, batch: Batch) -> Loss:
+    @classmethod
+    def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
+        return few_steps_recipe(effort, actions, plain)
+
+    def regression(
+        self, state: State, values: Array, next_values: Array, bonus: Array, batch: Batch
+    ) -> Loss:
         atoms = truncated(next_values, _DROPPED_PER_CRITIC * len(values)) + bonus[:, None]
         target = td_target(batch.reward[:, None], batch.discount[:, None], atoms)
-        error = self.combined(values) - target.mean(axis=-1)
+        error = self.combined(state, values) - target.mean(axis=-1)
         return quantile_huber_loss(values, target, batch.weight), error
 
-    def combined(self, values: Array) -> Array:
+    def combined(self, state: State, values: Array) -> Array:
         return values.mean(axis=(0, 2))

@@ -6,6 +6,7 @@ import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from learner.evaluation.budget import FEWEST_CLOSING, EpisodeLengths, EvalBudget
 from learner.evaluation.schedule import EvalSchedule
 from learner.evaluation.task import EvalSetup, EvalTask
 from learner.server.credit import CreditRule
@@ -17,7 +18,7 @@ from paramserver.core.score import Score, digest
 
 # An explorer this much slower than the fastest would only hold an evaluation up.
 _TOO_SLOW = 5
-# Games against an opponent are won or lost by chance, so those get all of `eval_episodes`.
+# Games against an opponent are won or lost by chance, so those get as many as any evaluation.
 _RANDOM_EPISODES = 5
 # An episode may take as many steps as the whole run, and at least this many.
 _LEAST_CAP = 100_000
@@ -72,6 +73,9 @@ class SavedEvaluator:
     is_endless: bool = False
     # The checksum of the opponent's policy.
     opponent: int | None = None
+    # The simulator's steps in all evaluations that were played to their end.
+    steps: int = 0
+    lengths: EpisodeLengths = field(default_factory=EpisodeLengths)
 
     def forget_scores(self) -> None:
         self.random_returns = self.ranked = None
@@ -86,7 +90,18 @@ class Evaluator:
         self._settings, self._rule, self.setup = settings, rule, setup
         opponent = setup.opponent and setup.opponent.policy
         self.state = replace(saved, opponent=zlib.crc32(opponent) if opponent else None)
-        if saved.opponent not in (None, self.state.opponent):
+        self._episodes = settings.most_eval_episodes
+        self._random_episodes = self._episodes
+        if setup.opponent is None:
+            self._random_episodes = min(self._episodes, _RANDOM_EPISODES)
+        self._budget = None
+        if settings.has_eval_budget:
+            wanted = self._episodes, self._random_episodes
+            self._budget = EvalBudget(
+                settings.steps or 0, *wanted, self.state.lengths, setup.time_limit, setup.width
+            )
+        had_fewer = saved.best is not None and len(saved.best_returns) != self._shared_episodes
+        if had_fewer or saved.opponent not in (None, self.state.opponent):
             self.state.forget_scores()
         # Costs in steps and in seconds do not add up.
         self._unit = "steps" if settings.deterministic else "seconds"
@@ -104,7 +119,9 @@ class Evaluator:
         self._last_seconds = 0.0
         # A round needs every explorer, so all wait for the one that plays longest.
         self._all_wait = rule.in_rounds and not settings.deterministic
-        self._closing = False
+        self._closing = self._has_closed = False
+        # The steps of training when the task began.
+        self._trained = 0
         self.task: EvalTask | None = None
         self._tasks = 0
         self._frozen = (0, 0)
@@ -115,20 +132,47 @@ class Evaluator:
             return 0
         return self._schedule.gate(None if self.task is None else self._frozen[0])
 
+    @property
+    def _shared_episodes(self) -> int:
+        """Those of each evaluation that is ranked."""
+        if self._budget is None:
+            return self._episodes
+        best = self.state.best
+        return len(self.state.best_returns) if best else self._budget.shared_episodes()
+
+    def _may_rank(self, steps: int) -> bool:
+        budget = self._budget
+        return budget is None or budget.allows(steps, self.state.steps, self._shared_episodes)
+
     def is_due(self, steps: int, seconds: float, episode_length: float) -> bool:
         if self.task is not None or steps < self._schedule.due:
             return False
         rates = [account.rate for account in self._rule.accounts]
         step_cost = self._step_cost or 1 / max(*rates, 1e-9)
         total = steps if self._settings.deterministic else seconds * len(rates)
-        episodes = self._settings.eval_episodes
+        episodes = self._shared_episodes
         if self._all_wait:
             episodes = math.ceil(episodes / len(rates)) * len(rates)
         cost = max(episodes * episode_length * step_cost, self._last_seconds)
-        return self._schedule.is_due(steps, cost, total)
+        return self._schedule.is_due(steps, cost if self._may_rank(steps) else math.inf, total)
 
-    def has_ranked(self, steps: int) -> bool:
-        return self.state.at_target is not None or self.state.ranked == steps
+    def ranks_last(self, steps: int) -> bool:
+        """Whether the last policy has still to play the shared episodes, and may."""
+        state, budget = self.state, self._budget
+        if state.at_target is not None or state.ranked == steps or state.unscored is not None:
+            return False
+        return budget is None or budget.allows_at_end(steps, state.steps, self._shared_episodes)
+
+    def left_out(self, closing: EvalResult) -> list[str]:
+        """What the budget had no room for."""
+        missing = []
+        if unplayed := self._episodes - len(closing.score.returns):
+            missing.append(f"{unplayed} of the {self._episodes} closing episodes")
+        if self.state.random_returns is None:
+            missing.append("the score of random actions")
+        if self.state.best is None:
+            missing.append("all evaluations during training")
+        return missing if self._budget else []
 
     def better_than_last(self, steps: int) -> Snapshot | None:
         """The best policy, if it has proved better.
@@ -145,45 +189,76 @@ class Evaluator:
             return None
         return Snapshot(policy, best["env_steps"], best.get("updates", 0))
 
-    def begin(self, snapshot: Snapshot, closing: bool = False) -> None:
-        """All but the closing evaluation share their seeds, so only their scores are ranked."""
-        settings = self._settings
-        purpose = "closing" if closing else seeds.SHARED
-        starts = seeds.episodes(settings.seed, purpose, settings.eval_episodes)
-        self._hand_out(Contestant(snapshot.policy), starts)
+    def begin(self, snapshot: Snapshot, steps: int, closing: bool = False) -> None:
+        """All but the closing evaluation share their seeds, so only their scores are ranked.
+
+        `steps` are those of training so far.
+        """
+        ours, self._trained = Contestant(snapshot.policy), steps
+        if closing:
+            at_first = max(self._affordable(self._episodes), FEWEST_CLOSING)
+            self._hand_out(ours, "closing", self._episodes, at_first)
+        else:
+            self._hand_out(ours, seeds.SHARED, self._shared_episodes)
         self._frozen, self._closing = (snapshot.env_steps, snapshot.updates), closing
 
-    def begin_owed(self) -> None:
-        """Begins what must come before any other evaluation: random actions, then the old best."""
+    def begin_owed(self, steps: int) -> None:
+        """Begins what must come before any other evaluation: random actions, then the old best.
+
+        Under a budget, random actions get what the closing evaluation has left.
+        """
         if self.task is not None or self._settings.eval_every == 0:
             return
-        if self.state.random_returns is None:
-            count = self._settings.eval_episodes
-            count = min(count, _RANDOM_EPISODES) if self.setup.opponent is None else count
-            starts = seeds.episodes(self._settings.seed, "closing", count)
-            self._hand_out(RANDOM, starts)
-            self._frozen = self._schedule.last, 0
-        elif self.state.unscored is not None and self.state.best_policy:
-            self.begin(Snapshot(self.state.best_policy, self.state.unscored, 0))
+        state, self._trained = self.state, steps
+        if state.random_returns is None and (self._budget is None or self._has_closed):
+            if at_first := self._affordable(self._random_episodes):
+                self._hand_out(RANDOM, "closing", self._random_episodes, at_first)
+                self._frozen = self._schedule.last, 0
+        elif state.unscored is not None and state.best_policy and self._may_rank(steps):
+            self.begin(Snapshot(state.best_policy, state.unscored, 0), steps)
 
-    def _hand_out(self, ours: Contestant, starts: list[int]) -> None:
+    def _affordable(self, episodes: int, spending: int = 0) -> int:
+        if self._budget is None:
+            return episodes
+        return self._budget.affordable(self._trained, self.state.steps + spending)
+
+    def _hand_out(
+        self, ours: Contestant, purpose: str, count: int, at_first: int | None = None
+    ) -> None:
         rates = [account.rate for account in self._rule.accounts]
         players = [e for e, rate in enumerate(rates) if rate * _TOO_SLOW >= max(rates)]
         self._tasks += 1
-        cap = min(max(self._settings.steps or 0, _LEAST_CAP), LONG_CAP)
-        cap = SHORT_CAP if self.state.is_endless else cap
-        self.task = EvalTask(self._tasks, ours, starts, players, self.setup, cap)
+        starts = seeds.episodes(self._settings.seed, purpose, count)
+        self.task = EvalTask(self._tasks, ours, starts, players, self.setup, self._cap, at_first)
+
+    @property
+    def _cap(self) -> int:
+        """Expensive steps are not spent on an episode that shows no sign of ending."""
+        settings = self._settings
+        if self._budget and settings.effort != "low" and not self.state.lengths.longest:
+            return min(max(self._trained, 1), SHORT_CAP)
+        if self.state.is_endless:
+            return SHORT_CAP
+        return min(max(settings.steps or 0, _LEAST_CAP), LONG_CAP)
 
     def result(self) -> EvalResult | None:
         task, settings = self.task, self._settings
         if task is None or not task.done:
             return None
-        self.task, score = None, task.score()
+        score = task.score()
+        if not score.capped:
+            self.state.lengths.add(score.lengths)
+            task.release(self._affordable(self._episodes, task.steps))
+        if not task.done:
+            return None
+        self.task = None
+        self.state.steps += task.steps
+        self._has_closed |= self._closing
         self.state.is_endless |= score.capped > 0
         if (policy := task.matchup.ours.policy) is None:
             self.state.random_returns = score.returns
             return None
-        if self.state.unscored is not None:
+        if self.state.unscored is not None and not self._closing:
             result = EvalResult(score, *self._frozen, best=True, rescored=True)
             self._set_best(result, policy)
             self.state.unscored, self.state.fell_back = None, False
@@ -232,6 +307,7 @@ class Evaluator:
     def save(self) -> SavedEvaluator:
         return replace(
             self.state,
+            lengths=replace(self.state.lengths),
             last=self._schedule.last,
             spent={self._unit: self._schedule.spent},
             began={self._clock: self._schedule.began},

@@ -20,6 +20,7 @@ class EvalSetup:
     width: int = 1
     opponent: Contestant | None = None
     log_info: tuple[str, ...] = ()
+    time_limit: int | None = None
 
     @classmethod
     def of(
@@ -29,7 +30,8 @@ class EvalSetup:
         self_play: bool,
         log_info: tuple[str, ...],
     ) -> "EvalSetup":
-        return cls(env.vector_size or 1, matchup.opponent_in(env, opponent, self_play), log_info)
+        opponent = matchup.opponent_in(env, opponent, self_play)
+        return cls(env.vector_size or 1, opponent, log_info, env.time_limit)
 
 
 class EvalTask:
@@ -37,6 +39,8 @@ class EvalTask:
 
     If an episode has not ended after `cap` steps, `cap` falls to `SHORT_CAP`, and every episode
     that took longer is played again. So the score does not depend on who played which.
+
+    With `at_first`, it plays only so many of the episodes until more are released.
     """
 
     def __init__(
@@ -47,6 +51,7 @@ class EvalTask:
         explorers: Iterable[int],
         setup: EvalSetup,
         cap: int = LONG_CAP,
+        at_first: int | None = None,
     ) -> None:
         self.cap = cap
         self.matchup = Matchup(ours, setup.opponent, setup.log_info)
@@ -56,12 +61,20 @@ class EvalTask:
         self._free = deque(explorers)
         self._has_policy: set[int] = set()
         # The first index of each group of episodes that the env plays at once.
-        self._waiting = deque(range(0, len(self._seeds), width))
+        self._withheld = deque(range(0, len(self._seeds), width))
+        self._waiting: deque[int] = deque()
+        self.release(at_first or len(self._seeds))
+        # The simulator's, in all envs of a vector env.
+        self.steps = 0
         # For each explorer at work: its order, and the results of it so far.
         self._playing: dict[int, tuple[EvalEpisode, list[EvalEpisodeResult]]] = {}
         # That each explorer has spent on it.
         self.seconds: dict[int, float] = defaultdict(float)
         self._played: dict[int, tuple[EvalEpisode, list[EvalEpisodeResult]]] = {}
+
+    def release(self, episodes: int) -> None:
+        for _ in range(min(math.ceil(episodes / self._setup.width), len(self._withheld))):
+            self._waiting.append(self._withheld.popleft())
 
     def hand_out(self) -> list[tuple[int, EvalEpisode]]:
         episodes = []
@@ -85,8 +98,9 @@ class EvalTask:
             return
         self._played[order.index] = self._playing.pop(explorer)
         self._free.append(explorer)
+        self.steps += self._setup.width * max(result.length for result in results)
         if any(result.capped for result in results):
-            self.cap = SHORT_CAP
+            self.cap = min(self.cap, SHORT_CAP)
         for index, (order, results) in list(self._played.items()):
             if order.cap > self.cap and any(result.length > self.cap for result in results):
                 self._waiting.append(index)
@@ -106,7 +120,7 @@ class EvalTask:
         return Score(
             returns=[episode.total for episode in episodes],
             lengths=[episode.length for episode in episodes],
-            seeds=self._seeds,
+            seeds=self._seeds[: len(episodes)],
             success_rate=sum(successes) / len(episodes) if successes else None,
             capped=sum(episode.capped for episode in episodes),
             agent_returns={name: statistics.fmean(values) for name, values in by_agent.items()},

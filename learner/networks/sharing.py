@@ -28,3 +28,20 @@ def by_rows(function: Callable[..., Array], params: Params, *rows: Any) -> Array
         check_vma=False,
     )
     return shared(flat, rows)
+
+
+def as_on_first(tree: Any) -> Any:
+    """Every learner gets the first one's copy of arrays that each has computed for itself."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty or not jax.tree.leaves(tree):
+        return tree
+    flat, unravel = ravel_pytree(tree)
+
+    def of_first(own: Array) -> Array:
+        summed: Array = jax.lax.psum(
+            own * (jax.lax.axis_index(mesh.axis_names) == 0), mesh.axis_names
+        )
+        return summed
+
+    whole = PartitionSpec()
+    return unravel(jax.shard_map(of_first, in_specs=whole, out_specs=whole, check_vma=False)(flat))

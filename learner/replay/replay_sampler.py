@@ -99,7 +99,8 @@ class ReplaySampler(Sampler):
         return sample, slots
 
     def _draw(self, rows: Ring, shape: tuple[int, int]) -> Array:
-        return rows.draw(self.rng, shape)
+        """Demonstrations are drawn evenly."""
+        return rows.draw(self.rng, shape, self.settings.recency if rows is self.buffer else 0)
 
     def _draw_by_priority(self, shape: tuple[int, int], progress: float) -> tuple[Array, Array]:
         """Slots and their importance weights."""

@@ -54,8 +54,14 @@ class Ring:
     def slots(self, start: int, end: int) -> Array:
         return np.arange(start, end) % self.capacity
 
-    def draw(self, rng: np.random.Generator, shape: int | tuple[int, int]) -> Array:
-        return rng.integers(self.start, self.end, shape) % self.capacity
+    def draw(
+        self, rng: np.random.Generator, shape: int | tuple[int, int], recency: float = 0
+    ) -> Array:
+        """A row's chance grows as its place from the oldest, to the power `recency`."""
+        if not recency:
+            return rng.integers(self.start, self.end, shape) % self.capacity
+        places: Array = (len(self) * rng.random(shape) ** (1 / (1 + recency))).astype(np.intp)
+        return np.asarray((self.start + places.clip(max=len(self) - 1)) % self.capacity)
 
     def take(self, name: str, slots: Array) -> Array:
         if name in self._frames:

@@ -66,9 +66,8 @@ def history(ring: Ring, steps: Array, places: Array, lasts: Array, settings: Set
 class ReplaySequences(ReplaySampler):
     def _draw(self, rows: Ring, shape: tuple[int, int]) -> Array:
         length = self.settings.sequence_length
-        return around(rows, rows.draw(self.rng, shape[0] * shape[1] // length), length).reshape(
-            shape
-        )
+        anchors = super()._draw(rows, (1, shape[0] * shape[1] // length))[0]
+        return around(rows, anchors, length).reshape(shape)
 
     def _draw_by_priority(self, shape: tuple[int, int], progress: float) -> tuple[Array, Array]:
         assert self._priorities is not None

@@ -3,9 +3,13 @@
 import math
 from typing import Any
 
+from learner.evaluation.budget import FEWEST_CLOSING, SHARE
 from learner.evaluation.task import EvalSetup
+from learner.setup import cost
 from learner.setup.run_setup import PolicySetup, RunSetup
+from paramserver.core.config.run_plan import RunPlan, Timing
 from paramserver.core.policy.matchup import RANDOM
+from paramserver.core.score import duration
 from paramserver.core.spaces.env_description import CENTRAL
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL, label
@@ -23,8 +27,9 @@ def headline(setup: RunSetup, device: Any, out: str, resumed_at: int | None) -> 
 
 
 def lines(
-    setup: RunSetup, mask_source: str | None, preset: str | None, eval_setup: EvalSetup
+    setup: RunSetup, mask_source: str | None, preset: str | None, eval_setup: EvalSetup, done: int
 ) -> list[str]:
+    """`done` are the steps that earlier jobs took."""
     settings, env = setup.settings, setup.env
     rows = _agents(setup, eval_setup) if env.agents else {}
     if env.vector_size:
@@ -44,7 +49,30 @@ def lines(
         rows["Memory"] = f"{settings.recurrent}, of {settings.recurrent_size} units"
     choice = setup.algorithm_name + ("" if "algo" in setup.plan.stated else " by default")
     rows["Algorithm"] = choice + (f", with the preset {preset}" if preset else ", with no preset")
+    reasons = setup.plan.reasons
+    rows["Effort"] = settings.effort + (f". {reasons['effort']}." if reasons.get("effort") else "")
+    if "explorers" in reasons:
+        rows["Explorers"] = f"{settings.explorers}. {reasons['explorers']}."
+    if (timing := setup.plan.timing) and (timing.is_slow or settings.effort != "low"):
+        rows |= _time(setup.plan, timing, done)
     return [f"  {name:<12} {text}" for name, text in rows.items()]
+
+
+def _time(plan: RunPlan, timing: Timing, done: int) -> dict[str, str]:
+    settings = plan.settings
+    if settings.steps is None or settings.steps <= done:
+        return {}
+    steps = settings.steps - done
+    stepping = timing.step_seconds / settings.explorers
+    training = steps * max(stepping, cost.learner_seconds(plan, timing.learner_speed))
+    text = f"about {duration(training)} for {steps:,} steps"
+    if settings.eval_every != 0 and (length := plan.env.time_limit):
+        episodes = settings.most_eval_episodes
+        if settings.has_eval_budget:
+            episodes = min(episodes, max(int(SHARE * settings.steps / length), FEWEST_CLOSING))
+        closing = math.ceil(episodes / settings.explorers) * length * timing.step_seconds
+        text += f", and up to {duration(closing)} for the closing score" if closing > 1 else ""
+    return {"Time": text}
 
 
 def _listed(texts: list[str], things: str) -> str:

@@ -61,7 +61,11 @@ class Records:
             **ending._asdict(),
             "env": self.setup.env.name,
             "algo": self.setup.algorithm_name,
+            "effort": settings.effort,
+            "envs": settings.envs,
+            "longest_episode": self.evaluator.state.lengths.longest or self.setup.env.time_limit,
             "env_steps": server.steps,
+            "eval_steps": stats.other_steps,
             "updates": server.updates,
             "updates_per_step": server.updates / learnt_from if learnt_from > 0 else None,
             "episodes": stats.episodes,
@@ -80,5 +84,6 @@ class Records:
             "policy": "best" if self.evaluator.better_than_last(server.steps) else "last",
             "eval": closing and closing.digest,
             "best_eval": self.evaluator.state.best,
+            "left_out": self.evaluator.left_out(closing) if closing else [],
             "learning": learning,
         }

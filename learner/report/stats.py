@@ -24,6 +24,7 @@ class SavedStats:
     episodes: int = 0
     restarts: int = 0
     relaunches: int = 0
+    other_steps: int = 0
     # Of each explorer. One that a resumed run no longer has stays, so that the steps add up.
     hosts: list[str] = field(default_factory=list)
     steps: list[int] = field(default_factory=list)
@@ -41,6 +42,8 @@ class RunStats:
         self._began = time.monotonic() - saved.seconds
         self.episodes, self.restarts = saved.episodes, saved.restarts
         self.relaunches, self.hosts = saved.relaunches, list(saved.hosts)
+        # The simulator's steps that training has not had.
+        self.other_steps = saved.other_steps
         self.history = _history(setup.policies[0], saved.history)
         # Of each agent that has a policy of its own.
         stored = saved.by_agent or [SavedHistory()] * len(setup.policies)
@@ -84,6 +87,11 @@ class RunStats:
                 self.history.add_returns(ended["total"])
             names = ["total", "length", "success"] + (["returns"] if self._agents else [])
             self._recent.extend(np.column_stack([ended[k][-_RECENT:] for k in names]).tolist())
+
+    def drop_open_round(self, unseen: int) -> None:
+        """`unseen` are its steps that have not `arrived`."""
+        self.other_steps += int(self._unstored.sum()) + unseen
+        self._unstored[:] = 0
 
     def evaluated(self, result: EvalResult) -> None:
         if result.closing or result.rescored:
@@ -145,6 +153,7 @@ class RunStats:
             episodes=self.episodes,
             restarts=self.restarts,
             relaunches=self.relaunches,
+            other_steps=self.other_steps,
             hosts=list(self.hosts),
             steps=self.steps.tolist(),
             recent=list(self._recent),

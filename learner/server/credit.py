@@ -53,6 +53,8 @@ class CreditRule:
         self.accounts = [Account() for _ in range(explorers)]
         self.width = width
         self.granted = self.received = 0
+        # The steps and the rows of the open round that the replay has already.
+        self.stored = 0, 0
 
     @property
     def drained(self) -> bool:
@@ -74,6 +76,10 @@ class CreditRule:
         rate = chunk.steps / max(chunk.seconds, 1e-6)
         account.rate = rate if not account.rate else 2 / (1 / account.rate + 1 / rate)
         return chunk
+
+    def open_round(self) -> Chunk | None:
+        """Gives up the steps that it has held back, which then count as `stored`."""
+        return None
 
     def grant(self, demand: Demand) -> list[int]:
         """Raises some explorers' limits, and returns those explorers."""
@@ -156,19 +162,35 @@ class RoundCredit(CreditRule):
         self._chunks.append(chunk)
         if not self.drained:
             return None
-        steps, count = sum(part.steps for part in self._chunks), sum(map(len, self._chunks))
+        steps, count = self._so_far()
         if count < self._rows:
             missing = (self._rows - count) * steps / max(count, 1)
             self._give_all(min(missing / len(self.accounts), self._quota * self.width))
             return None
+        self.stored = 0, 0
+        return self._joined()
+
+    def open_round(self) -> Chunk | None:
+        if not self._chunks:
+            return None
+        self.stored = self._so_far()
+        return self._joined()
+
+    def _so_far(self) -> tuple[int, int]:
+        """The open round's steps and rows."""
+        steps, rows = sum(part.steps for part in self._chunks), sum(map(len, self._chunks))
+        return self.stored[0] + steps, self.stored[1] + rows
+
+    def _joined(self) -> Chunk:
         chunks, self._chunks = self._chunks, []
         rows = _by_env([part.rows for part in chunks])
         episodes = _by_env([part.episodes for part in chunks if part.episodes])
-        return Chunk(rows, episodes, steps, chunk.version, chunk.version, 0.0)
+        steps, version = sum(part.steps for part in chunks), chunks[-1].version
+        return Chunk(rows, episodes, steps, version, version, 0.0)
 
     def grant(self, demand: Demand) -> list[int]:
         if self.drained and demand.starving and self.granted < demand.budget:
-            self._give_all(self._quota * self.width)
+            self._give_all(max(self._quota * self.width - self.stored[0] / len(self.accounts), 1))
         served, self._untold = self._untold, []
         return served
 

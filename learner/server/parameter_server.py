@@ -1,7 +1,7 @@
 """The parameter server: it counts steps and updates, and answers with credit and weights."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from learner.server.credit import CreditRule, Demand
@@ -21,6 +21,8 @@ class SavedServer:
     calls: Array = field(default_factory=lambda: env_calls.pack_all([]))
     # Where rounds overlap: the weights before the latest update.
     earlier_weights: bytes | None = None
+    # The steps and the rows of a round that a stop cut short.
+    open_round: tuple[int, int] = (0, 0)
 
 
 class ParameterServer:
@@ -37,6 +39,7 @@ class ParameterServer:
         has_rows: bool = False,
     ) -> None:
         self.rule, self.weights = rule, weights
+        rule.stored = saved.open_round
         self.steps, self.updates = saved.steps, saved.updates
         self.ratio = ratio.resumed(saved.ratio, self.steps, self.updates)
         self.calls = env_calls.CallHistory(env_calls.unpack_all(saved.calls))
@@ -60,6 +63,13 @@ class ParameterServer:
             self._has_rows |= len(ready) > 0
             self.ratio = self.ratio.after_round(self.steps, self.started)
         return ready
+
+    def accept_open_round(self) -> Chunk | None:
+        """Returns the steps that wait for their round's end. No update is owed for them yet."""
+        if (part := self.rule.open_round()) is not None:
+            self.steps += part.steps
+            self.ratio = replace(self.ratio, steps_before=self.ratio.steps_before + part.steps)
+        return part
 
     @property
     def started(self) -> int:
@@ -147,4 +157,5 @@ class ParameterServer:
 
     def save(self) -> SavedServer:
         calls = env_calls.pack_all(self.calls)
-        return SavedServer(self.steps, self.updates, self.ratio.save(), calls, self._earlier)
+        ratio, open_round = self.ratio.save(), self.rule.stored
+        return SavedServer(self.steps, self.updates, ratio, calls, self._earlier, open_round)

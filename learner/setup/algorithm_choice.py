@@ -9,8 +9,12 @@ from paramserver.core.policy.distributions import HEADS
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import EnvDescription
 
+_PREFERENCE_FOR_FEW_STEPS = ("dqn", "sac", "td3", "ppo", "ddpg", "tqc")
 
-def choose(given: Values, named: str | None, env: EnvDescription, code: UserCode) -> str:
+
+def choose(
+    given: Values, named: str | None, env: EnvDescription, code: UserCode, saves_steps: bool
+) -> str:
     """`named` may be a preset's, which gives way if it cannot act here."""
     actions = ActionLayout(env.action_space)
     able = _able(actions)
@@ -19,6 +23,8 @@ def choose(given: Values, named: str | None, env: EnvDescription, code: UserCode
         return named
     # For purely discrete actions, the actor-critics have to be asked for.
     usual = [name for name in able if actions.numbers or name in ("ppo", "dqn")]
+    if saves_steps and not env.agents:
+        usual = sorted(able, key=_PREFERENCE_FOR_FEW_STEPS.index)
     if env.agents:  # A replay goes stale as the other agents learn.
         usual.sort(key=lambda name: not ALGORITHMS[name].sampler.on_policy)
     wanted = given.keys() & set(having(Trait.PER_ALGORITHM))

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from learner.algorithms import ALGORITHMS
 from learner.algorithms.base import Algorithm
 from learner.setup import algorithm_choice, setting_checks
-from learner.setup.rules import RULES, Draft
+from learner.setup.rules import RULES, Draft, Effort
 from learner.setup.user_code import UserCode, title
 from paramserver.core.comm.client_protocol import TrainRequest
 from paramserver.core.config import settings, toml_file
 from paramserver.core.config.declarations import FIELDS, Settings, Values, defaults_of, having
-from paramserver.core.config.run_plan import NetworkSpec, RunPlan, env_by_policy
+from paramserver.core.config.run_plan import NetworkSpec, RunPlan, Timing, env_by_policy
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 from paramserver.core.formats import from_dict
@@ -25,6 +25,7 @@ class Machine(NamedTuple):
     explorers: int
     ram: int
     spare: int = 0
+    timing: Timing | None = None
 
     def explorers_for(self, wanted: int | None, on_policy: bool) -> int:
         """Learners wait while each round is collected, so explorers can then use their cores."""
@@ -33,28 +34,43 @@ class Machine(NamedTuple):
         return self.explorers + self.spare if on_policy else self.explorers
 
 
-def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPlan:
+def plan(request: TrainRequest, env: EnvDescription, machine: Machine, effort: Effort) -> RunPlan:
     """A setting is the user's, or else the stored run's, the preset's, a rule's or the default."""
     given, stored = settings.parse(request.given), settings.parse(request.stored)
-    code = UserCode(request.code)
-    algo = algorithm_choice.choose(given, (request.preset | stored | given).get("algo"), env, code)
+    code, named = UserCode(request.code), (request.preset | stored | given).get("algo")
+    algo = algorithm_choice.choose(given, named, env, code, effort.saves_steps)
     algorithm = code.algorithm(algo)
     reads = _read_by(algo, algorithm, given)
 
+    preset = _preset(request.preset, algo)
+    if effort.level != "low":  # A preset's recipe is one for a quick simulator.
+        preset = {name: preset[name] for name in preset.keys() - set(having(Trait.PER_ALGORITHM))}
     wanted = (stored | given).get("explorers")
     explorers = machine.explorers_for(wanted, algorithm.sampler.on_policy)
-    preset = _preset(request.preset, algo)
-    chosen: Values = preset | stored | given | {"algo": algo, "explorers": explorers}
-    chosen |= _of_the_env(env, explorers, given, stored)
+    chosen: Values = preset | stored | given | {"algo": algo, "effort": effort.level}
+    is_cut = False
+    if effort.saves_steps and "explorers" not in given and env.time_limit:
+        episodes = chosen.get("steps", FIELDS["steps"].default) // env.time_limit
+        most = max(episodes // (chosen.get("envs_per_explorer") or env.vector_size or 1), 1)
+        explorers, is_cut = min(explorers, most), most < explorers
+    chosen |= {"explorers": explorers} | _of_the_env(env, explorers, given, stored)
     if "max_seconds" in chosen:
         chosen["steps"] = (stored | given).get("steps")
     of_preset = (name for name in preset.keys() - stored.keys() if chosen[name] == preset[name])
     reasons = dict.fromkeys(of_preset, f"The preset {request.preset_name}")
+    reasons["effort"] = effort.reason
+    if is_cut:
+        reasons["explorers"] = "With more, no episode would end within the steps"
 
     values = defaults_of(*reads) | {name: chosen[name] for name in reads if name in chosen}
     views = env_by_policy(env, values["policies"]).values()
     actions = max((ActionLayout(view.action_space) for view in views), key=lambda a: a.numbers)
-    run = Draft(_settings(values), env, actions, algorithm, machine.ram)
+    run = Draft(_settings(values), env, actions, algorithm, machine.ram, effort)
+    if effort.level != "low" and not run.effort_defaults:
+        raise InputError(
+            f"{title(algo, algorithm)} has no settings for the effort {effort.level}. Leave effort "
+            "out, or give the algorithm effort_defaults."
+        )
     setting_checks.check_spaces(run.settings, env)
     for rule in RULES:
         if rule.applies(run):
@@ -78,15 +94,18 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine) -> RunPla
     setting_checks.check(final, env, algorithm)
     for view in views:
         algorithm_choice.require_able(algo, view, code)
-    left_open = values.keys() - given.keys()
+    stated = given.keys() - ({"effort"} if given.get("effort") == "auto" else set())
+    left_open = values.keys() - stated
     return RunPlan(
         values,
         env.with_readings(final.image_size),
         actor=_network(final, final.net_arch, layer_norm=False),
         critic=_network(final, final.critic_net_arch or final.net_arch, final.layer_norm),
         on_policy=algorithm.sampler.on_policy,
-        stated=sorted(given.keys() - set(having(Trait.COMMAND))),
-        reasons={name: why for name, why in reasons.items() if name in left_open},
+        stated=sorted(stated - set(having(Trait.COMMAND))),
+        reasons={name: why for name, why in reasons.items() if why and name in left_open},
+        timing=machine.timing,
+        fills_time=effort.fills_time,
     )
 
 

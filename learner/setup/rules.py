@@ -23,12 +23,30 @@ _ROUND = 2048
 _SHORT_ROUND = 512
 _FEWEST_UPDATES = 5000
 _BUFFER_SIZE = 1_000_000
+# The efforts' slow actors have this long to arrive.
+_USUAL_STEPS = 50_000
+# More than so many times an effort's own updates gain nothing.
+_MOST_FILLED = 2
 _NOISE_SCALES = {
     "normal": (0.05, 0.4),
     "ornstein-uhlenbeck": (0.05, 0.3),
     "parameter": (0.1, 0.5),
     "epsilon": (0.01, 0.2),
 }
+
+
+class Effort(NamedTuple):
+    """How the setting of that name was settled. `fills_time` says that the simulator is slow, and
+    that the learner is to use the time which it leaves.
+    """
+
+    level: str
+    reason: str = ""
+    fills_time: bool = False
+
+    @property
+    def saves_steps(self) -> bool:
+        return self.fills_time or self.level != "low"
 
 
 @dataclass(frozen=True)
@@ -43,6 +61,15 @@ class Draft:
     actions: ActionLayout
     algorithm: type[Algorithm]
     ram: int
+    effort: Effort
+
+    @property
+    def effort_defaults(self) -> Values:
+        settings = self.settings
+        if self.effort.level == "low":
+            return {}
+        plain = not (settings.her or settings.recurrent or settings.network or self.reads_image)
+        return self.algorithm.effort_defaults(self.effort.level, self.actions, plain)
 
     @property
     def reads_image(self) -> bool:
@@ -73,7 +100,8 @@ def _default(name: str, reason: str, value: Callable[[Draft], object]) -> Rule:
 
 def _rollout_steps(run: Draft) -> int:
     settings, rows = run.settings, run.env.transitions_per_step
-    size = _SHORT_ROUND if settings.recurrent and run.actions.discrete else _ROUND
+    is_short = (settings.recurrent and run.actions.discrete) or run.effort.level != "low"
+    size = _SHORT_ROUND if is_short else _ROUND
     turns = run.env.streams_per_env // rows
     steps = max(size / (settings.envs * rows), 16 * turns)
     return math.ceil(steps / settings.sequence_length) * settings.sequence_length
@@ -83,6 +111,24 @@ def _enough_updates(run: Draft) -> Values:
     low, high = run.settings.updates_per_step
     enough = round(_FEWEST_UPDATES / run.budget, 2)
     return {"updates_per_step": (max(low, min(enough, high / 2)), high)}
+
+
+def _fill_time(run: Draft) -> Values:
+    """The explorers wait only if the learner is far slower than was estimated."""
+    low, high = run.settings.updates_per_step
+    return {"updates_per_step": (low / 4, high * _MOST_FILLED)}
+
+
+def _quicker_actor(run: Draft) -> Values:
+    share = run.settings.actor_learning_share * math.sqrt(_USUAL_STEPS / run.budget)
+    return {"actor_learning_share": round(min(share, 1), 2)}
+
+
+def _envs_per_explorer(run: Draft) -> int:
+    envs = 1 if run.effort.saves_steps else _ENVS
+    if (limit := run.env.time_limit) and not run.algorithm.sampler.on_policy:
+        envs = min(envs, run.budget // (2 * limit))
+    return max(envs // run.settings.explorers, 1)
 
 
 def _buffer_size(run: Draft) -> int:
@@ -137,9 +183,17 @@ RULES = (
         lambda run: run.algorithm.recurrent_defaults(run.actions),
     ),
     Rule(
-        "Games are won and lost by chance",
-        lambda run: run.settings.self_play,
-        lambda run: {"eval_episodes": 50},
+        "The algorithm's default at this effort", lambda run: True, lambda run: run.effort_defaults
+    ),
+    Rule(
+        "The learner fills the time that the simulator leaves",
+        lambda run: run.effort.fills_time and "updates_per_step" in run.effort_defaults,
+        _fill_time,
+    ),
+    Rule(
+        "A short run needs a quicker actor",
+        lambda run: "actor_learning_share" in run.effort_defaults and run.budget < _USUAL_STEPS,
+        _quicker_actor,
     ),
     # The lower of two values is cautious already, and a norm in every layer slows it.
     Rule(
@@ -152,8 +206,8 @@ RULES = (
     ),
     _default(
         "envs_per_explorer",
-        f"About {_ENVS} envs in the whole job",
-        lambda run: max(_ENVS // run.settings.explorers, 1),
+        f"About {_ENVS} envs in the whole job, or fewer where steps are few or expensive",
+        _envs_per_explorer,
     ),
     _default("rollout_steps", "A round of the usual size, over all envs", _rollout_steps),
     _default(

@@ -1,7 +1,6 @@
 """The code that carries out a plan: its algorithm, and each policy's encoders and actor."""
 
 import itertools
-import math
 from functools import cached_property
 
 import numpy as np
@@ -12,13 +11,13 @@ from learner.networks.network import Reader
 from learner.replay import capacity, goals
 from learner.replay.sampler import Sampler
 from learner.replay.sequences import IN_SEQUENCES
+from learner.setup import cost
 from learner.setup.user_code import UserCode, title
 from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.config.run_plan import PolicyPlan, RunPlan
 from paramserver.core.policy.actor import Actor, PolicySpec
 from paramserver.core.policy.inputs import PartPreprocessor, Preprocessor
 
-_WORK_PER_PIXEL = 100
 # A smaller update takes one core under about 2 ms, and the learners' exchanges take half of that.
 _LEAST_SHARED_WORK = 8e6
 
@@ -110,6 +109,5 @@ class PolicySetup(PolicyPlan):
         widths += [0, *(settings.critic_net_arch or ())]
         widest = max(a * b for a, b in itertools.pairwise(widths))
         widest = max(widest, self.encoder.size if self.encoder else 0)
-        images = (leaf for leaf in self.layout.leaves if leaf.space.is_image)
-        pixels = sum(math.prod(leaf.image_shape) for leaf in images) * settings.frame_stack
-        return settings.batch_size * max(widest, pixels * _WORK_PER_PIXEL)
+        of_images = cost.pixels(self, settings.frame_stack) * cost.MULTIPLICATIONS_PER_PIXEL
+        return settings.batch_size * max(widest, of_images)

@@ -83,6 +83,8 @@ def without_effect(given: Values, run: Settings) -> list[str]:
         reasons = dict.fromkeys(evaluation, "eval_every is 0")
     if not run.layer_norm and given.get("layer_norm_depth") != "all":
         reasons["layer_norm_depth"] = "layer_norm is off"
+    if run.prioritized and run.recency:
+        reasons["recency"] = "priorities decide which steps are drawn"
     if run.save_every > (run.steps or math.inf):
         reasons["save_every"] = "it is more than steps"
     return [f"{name} has no effect, since {why}." for name, why in reasons.items() if name in given]

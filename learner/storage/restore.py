@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from learner.evaluation.budget import EpisodeLengths
 from learner.replay.replay import SavedReplay
 from learner.replay.sampler import SavedSampler
 from learner.report.history import SavedHistory
@@ -52,8 +53,9 @@ def beginning(plan: RunPlan, sources: Sources) -> Beginning:
     replay = replace(parts.replay, samplers=samplers)
     if sets_aside:
         replay = replace(replay, masked=[], samplers=[replace(s, goals={}) for s in samplers])
+    server = replace(parts.server, ratio=None, open_round=(0, 0))
     return Beginning(
-        replace(parts, replay=replay, server=replace(parts.server, ratio=None)),
+        replace(parts, replay=replay, server=server),
         rows=() if sets_aside else stored_rows.own(last, plan),
         borrowed=_borrowed(plan, source) if source and borrows else (),
         sets_aside=sets_aside,
@@ -69,7 +71,7 @@ def _with_scores(plan: RunPlan, last: Checkpoint) -> SavedParts:
     scoring = Trait.ENVS | Trait.SCORES
     differs = changes.code_changed(old, plan) or changes.changed(old, plan, scoring)
     if differs:
-        evaluator.is_endless = False
+        evaluator.is_endless, evaluator.lengths = False, EpisodeLengths()
         stats = replace(stats, history=replace(stats.history, scores=[]))
     # A placeholder may stand for anything. A target that was reached stays so on that doubt alone.
     if differs or (changes.unknown(plan, scoring) and evaluator.at_target is None):

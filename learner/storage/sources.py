@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from learner.setup import planner
+from learner.setup import effort, planner
 from learner.storage import checkpoints
 from learner.storage.checkpoints import Checkpoint, Say
 from paramserver.core.comm.client_protocol import TrainRequest
@@ -48,7 +48,7 @@ class Sources:
             if "network" not in request.given:
                 inherited["image_size"] = old.settings.image_size
             env = env.read_as(old.env, readings=False)
-        new = planner.plan(replace(request, stored=inherited | request.stored), env, machine)
+        new = effort.plan(replace(request, stored=inherited | request.stored), env, machine)
         borrowed = inherited.keys() & new.values.keys() - request.given.keys()
         return replace(new, reasons=new.reasons | dict.fromkeys(borrowed, "As in the other run"))
 
@@ -82,7 +82,9 @@ def _resumed_plan(
     if last.manifest.steps >= old.settings.learning_starts:
         stale.discard("learning_starts")
     kept = {name: value for name, value in stored.items() if name not in stale}
-    new = planner.plan(replace(request, stored=kept), env.read_as(old.env, readings=True), machine)
+    request, machine = replace(request, stored=kept), machine._replace(timing=old.timing)
+    env = env.read_as(old.env, readings=True)
+    new = planner.plan(request, env, machine, effort.resumed(old, given.get("effort", "auto")))
     reasons = {name: old.reasons[name] for name in old.reasons.keys() & kept.keys() - given.keys()}
     stated = stated.union(new.stated)
     return replace(

@@ -57,7 +57,8 @@ class CompiledAlgorithm:
         self._key_types = jax.tree.map(saved_state.key_type, inner)
         state = {"algorithm": saved_state.without_keys(inner)}
         if self._settings.normalize_observations:
-            state["normalizer"] = normalizer.init(self._setup.layout.width)
+            shuffled = not self._algorithm.sampler.on_policy
+            state["normalizer"] = normalizer.init(self._setup.layout.width, shuffled)
             columns = self._setup.layout.columns
             state["extremes"] = {k: normalizer.init_extremes(columns[k][0]) for k in self._images}
         if self._settings.overlap_rounds:

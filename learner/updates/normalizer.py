@@ -12,10 +12,14 @@ Statistics = dict[str, Array]
 _ROUNDING = 1e-6
 # Where no pixel changes by this share of its bounds, the changes are stretched to fill them.
 _FAINT = 0.25
+# Sparse inputs are damped once there are more than the first of these, and fully from the second.
+_FEW_SPARSE, _MANY_SPARSE = 4, 16
 
 
-def init(width: int) -> Statistics:
-    return {"count": jnp.zeros(()), "mean": jnp.zeros(width), "spread": jnp.ones(width)}
+def init(width: int, shuffled: bool = False) -> Statistics:
+    """Where rows come `shuffled`, `repeats` is the chance that two of them have the same value."""
+    statistics = {"count": jnp.zeros(()), "mean": jnp.zeros(width), "spread": jnp.ones(width)}
+    return statistics | ({"repeats": jnp.zeros(width)} if shuffled else {})
 
 
 def update(old: Statistics, vectors: Array) -> Statistics:
@@ -31,14 +35,33 @@ def update(old: Statistics, vectors: Array) -> Statistics:
     unit = jnp.where(unit > 0, unit, 1)
     before = (spread / unit) ** 2 + share * (moved / unit) ** 2
     variance = (1 - share) * before + share * (offsets / unit).var(axis=0)
-    return {"count": count, "mean": old["mean"] + share * shift, "spread": unit * variance**0.5}
+    new = {"count": count, "mean": old["mean"] + share * shift, "spread": unit * variance**0.5}
+    if "repeats" in old:
+        # Neighbours may be steps of one sequence, so each row meets a distant one.
+        repeats = (vectors == jnp.roll(vectors, len(vectors) // 2, axis=0)).mean(axis=0)
+        new["repeats"] = old["repeats"] + share * (repeats - old["repeats"])
+    return new
 
 
 def scaling(statistics: Statistics) -> Statistics:
     """What `networks.Preprocessor` needs. An entry that has kept one value is read as 0."""
     mean, spread = statistics["mean"], statistics["spread"]
     scale = 1 / jnp.hypot(spread, _ROUNDING * mean)
+    if "repeats" in statistics:
+        scale *= _damping(statistics["repeats"], spread > 0)
     return {"mean": mean, "scale": jnp.where(spread > 0, scale, 0)}
+
+
+def _damping(repeats: Array, varies: Array) -> Array:
+    """A factor for each input, which is lower the more often it rests at one value.
+
+    At unit variance, dozens of contact sensors would drown the other inputs, and let a critic
+    learn its rows by heart. A sparse input's other values still lie about 0.5 from its usual one.
+    """
+    active = jnp.maximum(1 - jnp.sqrt(repeats), 1e-4)
+    sparse = (varies * jnp.clip(2 - 4 * active, 0, 1)).sum()
+    strength = jnp.clip((sparse - _FEW_SPARSE) / (_MANY_SPARSE - _FEW_SPARSE), 0, 1)
+    return jnp.maximum(active, 0.5 * jnp.sqrt(active)) ** strength
 
 
 def init_extremes(shape: tuple[int, ...]) -> Array:

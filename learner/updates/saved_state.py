@@ -9,7 +9,9 @@ from learner.networks.libraries import name_of
 from paramserver.core.arrays import Array
 
 # A run that starts from another's networks has its own of these.
-_COUNTERS = {f"algorithm/{name}" for name in ("key", "step", "actor_loss", "max_reward")}
+_COUNTERS = {
+    f"algorithm/{name}" for name in ("key", "step", "actor_loss", "max_reward", "has_terminated")
+}
 # With `overlap_rounds`: by how much the latest call changed the policy.
 LAST_MOVE = "last_move"
 

@@ -46,7 +46,9 @@ def closing_report(trained: Trained) -> str:
     if learning := summary["learning"]:
         rows |= _learning(learning, summary["status"])
     if not summary["episodes"]:
-        rows["Note"] = "no training episode has ended. If none ever does, set max_episode_steps."
+        rows["Note"] = f"no training episode has ended. {_why_none_ended(summary)}"
+    if summary["eval_steps"] is not None:
+        rows["Steps"] = _bill(summary)
     if summary["env_restarts"]:
         rows["Envs"] = f"{summary['env_restarts']} restarts"
     if summary["relaunches"]:
@@ -55,6 +57,27 @@ def closing_report(trained: Trained) -> str:
         rows["Pace"] = _pace(summary, trained.on_policy)
     rows["Folder"] = trained.out
     return "\n".join([head, *(f"  {name:<7} {text}" for name, text in rows.items())])
+
+
+def _why_none_ended(summary: dict[str, Any]) -> str:
+    if not (length := summary["longest_episode"]) or not (envs := summary["envs"]):
+        return "If none ever does, set max_episode_steps."
+    fewer = ", or fewer explorers or envs" if envs > 1 else ""
+    return (
+        f"One takes up to {length:,} steps, and each env had {summary['env_steps'] // envs:,}. "
+        f"Use more --steps{fewer}."
+    )
+
+
+def _bill(summary: dict[str, Any]) -> str:
+    training, others = summary["env_steps"], summary["eval_steps"]
+    text = f"{training + others:,} in the simulator: {training:,} to train, {others:,} to measure"
+    if left_out := summary["left_out"]:
+        text += (
+            f"\n{'':10}Left out to save steps: {'; '.join(left_out)}."
+            f"\n{'':10}With --eval-episodes, nothing is left out."
+        )
+    return text
 
 
 def _learning(learning: dict[str, Any], status: str) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from paramserver.client.text import outcome
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice
-from paramserver.core.score import figure
+from paramserver.core.score import duration, figure
 
 LINE_SECONDS = 10.0
 # The bar takes what the figures leave, so that all of them fit in 80 columns.
@@ -103,6 +103,8 @@ class Display:
             rate = (event.env_steps - self._line[1]) / passed
             total = f" of {self._steps:,}" if self._steps else ""
             counts = f"step {event.env_steps:,}{total}, {rate:,.0f}/s, {event.updates:,} updates"
+            left = (self._steps or 0) - event.env_steps
+            state += f", about {duration(left / rate)} left" if rate and left > 0 else ""
             self.report(f"{event.seconds:.0f} s: {counts}, {state}")
             self._line = event.seconds, event.env_steps
 

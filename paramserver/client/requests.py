@@ -10,7 +10,7 @@ from paramserver import presets
 from paramserver.client import contestants, packing
 from paramserver.core.comm.client_protocol import CheckRequest, Request, ScoreRequest, TrainRequest
 from paramserver.core.config import parsers, settings, stored_run, toml_file
-from paramserver.core.config.declarations import FIELDS, KEYWORDS, Settings, having
+from paramserver.core.config.declarations import EPISODES, KEYWORDS, Settings, having
 from paramserver.core.config.settings import UNSAVED
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
@@ -135,7 +135,7 @@ def scoring(
         None,
         packing.recipe(run.env, run.env_kwargs, run.max_episode_steps, opponent is not None),
     )
-    count = settings.checked("episodes", FIELDS["eval_episodes"].parse, episodes)
+    count = settings.checked("episodes", EPISODES, episodes)
     matchup = Matchup(ours, contestants.opponent("opponent", opponent), run.log_info)
     request = ScoreRequest(job, matchup, count, self_play)
     return Submission(request, given.get("explorers"), notices=notices)

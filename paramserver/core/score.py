@@ -84,3 +84,11 @@ def digest(score: Score) -> dict[str, Any]:
         **({"agent_returns": score.agent_returns} if score.agent_returns else {}),
         **({"info": info_means([score])} if score.info else {}),
     }
+
+
+def duration(seconds: float) -> str:
+    """In the largest unit of which it is at least two."""
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{figure(float(f'{seconds / size:.2g}'))} {unit}"
+    return f"{seconds:.0f} s"

@@ -12,7 +12,7 @@ from paramserver.client.display import Display
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import PRUNED, Notice, Resolved, TrainRequest
 from paramserver.core.config import parsers, settings, toml_file
-from paramserver.core.config.declarations import Code, having
+from paramserver.core.config.declarations import Code, Settings, having
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import DiskError, Diverged, Error, InputError, RunError
 from paramserver.core.formats import files
@@ -79,6 +79,8 @@ class _Search:
             raise InputError(
                 f"{self.out} has runs or a {BEST}, but no search. Choose another --out."
             )
+        if stored and given.get("effort") == "auto":
+            del given["effort"]
         self._given = settings.merged(settings.parse(stored.settings if stored else {}), given)
         self._base = self._given
         self.first = many.submission({**self._given, "resume": False})
@@ -94,6 +96,9 @@ class _Search:
             )
         # These defaults would otherwise change with the settings that a trial names.
         self._base = {"algo": resolved["algo"], "steps": resolved["steps"]} | self._base
+        if self._base.get("effort", "auto") == "auto":  # It would change with each trial's timing.
+            self._given = self._given | {"effort": resolved["effort"]}
+            self._base |= {"effort": resolved["effort"]}
         space = self._space or search_space.default(resolved)
         if self._space and "algo" not in space:
             self._resolved(job, search_space.first_point(space))
@@ -182,7 +187,9 @@ class _Search:
         return asked.outcome
 
     def _training(self, name: str, trial: Trial, **more: Any) -> Training:
-        own = {"out": os.path.join(self.out, name), **more}
+        # Every score gets all of its episodes, since the scores are ranked.
+        episodes = Settings.of(settings.parse(self._defaults)).most_eval_episodes
+        own = {"out": os.path.join(self.out, name), "eval_episodes": episodes, **more}
         return Training(name, many.submission({**self._settings_of(trial), **own}))
 
     def run_trials(self, job: Scheduler, count: int) -> None:

@@ -29,6 +29,8 @@ class Curve:
     y: Array
     logged: set[str]
     env_code: str | None = None
+    # Of a curve of evaluations: how many episodes the latest played.
+    episodes: int | None = None
 
 
 def folders(given: Path) -> list[Path]:
@@ -55,7 +57,8 @@ def read(folder: Path, x: str, y: str, kind: str) -> Curve:
     known = {key for record in records for key, value in record.items() if _is_number(value)}
     settings = toml_file.describe(stored_run.read(folder))
     code = stored_run.env_code(folder)
-    return Curve(folder, settings.pop("seed", 0), settings, xs, ys, known, code)
+    episodes = records[-1].get("episodes") if records and kind == "eval" else None
+    return Curve(folder, settings.pop("seed", 0), settings, xs, ys, known, code, episodes)
 
 
 def _is_number(value: object) -> bool:

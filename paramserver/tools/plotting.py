@@ -91,7 +91,7 @@ def _level(
     purpose = None
     if evaluations:
         purpose = seeds.SHARED
-        each = [{"seed": run.seed, "episodes": run.settings["eval_episodes"]} for run in runs]
+        each = [{"seed": run.seed, "episodes": run.episodes} for run in runs]
     rows = [comparison.scored([baseline], None, env, o, runs[0].folder, purpose)[0] for o in each]
     values = [row["mean_return" if y == "return" else "success_rate"] for row in rows]
     if None in values:

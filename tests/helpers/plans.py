@@ -1,6 +1,6 @@
 """What a run would do, found without any ranks."""
 
-from learner.setup import planner
+from learner.setup import effort, planner
 from learner.setup.run_setup import RunSetup
 from learner.setup.user_code import UserCode
 from paramserver.client import requests
@@ -19,7 +19,7 @@ def described(request):
 
 def set_up(env, machine=MACHINE, **given):
     request = requests.training({"env": env, **given}).request
-    return RunSetup(planner.plan(request, described(request), machine), UserCode(request.code))
+    return RunSetup(effort.plan(request, described(request), machine), UserCode(request.code))
 
 
 def planned(env, machine=MACHINE, **given):

@@ -16,12 +16,14 @@ def evaluation_seconds(explorers, training_length, evaluated_length, **given):
     rule = RoundCredit(explorers, 1, QUOTA)
     for account in rule.accounts:
         account.rate = 1 / STEP_SECONDS
-    settings = Settings(steps=ROUNDS * QUOTA * explorers, explorers=explorers, **given)
+    settings = Settings(
+        steps=ROUNDS * QUOTA * explorers, explorers=explorers, eval_episodes=10, **given
+    )
     evaluator, pauses = Evaluator(settings, rule, EvalSetup(), SavedEvaluator()), []
     for done in range(1, ROUNDS + 1):
         steps, seconds = done * QUOTA * explorers, evaluated_length * STEP_SECONDS
         if evaluator.is_due(steps, done + sum(pauses), training_length):
-            evaluator.begin(Snapshot(b"policy", steps, 0))
+            evaluator.begin(Snapshot(b"policy", steps, 0), steps)
             pauses.append(0)
             while episodes := evaluator.task.hand_out():
                 pauses[-1] += seconds

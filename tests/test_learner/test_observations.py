@@ -144,3 +144,14 @@ def test_discrete_values_that_float32_would_confuse_are_refused():
     dates = spaces.Discrete(31, start=20270101)
     with pytest.raises(paramserver.InputError, match="Let them start at 0"):
         describe(toys.Spaced(dates, toys.box(1)), None)
+
+
+@pytest.mark.parametrize(("sensors", "size"), [(3, 10 / 3), (40, 0.5)])
+def test_many_inputs_that_mostly_rest_do_not_drown_the_others(sensors, size):
+    """Each rests at 7, and at a twelfth of the steps is 9. That is 3.3 deviations off."""
+    rng = np.random.default_rng(0)
+    resting = 7 + 2 * (rng.random((20_000, sensors)) < 1 / 12)
+    rows = np.hstack([3 * rng.normal(size=(20_000, 1)), resting]).astype(np.float32)
+    scaling = normalizer.scaling(normalizer.update(normalizer.init(1 + sensors, True), rows))
+    assert scaling["scale"][0] == pytest.approx(1 / 3, rel=0.03)
+    np.testing.assert_allclose(((9 - scaling["mean"]) * scaling["scale"])[1:], size, rtol=0.15)

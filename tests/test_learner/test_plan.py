@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import paramserver
 from learner.algorithms.sac import SAC
-from learner.setup import planner
+from learner.setup import effort, planner
 from learner.storage.sources import Sources
 from paramserver.client import requests
 from paramserver.core.config import toml_file
@@ -55,7 +55,7 @@ def description(env):
 
 def plan_of(env, given):
     request = requests.training({**given, "env": env}).request
-    return planner.plan(request, description(env), MACHINE._replace(spare=1))
+    return effort.plan(request, description(env), MACHINE._replace(spare=1))
 
 
 def content(plan):

@@ -297,3 +297,11 @@ def test_a_function_that_mixes_up_a_batch_is_applied_row_by_row():
     first_entry = Batched(lambda a, d, info: a[0] - d[0], "compute_reward")
     values = first_entry(achieved, desired, codec.blobs([b""] * 3))
     np.testing.assert_allclose(values, achieved[:, 0] - desired[:, 0], rtol=1e-6)
+
+
+def test_with_recency_a_rows_chance_grows_with_its_place():
+    """The ring has wrapped. With the power 1, its quarters get 1, 3, 5 and 7 sixteenths."""
+    rows = ring.Ring({"reward": ((), np.float64)}, 100)
+    rows.start, rows.end = 30, 130
+    places = (rows.draw(np.random.default_rng(0), 100_000, recency=1) - 30) % 100
+    np.testing.assert_allclose(np.bincount(places // 25) / 6250, [1, 3, 5, 7], rtol=0.04)

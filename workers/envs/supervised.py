@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from paramserver.core import seeds
 from paramserver.core.arrays import Columns
 from paramserver.core.comm.env_calls import CallHistory
+from paramserver.core.comm.job_session import JobEnded
 from paramserver.core.comm.messages import Call, EnvSetup, Job, Note
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import DiskError, InputError, RunError
@@ -21,12 +22,17 @@ T = TypeVar("T")
 
 @dataclass
 class EnvContext:
-    """What all envs of one explorer share. `busy` is a new tuple for each call in progress."""
+    """What all envs of one explorer share. `busy` is a new tuple for each call in progress.
+
+    Once the job is `ending`, no env takes another step, and the next reset raises `JobEnded`. So a
+    batch still hands in the steps that its other envs had finished.
+    """
 
     job: Job
     say: Callable[[Note], None]
     busy: tuple["SupervisedEnv", str] | None = None
     built: list["SupervisedEnv"] = field(default_factory=list)
+    ending: bool = False
 
 
 class SupervisedEnv:
@@ -62,16 +68,26 @@ class SupervisedEnv:
                     self._watched(call.method, env.call, call.method, call.arguments)
             return self._watched("reset", env.reset, fresh, into, row)
 
+        if self._context.ending:
+            raise JobEnded
         restarts = self._restarts
         return self._retry(attempt)
 
     def step(self, action: Any, into: Columns, row: int) -> Any:
-        """None means that the env failed and may be restarted. It then needs a reset."""
+        """None means that the env failed and may be restarted, or that the job is ending.
+
+        It then needs a reset.
+        """
         assert self._env is not None
+        if self._context.ending:
+            return None
         self._steps += 1
-        self._context.busy = (self, "step")
         try:
+            self._context.busy = (self, "step")
             return self._env.step(action, into, row)
+        except JobEnded:
+            self._context.ending = True
+            return None
         except EnvFault as fault:
             self._discard(fault)
             return None

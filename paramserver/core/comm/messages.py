@@ -1,11 +1,12 @@
 """Everything that the learner and the explorers say to each other.
 
-    learner:   Job        Start        Grant  Opponent  EvalEpisode                    Stop
-    explorer:       Hello        Ready        Chunk                  EvalEpisodeResult      Bye
+    learner:   Job      TimeSteps        Start     Grant  Opponent  EvalEpisode          Stop
+    explorer:     Hello         StepTimes    Ready    Chunk           EvalEpisodeResult     Bye
 
 An extra learner gets Job, LearnerSetup, LearnerAddress, LearnerState, a LearnerBatch for each
 compiled call, and Stop.
-A scoring job has no Start, Ready, Grant or Chunk. Notes, heartbeats and failures come at any time.
+A scoring job has no TimeSteps, Start, Ready, Grant or Chunk. Notes, heartbeats, failures and
+OtherSteps come at any time.
 """
 
 import socket
@@ -140,6 +141,23 @@ class EnvSetup(Message):
 
 class Hello(Message):
     env: EnvDescription
+
+
+class TimeSteps(Message):
+    """Asks how long a step of the explorer's first env takes."""
+
+
+class StepTimes(Message):
+    """A vector env's steps count as one for each of its envs."""
+
+    seconds: list[float]
+
+
+class OtherSteps(Message):
+    """Steps of the simulator that no chunk has. After the `last`, no chunk follows either."""
+
+    count: int
+    last: bool = False
 
 
 class Call(Message):

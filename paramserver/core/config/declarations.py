@@ -19,6 +19,8 @@ Values = dict[str, Any]
 # `held_actions` falls to 0 over this share of the run.
 HELD_UNTIL = 0.5
 
+EPISODES = v.integer(1, 100_000)
+
 _NAMES = v.several(v.text, "position velocity", 1000)
 _WIDTHS = v.several(v.integer(1, 8192), "256 256", 16)
 _NOISES = ("none", "normal", "ornstein-uhlenbeck", "parameter", "epsilon")
@@ -63,6 +65,15 @@ class Settings:
     )
     algo_kwargs: Setting[Keywords | None] = _job(
         v.keywords, "the algorithm's own options, as key=value or JSON", None, Trait.COMPILED
+    )
+    effort: Setting[str] = _job(
+        v.word("auto", "low", "medium", "high"),
+        "how much the learner computes for each env step: low for the fewest seconds with a quick "
+        "simulator, medium, or high for the fewest steps; auto takes what the simulator leaves "
+        "time for",
+        "auto",
+        Trait.INPUTS | Trait.SEARCHED,
+        off="low",
     )
     presets: Setting[bool] = _job(
         v.boolean, "use the built-in settings for well-known env ids", True, Trait.FIRST_JOB
@@ -169,6 +180,13 @@ class Settings:
         (2e-3, 2e-4),
         _ALL | Trait.TRACED,
     )
+    optimizer: Setting[str] = _learning(
+        v.word("adam", "soap"),
+        "how critics learn: adam, or soap, whose updates cost more and achieve more",
+        "adam",
+        _ALL | Trait.INPUTS,
+        off="adam",
+    )
     batch_size: Setting[int] = _learning(
         v.integer(1, 2**20), "the minibatch size of each gradient update", 128, _ALL
     )
@@ -241,6 +259,21 @@ class Settings:
         Trait.LISTED,
         off=1,
     )
+    actor_learning_share: Setting[float] = _learning(
+        _POSITIVE,
+        "the actor's learning rate, as a share of learning_rate",
+        1.0,
+        Trait.LISTED | Trait.TRACED,
+        off=1.0,
+    )
+    clipped_double_q: Setting[str] = _learning(
+        v.word("always", "auto"),
+        "when the lowest of the critics' values counts, and not their mean: always, or with auto "
+        "once an episode has terminated",
+        "always",
+        Trait.LISTED | Trait.INPUTS,
+        off="always",
+    )
     action_l2: Setting[float] = _learning(
         v.number(0), "the actor's penalty on its mean squared action", 0.0, Trait.LISTED
     )
@@ -304,6 +337,12 @@ class Settings:
         "100 steps; 0.5 with 1 or 2 action dimensions",
         0.0,
     )
+    recency: Setting[float] = _replay(
+        v.number(0, 10),
+        "how much batches favour recent steps: a step's chance grows as this power of its place "
+        "in the replay",
+        0.0,
+    )
     prioritized: Setting[bool] = _replay(
         v.boolean, "prioritised experience replay, by TD error", False, Trait.COMPILED
     )
@@ -362,8 +401,12 @@ class Settings:
         "0 turns evaluation off",
         "auto",
     )
-    eval_episodes: Setting[int] = _evaluation(
-        v.integer(1, 100_000), "episodes in one evaluation; 50 with self_play", 10, Trait.SCORES
+    eval_episodes: Setting[int | str] = _evaluation(
+        v.or_word("auto", EPISODES),
+        "episodes in one evaluation; auto plays 10, or 50 with self_play, and fewer where all "
+        "evaluations would take over a quarter as many steps as training",
+        "auto",
+        Trait.SCORES,
     )
     eval_env: Setting[Code | None] = _evaluation(
         v.code, "evaluate on this env instead", None, Trait.EVAL_ENV
@@ -423,6 +466,18 @@ class Settings:
     def has_opponent(self) -> bool:
         """Whether the run is a game, whose evaluations have a fixed opponent."""
         return self.self_play or self.eval_opponent is not None
+
+    @property
+    def most_eval_episodes(self) -> int:
+        if isinstance(self.eval_episodes, int):
+            return self.eval_episodes
+        return 50 if self.self_play else 10  # Games are won and lost by chance.
+
+    @property
+    def has_eval_budget(self) -> bool:
+        """Whether no setting asks for evaluations, so that their steps are limited."""
+        has_target = (self.stop_at_return, self.stop_at_success) != (None, None)
+        return self.eval_episodes == self.eval_every == "auto" and not has_target
 
     @property
     def envs(self) -> int:

@@ -9,6 +9,9 @@ from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.observations import ObservationLayout
 
+# Several updates fit into such a step, on any processor.
+_SLOW_STEP_SECONDS = 0.003
+
 
 @dataclass(frozen=True)
 class NetworkSpec:
@@ -23,6 +26,18 @@ class NetworkSpec:
     norm_depth: int
     recurrent: str | None = None
     recurrent_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Measured at the run's start: one env's step, and the learner's multiplications a second."""
+
+    step_seconds: float
+    learner_speed: float
+
+    @property
+    def is_slow(self) -> bool:
+        return self.step_seconds >= _SLOW_STEP_SECONDS
 
 
 class PolicyPlan:
@@ -56,6 +71,9 @@ class RunPlan:
     on_policy: bool
     stated: list[str] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)
+    timing: Timing | None = None
+    # Whether the effort was chosen to use the time that a slow simulator leaves.
+    fills_time: bool = False
 
     @cached_property
     def settings(self) -> Settings:

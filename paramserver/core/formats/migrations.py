@@ -61,14 +61,16 @@ def _policy_2(old: Any) -> Any:
 
 
 def _config_2(old: Any) -> Any:
-    """Naming `layer_norm` without a depth put it in every layer."""
-    named = _by_name(old)
-    lacks_depth = "layer_norm" in named and "layer_norm_depth" not in named
-    return old | {"layer_norm_depth": "all"} if lacks_depth else old
+    """Its effort was low. Naming `layer_norm` without a depth put it in every layer."""
+    named, added = _by_name(old), {"effort": "low"}
+    if "layer_norm" in named:
+        added["layer_norm_depth"] = "all"
+    return {key: value for key, value in added.items() if key not in named} | old
 
 
 def _summary_2(old: Any) -> Any:
-    return {**old, "format_version": 3, "policy": "last"}
+    unknown = dict.fromkeys(("eval_steps", "envs", "longest_episode"))
+    return old | unknown | {"format_version": 3, "policy": "last", "effort": "low", "left_out": []}
 
 
 def _study_1(old: Any) -> Any:

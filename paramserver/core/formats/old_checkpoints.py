@@ -27,12 +27,14 @@ def from_version_2(old: Any) -> Any:
         "noise_gain": old["noise_gain"],
     }
     states, log_bytes = _states(old["state"]), old["log"].get("metrics.jsonl", 0)
+    if "updates_per_step" in old["settings"] and "normalizer/mean" in states[0]:
+        states[0]["normalizer/repeats"] = np.zeros_like(states[0]["normalizer/mean"])
     new = {"plan": _plan(old), "states": states, "parts": parts, "log_bytes": log_bytes}
     return new | {"segments": old["segments"]}
 
 
 def _plan(old: Any) -> Any:
-    values = {"layer_norm_depth": "all"} | old["settings"]
+    values = {"layer_norm_depth": "all", "effort": "low"} | old["settings"]
     critics = {
         name.split("/")[3]
         for name in old["state"]
