@@ -44,7 +44,7 @@ class Collector:
         if start.self_play and (sides := envs.description.sides):
             self.self_play = SelfPlay(self._players, sides, self._add_opponent)
 
-    def _player(self, actor: Actor, noise: str, held_actions: float) -> Player:
+    def _player(self, actor: Actor, noise: str, held_actions: float | str) -> Player:
         self._explorations.append(Exploration(actor, noise, self._scales, self._rng, held_actions))
         return Player(actor, self._explorations[-1].act, len(self._streams))
 
@@ -109,6 +109,8 @@ class Collector:
             before, chosen = envs.seen, self._players.act(forced)
             result = envs.step(chosen["action"])
             streams, reward, terminated, truncated, step, info, steps, ended, failed, _ = result
+            for exploration in self._explorations:
+                exploration.observe(streams, reward)
             rows = {"reward": reward, "terminated": terminated, "truncated": truncated}
             rows |= take(chosen | self._rows, streams) | {"step": step}
             before, after = take(before, streams), take(envs.seen, streams)

@@ -28,7 +28,7 @@ class Exploration:
     """`scales` has an entry for each stream of the batch."""
 
     def __init__(
-        self, actor: Actor, noise: str, scales: Array, rng: np.random.Generator, held: float
+        self, actor: Actor, noise: str, scales: Array, rng: np.random.Generator, held: float | str
     ) -> None:
         self._rng, self._held = rng, HeldActions(actor.actions, held, len(scales))
         self._actor, self._noise, self._scales = actor, noise, scales[:, None]
@@ -53,6 +53,9 @@ class Exploration:
         self._episode_seeds[row] = seed
         self._directions[row] = self._perturbed = None
         self._held.begin_episode(row, seed)
+
+    def observe(self, streams: Rows, rewards: Array) -> None:
+        self._held.observe(streams, rewards)
 
     def act(
         self, rows: Rows, state: ActorState, seen: Columns, is_first: Array

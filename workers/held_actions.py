@@ -1,18 +1,21 @@
 """Random actions that are held for many steps (Dabney et al., 2021), in some early episodes.
 
-Noise that is drawn anew at each step averages out, and never carries a car up a hill.
+Noise that is drawn anew at each step averages out, and never carries a car up a hill. Where the
+reward itself shows the way, held actions only fill the replay with states that no policy will see.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from paramserver.core.arrays import Array, Rows
-from paramserver.core.config.declarations import HELD_UNTIL
+from paramserver.core.config.declarations import HELD_SHARE, HELD_UNTIL
 from paramserver.core.spaces.actions import ActionLayout
 
 # Lengths are log-uniform up to this many steps.
 _LONGEST = 100
+# A reward that only prices the action has one value for each hold. A dense one has this many more.
+_DENSE = 5
 
 
 @dataclass
@@ -24,11 +27,14 @@ class _Episode:
     rank: float
     draws: Array
     left: int = 0
+    holds: int = 0
+    rewards: set[float] = field(default_factory=set)
 
 
 class HeldActions:
-    def __init__(self, actions: ActionLayout, share: float, streams: int) -> None:
-        self._streams = np.arange(streams)
+    def __init__(self, actions: ActionLayout, share: float | str, streams: int) -> None:
+        self._streams, self._only_if_sparse = np.arange(streams), share == "auto"
+        share = HELD_SHARE if isinstance(share, str) else share
         self._actions, self._first_share, self._share = actions, share, share
         self._episodes: dict[int, _Episode] = {}
 
@@ -40,12 +46,23 @@ class HeldActions:
         if (rank := seed % 1000 / 1000) < self._first_share:
             self._episodes[row] = _Episode(np.random.default_rng(seed), rank, np.zeros(0))
 
+    def observe(self, streams: Rows, rewards: Array) -> None:
+        """With `auto`, an episode stops holding once its rewards prove dense."""
+        if not (self._only_if_sparse and self._episodes):
+            return
+        for row, reward in zip(self._streams[streams].tolist(), rewards, strict=True):
+            if episode := self._episodes.get(row):
+                episode.rewards.add(float(reward))
+                if len(episode.rewards) >= episode.holds + _DENSE:
+                    del self._episodes[row]
+
     def apply(self, rows: Rows, actions: Array, mask: Array | None) -> None:
         """Overwrites those `actions`, of the streams `rows`, that are held. Call it for each."""
         for place, row in enumerate(self._streams[rows].tolist() if self._episodes else ()):
             if (episode := self._episodes.get(row)) is None:
                 continue
             if episode.left == 0:
+                episode.holds += 1
                 episode.left = int(_LONGEST ** episode.rng.random())
                 episode.draws = episode.rng.uniform(-1, 1, (1, self._actions.width))
             episode.left -= 1

@@ -14,8 +14,6 @@ from paramserver.core.config.declarations import Settings, defaults_of
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
-_MOST_BOLD_ACTIONS = 6
-
 
 def cloning_loss(action: Array, shown: Array, value: Array, shown_value: Array) -> Array:
     """Behaviour cloning with a Q filter (Nair et al., 2018): copy only what the critic prefers."""
@@ -36,19 +34,17 @@ def few_steps_recipe(effort: str, actions: ActionLayout, plain: bool) -> dict[st
         "policy_delay": 4,
         "actor_learning_share": 0.5,
         "updates_per_step": 4 if is_high else 2,
+        "cap_values": True,
     }
     if not plain:
         return recipe
-    # With many actions, an actor finds the critics' errors unless both are cautious. With fewer,
-    # caution leaves it on the first gait that it finds.
-    is_cautious = actions.size > _MOST_BOLD_ACTIONS
     return recipe | {
         "net_arch": (128, 128) if is_high else (64, 64),
+        "n_critics": 3 if is_high else 2,
         "batch_size": 256 if is_high else 128,
         "updates_per_step": 3,
         "learning_rate": (4e-3, 2e-4),
-        "actor_learning_share": 0.07 if is_cautious else 0.25,
-        "layer_norm": is_cautious,
+        "actor_learning_share": 0.07 if actions.many else 0.25,
         "tau": 0.2,
         "recency": 1,
     }
@@ -56,8 +52,9 @@ def few_steps_recipe(effort: str, actions: ActionLayout, plain: bool) -> dict[st
 
 class ActorCritic(Algorithm):
     defaults = OFF_POLICY | defaults_of("n_critics", "policy_delay", "actor_learning_share")
-    defaults |= defaults_of("critic_net_arch", "critic_observation_keys")
+    defaults |= defaults_of("critic_net_arch", "critic_observation_keys", "cap_values")
     hindsight_defaults: ClassVar = {
+        "cap_values": True,
         "n_step": 2,
         "net_arch": (128, 128, 128),
         "batch_size": 256,
@@ -90,12 +87,12 @@ class ActorCritic(Algorithm):
             "actor_loss": jnp.zeros(()),
             "key": key,
             "step": jnp.zeros((), jnp.int32),
-        } | ({"max_reward": jnp.zeros(())} if self.settings.her else {})
+        } | ({"max_reward": jnp.zeros(())} if self.settings.cap_values else {})
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         """Its subclasses get `batch.action` as the critics read it."""
         batch = batch._replace(action=self.actions.encode(jnp, batch.action))
-        if self.settings.her:
+        if self.settings.cap_values:
             earned = batch.reward * batch.reward_scale + (1 - batch.discount) * batch.value_shift
             state = {**state, "max_reward": jnp.maximum(state["max_reward"], earned.max())}
         key, critic_key, actor_key = jax.random.split(state["key"], 3)
@@ -120,9 +117,9 @@ class ActorCritic(Algorithm):
         return jnp.stack([self.critic.apply(one, obs, action) for one in critics])
 
     def next_values(self, state: State, batch: Batch, action: Array) -> Array:
-        """As `values`, by the target critics. Hindsight's are capped, or they would run away."""
+        """As `values`, by the target critics. A cap keeps their errors from compounding."""
         values = self.values(state["critic"].target, batch.next_critic_obs, action)
-        if not self.settings.her:
+        if not self.settings.cap_values:
             return values
         highest = highest_value(state["max_reward"], batch.discount.max()) - batch.value_shift
         return values.clip(max=jnp.reshape(highest / batch.reward_scale, (-1, 1)))

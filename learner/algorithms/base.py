@@ -13,7 +13,7 @@ from learner.networks.network import Network, Reader
 from learner.replay.replay_sampler import ReplaySampler, demo_share
 from learner.replay.sampler import Sampler
 from paramserver.core.arrays import Params
-from paramserver.core.config.declarations import Settings, defaults_of, having
+from paramserver.core.config.declarations import HELD_SHARE, Settings, defaults_of, having
 from paramserver.core.config.traits import Trait
 from paramserver.core.policy.distributions import HEADS
 from paramserver.core.policy.inputs import Inputs
@@ -134,7 +134,7 @@ class Algorithm(ABC):
         """The defaults that differ for these actions."""
         # With more entries than this, a held random action leads nowhere, or flips a robot over.
         holds = "held_actions" in cls.defaults and actions.size <= 2
-        return {"held_actions": 0.5} if holds else {}
+        return {"held_actions": HELD_SHARE} if holds else {}
 
     @classmethod
     def recurrent_defaults(cls, actions: ActionLayout) -> dict[str, Any]:

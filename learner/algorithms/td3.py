@@ -27,7 +27,8 @@ class TD3(ActorCritic):
 
     @classmethod
     def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
-        return few_steps_recipe(effort, actions, plain) | {"n_critics": cls.defaults["n_critics"]}
+        has_one = cls.defaults["n_critics"] == 1
+        return few_steps_recipe(effort, actions, plain) | ({"n_critics": 1} if has_one else {})
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:

@@ -65,11 +65,18 @@ class Draft:
 
     @property
     def effort_defaults(self) -> Values:
-        settings = self.settings
         if self.effort.level == "low":
             return {}
-        plain = not (settings.her or settings.recurrent or settings.network or self.reads_image)
-        return self.algorithm.effort_defaults(self.effort.level, self.actions, plain)
+        return self.algorithm.effort_defaults(self.effort.level, self.actions, self.is_plain)
+
+    @property
+    def is_plain(self) -> bool:
+        settings = self.settings
+        return not (settings.her or settings.recurrent or settings.network or self.reads_image)
+
+    @property
+    def has_several_critics(self) -> bool:
+        return "n_critics" in self.algorithm.defaults and self.settings.n_critics > 1
 
     @property
     def reads_image(self) -> bool:
@@ -191,6 +198,11 @@ RULES = (
         _fill_time,
     ),
     Rule(
+        "Expensive steps go to held actions only where the reward is sparse",
+        lambda run: run.effort.saves_steps and run.settings.held_actions,
+        lambda run: {"held_actions": "auto"},
+    ),
+    Rule(
         "A short run needs a quicker actor",
         lambda run: "actor_learning_share" in run.effort_defaults and run.budget < _USUAL_STEPS,
         _quicker_actor,
@@ -198,8 +210,14 @@ RULES = (
     # The lower of two values is cautious already, and a norm in every layer slows it.
     Rule(
         "Several critics learn sooner with one norm",
-        lambda run: "n_critics" in run.algorithm.defaults and run.settings.n_critics > 1,
+        lambda run: run.has_several_critics,
         lambda run: {"layer_norm_depth": run.settings.layer_norm_depth or 1},
+    ),
+    # Many actions find the errors of critics without one.
+    Rule(
+        "With a norm in several critics, the actor can stall on the first skill that it finds",
+        lambda run: run.has_several_critics and run.is_plain and not run.actions.many,
+        lambda run: {"layer_norm": False} if run.settings.layer_norm_depth == 1 else {},
     ),
     _default(
         "layer_norm_depth", "A single critic takes layer_norm in every layer", lambda run: "all"

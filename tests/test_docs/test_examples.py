@@ -31,7 +31,7 @@ def test_the_curriculum_leads_to_the_full_task():
 
 def test_demonstrations_get_the_car_up_the_hill(optimising):
     # A car that never arrives earns 0 at best.
-    assert float(re.search(r"steps: (\S+)", example("demos.py"))[1]) > 50
+    assert float(re.search(r"000 steps: (\S+)", example("demos.py"))[1]) > 50
 
 
 @pytest.mark.parametrize("name", ["battery:Battery", "heating:House", "stock:Shop"])

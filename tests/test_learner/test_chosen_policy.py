@@ -23,12 +23,12 @@ LUCK = np.random.default_rng(0).normal(0, 50, 10)
 
 def after(*scores, setup=None, saved=None):
     """An evaluator that has seen these returns, at the steps 100, 200 and so on."""
-    settings = Settings(steps=1000, explorers=1)
+    settings = Settings(steps=1000, explorers=1, eval_episodes=len(LUCK))
     evaluator = Evaluator(
         settings, RoundCredit(1, 1, 1), setup or EvalSetup(), saved or SavedEvaluator()
     )
     for number, returns in enumerate(scores, 1):
-        evaluator.begin(Snapshot(bytes([number]), 100 * number, 0))
+        evaluator.begin(Snapshot(bytes([number]), 100 * number, 0), 100 * number)
         while orders := evaluator.task.hand_out():
             ((explorer, order),) = orders
             figures = order.evaluation, order.index, returns[order.index], 1, None, False, 1

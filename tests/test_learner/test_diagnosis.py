@@ -29,7 +29,7 @@ def learning(solo, env, **settings):
         (toys.Odd, {**PPO, "steps": 20_000}),
         (toys.Masked, {"algo": "dqn"}),
         # Its reward is always 1.
-        ("CartPole-v1", {**PPO, "steps": 12_000}),
+        ("CartPole-v1", {**PPO, "steps": 12_000, "max_episode_steps": 100}),
         # Its best action is at the bound.
         (lambda: toys.Spaced(toys.box(2), toys.box(1)), {}),
     ],

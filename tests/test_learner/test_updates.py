@@ -46,6 +46,19 @@ def test_one_call_on_two_learners_equals_that_on_one(settings, capsys):
 
 
 @pytest.mark.ranks
+def test_two_learners_find_new_bases_for_soap_together():
+    settings = {**SHORT, **SHARED, "optimizer": "soap", "steps": 900, "eval_every": 0}
+    paramserver.train(toys.Walk, out="run", learners=2, explorers=1, **settings)
+    state = checkpoint("run").manifest.states[0]
+    bases = [array for name, array in state.items() if "/bases/" in name]
+    assert bases and summary("run")["updates"] > 32
+    for basis in bases:
+        identity = np.eye(len(basis))
+        np.testing.assert_allclose(basis.T @ basis, identity, atol=1e-4)
+        assert not np.allclose(basis, identity)
+
+
+@pytest.mark.ranks
 def test_rank_0_updates_alone_where_extra_learners_cannot_pay(solo, capsys):
     settings = {**SHORT_PPO, "deterministic": True}
     solo.train(toys.Walk, out="one", **settings)

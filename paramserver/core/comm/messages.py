@@ -191,7 +191,7 @@ class Start(Message):
     calls: Array
     noise: str
     noise_scale: tuple[float, ...]
-    held_actions: float
+    held_actions: float | str
     evaluates: bool
     self_play: bool
 

@@ -16,7 +16,8 @@ Keywords = dict[str, Any]
 # Settings by name.
 Values = dict[str, Any]
 
-# `held_actions` falls to 0 over this share of the run.
+# The usual share of `held_actions`, and the share of the run over which that falls to 0.
+HELD_SHARE = 0.5
 HELD_UNTIL = 0.5
 
 EPISODES = v.integer(1, 100_000)
@@ -274,6 +275,13 @@ class Settings:
         Trait.LISTED | Trait.INPUTS,
         off="always",
     )
+    cap_values: Setting[bool] = _learning(
+        v.boolean,
+        "let no next state be worth more than the largest reward so far, earned for ever; on with "
+        "hindsight",
+        False,
+        Trait.LISTED | Trait.INPUTS,
+    )
     action_l2: Setting[float] = _learning(
         v.number(0), "the actor's penalty on its mean squared action", 0.0, Trait.LISTED
     )
@@ -331,10 +339,10 @@ class Settings:
         needs="action_noise",
         follows=("action_noise",),
     )
-    held_actions: Setting[float] = _replay(
-        v.number(0, 1),
+    held_actions: Setting[float | str] = _replay(
+        v.or_word("auto", v.number(0, 1)),
         "the fraction of early episodes that explore with random actions, each repeated for up to "
-        "100 steps; 0.5 with 1 or 2 action dimensions",
+        "100 steps; 0.5 with 1 or 2 action dimensions; auto is 0.5 unless the reward is dense",
         0.0,
     )
     recency: Setting[float] = _replay(

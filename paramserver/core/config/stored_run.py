@@ -26,6 +26,16 @@ def env_code(run: Path) -> str | None:
     return _newest(run, lambda content: content["plan"]["env"].get("code"))
 
 
+def left_to_the_clock(run: Path) -> set[str]:
+    """If auto chose its effort for a slow simulator, all settings that the user did not give."""
+
+    def read(content: Any) -> set[str]:
+        plan = content["plan"]
+        return set(FIELDS.keys() - {"env", *plan["stated"]} if plan.get("fills_time") else ())
+
+    return _newest(run, read) or set()
+
+
 def _newest(run: Path, read: Callable[[Any], T]) -> T | None:
     for _, path in files.manifests(run):
         with suppress(files.DamagedFileError):

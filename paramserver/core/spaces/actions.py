@@ -17,8 +17,8 @@ from paramserver.core.spaces.space import Path, Space, label, pick
 # Envs write "no bound" as inf, or as the largest float32.
 _NO_BOUND = 1e30
 
-# Some defaults differ for actions of more entries than this.
-FEW_ENTRIES = 4
+# Some defaults differ for actions of more entries than each of these.
+FEW_ENTRIES, _SEVERAL_ENTRIES = 4, 6
 # A user's action is outside its Box once it passes a bound by this share of the Box's half width.
 _OUTSIDE = 0.02
 
@@ -86,7 +86,7 @@ class ActionLayout:
         # A mixed action is neither continuous nor discrete.
         self.continuous, self.discrete = not self.counts, not self.numbers
         self.bounded = all(part.bounded for part in self.parts)
-        self.few = self.size <= FEW_ENTRIES
+        self.few, self.many = self.size <= FEW_ENTRIES, self.size > _SEVERAL_ENTRIES
         self.dtype = np.int32 if self.discrete else np.float32
         # The width of `encode`'s rows.
         self.width = self.numbers + self.choices
