@@ -13,6 +13,7 @@ nav:
       - Seeds, search and comparison: experiments.md
   - Guides:
       - Running a job: running.md
+      - Slow simulators: slow-simulators.md
       - Choosing an algorithm: algorithms.md
       - Several agents and self-play: agents.md
       - Your own networks and algorithms: extending.md

@@ -19,6 +19,8 @@ import paramserver
 
 STEPS, EVERY, SEEDS = 50_000, 10_000, (10, 11, 12)
 EPISODES, CURVE_EPISODES = 10, 2
+# An episode of this task gets nearly all or nothing, so it plays ten times as many.
+ALL_OR_NOTHING = "finger-turn_hard"
 # One update a step is all that `low` makes of a slow simulator's time.
 EFFORTS = {
     "low": "--effort low --updates-per-step 1",
@@ -40,6 +42,7 @@ PUBLISHED = Path(__file__).with_name("results") / "published_curves.json"
 
 def mean_return(file, task, episodes):
     policy, total = paramserver.load(file), 0.0
+    episodes *= 10 if task == ALL_OR_NOTHING else 1
     env = gymnasium.make(task) if task[0].isupper() else few_steps_envs.control(task)
     for episode in range(episodes):
         observation, ended = env.reset(seed=1000 + episode)[0], False

@@ -39,10 +39,9 @@ def few_steps_recipe(effort: str, actions: ActionLayout, plain: bool) -> dict[st
     if not plain:
         return recipe
     return recipe | {
-        "net_arch": (128, 128) if is_high else (64, 64),
-        "n_critics": 3 if is_high else 2,
-        "batch_size": 256 if is_high else 128,
-        "updates_per_step": 3,
+        "net_arch": (64, 64),
+        "batch_size": 128,
+        "updates_per_step": 12 if is_high else 3,
         "learning_rate": (4e-3, 2e-4),
         "actor_learning_share": 0.07 if actions.many else 0.25,
         "tau": 0.2,

@@ -1,7 +1,4 @@
-"""DQN (Mnih et al., 2015), double (van Hasselt et al., 2016) and dueling (Wang et al., 2016).
-
-With several critics, the first one acts, and all learn from the lowest of their values.
-"""
+"""DQN (Mnih et al., 2015), double (van Hasselt et al., 2016) and dueling (Wang et al., 2016)."""
 
 from typing import Any, ClassVar
 
@@ -53,22 +50,19 @@ class DQN(Algorithm):
         "tau": 0.01,
         "n_step": 3,
         "action_noise": "epsilon",
-        "n_critics": 1,
     }
 
     @classmethod
     def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
-        """More updates of one critic only make it surer of its errors. More critics doubt them."""
-        is_high = effort == "high"
-        recipe = {"optimizer": "soap", "updates_per_step": 1, "n_critics": 2 if is_high else 1}
+        """The same for both efforts: with more updates or wider layers, it learnt no sooner."""
+        recipe = {"optimizer": "soap", "updates_per_step": 1}
         if not plain:
             return recipe
         return recipe | {
-            "n_critics": 5 if is_high else 3,
             "net_arch": (64, 64),
             "batch_size": 256,
             "learning_rate": (2e-3, 1e-4),
-            "tau": 0.2,
+            "tau": 0.05,
             "recency": 1,
         }
 
@@ -81,23 +75,18 @@ class DQN(Algorithm):
         return self.policy_network(self.actions.choices + 1, self.settings.layer_norm)
 
     def init(self, key: Array) -> State:
-        keys = [key, *(jax.random.fold_in(key, n) for n in range(1, self.settings.n_critics))]
-        q, *others = (self.optimizer.init(self.network.init(k), target=True) for k in keys)
-        return {"q": q, "others": others}
+        return {"q": self.optimizer.init(self.network.init(key), target=True)}
 
     def values(self, params: Params, obs: Inputs) -> Array:
         return dueling(self.network.apply(params, obs))
 
-    def target(self, state: State, batch: Batch) -> Array:
-        online = self.values(state["q"].params, batch.next_obs)
-        slow = (self.values(q.target, batch.next_obs) for q in (state["q"], *state["others"]))
-        next_values = jnp.stack([double_q(online, values, batch.next_mask) for values in slow])
-        return td_target(batch.reward, batch.discount, next_values.min(axis=0))
-
-    def loss(self, params: Params, target: Array, batch: Batch) -> tuple[Array, Metrics]:
-        values, action = self.values(params, batch.obs), batch.action[:, 0]
+    def loss(self, params: Params, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        q, action = state["q"], batch.action[:, 0]
+        online, slow = (self.values(p, batch.next_obs) for p in (q.params, q.target))
+        next_value = double_q(online, slow, batch.next_mask)
+        values = self.values(params, batch.obs)
         value = pick(values, action)
-        error = value - target
+        error = value - td_target(batch.reward, batch.discount, next_value)
         loss = (batch.weight * optax.squared_error(error)).mean()
         if count := self.demo_rows:
             margin = _MARGIN * jax.lax.stop_gradient(jnp.abs(value).mean())
@@ -105,13 +94,10 @@ class DQN(Algorithm):
         return loss, {"value": value.mean(), "td_error": error}
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
-        args = batch.progress, self.loss, self.target(state, batch), batch
-        q, loss, metrics = self.optimizer.step(state["q"], *args)
-        others = [self.optimizer.step(other, *args)[0] for other in state["others"]]
+        q, loss, metrics = self.optimizer.step(state["q"], batch.progress, self.loss, state, batch)
         metrics["critic_loss"] = batch.env_difference(batch.env_difference(loss))
         metrics["value"] = batch.env_value(metrics["value"])
-        tau = self.settings.tau
-        return {"q": q.follow(tau), "others": [other.follow(tau) for other in others]}, metrics
+        return {"q": q.follow(self.settings.tau)}, metrics
 
     def policy(self, state: State) -> Params:
         """The advantages alone decide the action."""

@@ -9,7 +9,7 @@ from paramserver.core.policy.distributions import HEADS
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import EnvDescription
 
-_PREFERENCE_FOR_FEW_STEPS = ("dqn", "sac", "td3", "ppo", "ddpg", "tqc")
+_PREFERENCE_FOR_FEW_STEPS = ("sac", "dqn", "td3", "ppo", "ddpg", "tqc")
 
 
 def choose(

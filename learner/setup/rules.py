@@ -25,8 +25,8 @@ _FEWEST_UPDATES = 5000
 _BUFFER_SIZE = 1_000_000
 # The efforts' slow actors have this long to arrive.
 _USUAL_STEPS = 50_000
-# More than so many times an effort's own updates gain nothing.
-_MOST_FILLED = 2
+# An actor's share of the learning rate times the updates for each step. A quicker one is unstable.
+_QUICKEST_ACTOR = 3
 _NOISE_SCALES = {
     "normal": (0.05, 0.4),
     "ornstein-uhlenbeck": (0.05, 0.3),
@@ -121,14 +121,21 @@ def _enough_updates(run: Draft) -> Values:
 
 
 def _fill_time(run: Draft) -> Values:
-    """The explorers wait only if the learner is far slower than was estimated."""
+    """The explorers wait only if the learner is far slower than was estimated.
+
+    The updates of `high` are already at the edge of overfitting a small replay.
+    """
     low, high = run.settings.updates_per_step
-    return {"updates_per_step": (low / 4, high * _MOST_FILLED)}
+    return {"updates_per_step": (low / 4, high if run.effort.level == "high" else 2 * high)}
 
 
 def _quicker_actor(run: Draft) -> Values:
-    share = run.settings.actor_learning_share * math.sqrt(_USUAL_STEPS / run.budget)
-    return {"actor_learning_share": round(min(share, 1), 2)}
+    usual, updates = run.settings.actor_learning_share, run.settings.updates_per_step[1]
+    share = min(
+        usual * math.sqrt(_USUAL_STEPS / run.budget),
+        _QUICKEST_ACTOR / max(updates, _QUICKEST_ACTOR),
+    )
+    return {"actor_learning_share": round(max(share, usual), 2)}
 
 
 def _envs_per_explorer(run: Draft) -> int:

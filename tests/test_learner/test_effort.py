@@ -51,9 +51,20 @@ def test_a_quick_simulator_gets_the_plan_of_low():
 
 
 def test_auto_fills_the_time_and_a_stated_effort_keeps_its_cost():
-    stated = planned("Walker2d-v5", machine(1), effort="high").settings.updates_per_step
-    low, high = planned("Walker2d-v5", machine(1)).settings.updates_per_step
-    assert low < stated[0] == stated[1] < high
+    def updates(step_seconds, **given):
+        return planned("Walker2d-v5", machine(step_seconds), **given).settings.updates_per_step
+
+    assert (updates(0.006, effort="medium"), updates(0.006)) == ((3, 3), (0.75, 6))
+    assert (updates(1, effort="high"), updates(1)) == ((12, 12), (3, 12))
+
+
+@pytest.mark.parametrize(
+    ("effort", "steps", "share"),
+    [("medium", 50_000, 0.25), ("medium", 12_500, 0.5), ("medium", 500, 1), ("high", 500, 0.25)],
+)
+def test_a_short_run_gets_a_quicker_actor_unless_it_has_many_updates(effort, steps, share):
+    run = planned("Pendulum-v1", effort=effort, steps=steps).settings
+    assert run.actor_learning_share == share
 
 
 def test_auto_counts_what_images_cost():
@@ -66,7 +77,8 @@ def test_auto_counts_what_images_cost():
 @pytest.mark.parametrize(
     ("env", "given", "algo"),
     [
-        ("CartPole-v1", {}, "dqn"),
+        ("CartPole-v1", {}, "sac"),
+        ("CartPole-v1", {"algo": "dqn"}, "dqn"),
         ("CartPole-v1", {"algo": "ppo"}, "ppo"),
         ("CartPole-v1", {"n_epochs": 3}, "ppo"),
         ("CartPole-v1", {"effort": "low"}, "ppo"),

@@ -243,23 +243,13 @@ def test_the_quantile_huber_loss_and_its_gradient():
 def test_dqn_is_double_dueling_and_masked():
     # Online: advantages s * (1, 2, 3) and value 0. Target: advantages (6, 3, 0) and value 10.
     online, target = linear([[1, 2, 3, 0]], [0] * 4), linear([[0] * 4], [6, 3, 0, 10])
-    state, agent = {"q": model(online, target), "others": []}, algorithm("dqn", THREE)
+    state, agent = {"q": model(online, target)}, algorithm("dqn", THREE)
     for mask, next_value in ((None, 7), (A([[True, True, False]] * 2), 10)):
-        rows = batch([[0], [2]], next_mask=mask)
-        loss, metrics = agent.loss(online, agent.target(state, rows), rows)
+        loss, metrics = agent.loss(online, state, batch([[0], [2]], next_mask=mask))
         errors = [-1 - (1 + 0.5 * next_value), 2 - -1]
         close(metrics["td_error"], errors)
         close(loss, (errors[0] ** 2 + 3 * errors[1] ** 2) / 2)
     close(agent.policy(state)["layers"][0]["w"], [[1, 2, 3]])
-
-
-@pytest.mark.parametrize(("other_value", "next_value"), [(4, 4), (20, 7)])
-def test_dqn_takes_the_lowest_value_of_the_first_critics_choice(other_value, next_value):
-    # The first critic chooses action 2, and its target values that at 7.
-    first = model(linear([[1, 2, 3, 0]], [0] * 4), linear([[0] * 4], [6, 3, 0, 10]))
-    other = model(linear([[3, 2, 1, 0]], [0] * 4), linear([[0] * 4], [9, -9, 0, other_value]))
-    target = algorithm("dqn", THREE).target({"q": first, "others": [other]}, batch([[0], [2]]))
-    close(target, [1 + 0.5 * next_value, -1])
 
 
 def test_cloning_copies_only_what_the_critic_prefers():

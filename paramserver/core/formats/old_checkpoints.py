@@ -44,8 +44,6 @@ def _plan(old: Any) -> Any:
         values["n_critics"] = len(critics)
     if "algorithm/max_reward" in old["state"]:
         values["cap_values"] = True
-    if values["algo"] == "dqn":
-        values["n_critics"] = 1
 
     def network(hidden: list[int], layer_norm: bool) -> Any:
         depth = values["layer_norm_depth"]
