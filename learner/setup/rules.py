@@ -138,6 +138,15 @@ def _quicker_actor(run: Draft) -> Values:
     return {"actor_learning_share": round(max(share, usual), 2)}
 
 
+def _needs_no_norm(run: Draft) -> bool:
+    """Without one, many actions find the critics' errors, and few can stick at their bounds.
+
+    A higher effort has a slower actor, and does without one for few actions too.
+    """
+    is_at_risk = run.actions.many or (run.actions.few and run.effort.level == "low")
+    return run.has_several_critics and run.is_plain and not is_at_risk
+
+
 def _envs_per_explorer(run: Draft) -> int:
     envs = 1 if run.effort.saves_steps else _ENVS
     if (limit := run.env.time_limit) and not run.algorithm.sampler.on_policy:
@@ -220,10 +229,9 @@ RULES = (
         lambda run: run.has_several_critics,
         lambda run: {"layer_norm_depth": run.settings.layer_norm_depth or 1},
     ),
-    # Many actions find the errors of critics without one.
     Rule(
         "With a norm in several critics, the actor can stall on the first skill that it finds",
-        lambda run: run.has_several_critics and run.is_plain and not run.actions.many,
+        _needs_no_norm,
         lambda run: {"layer_norm": False} if run.settings.layer_norm_depth == 1 else {},
     ),
     _default(

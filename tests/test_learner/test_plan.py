@@ -93,7 +93,8 @@ def test_stating_any_setting_at_its_resolved_value_gives_the_same_plan(env, give
         ("HalfCheetah-v5", {"algo": "tqc"}, (128, 128), 2),
         ("HalfCheetah-v5", {"layer_norm_depth": "all", "critic_net_arch": [8] * 3}, (8, 8, 8), 3),
         ("toys:Walk", {}, (128, 128), 2),
-        ("toys:Walk", {"n_critics": 2}, (128, 128), 0),
+        ("toys:Walk", {"n_critics": 2}, (128, 128), 1),
+        ("toys:Walk", {"effort": "medium"}, (64, 64), 0),
     ],
 )
 def test_the_critics_norms_follow_their_number(env, given, hidden, norms):
