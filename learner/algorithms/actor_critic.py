@@ -30,7 +30,6 @@ def few_steps_recipe(effort: str, actions: ActionLayout, plain: bool) -> dict[st
     is_high = effort == "high"
     recipe = {
         "optimizer": "soap",
-        "n_critics": 2,
         "policy_delay": 4,
         "actor_learning_share": 0.5,
         "updates_per_step": 4 if is_high else 2,
@@ -53,7 +52,6 @@ class ActorCritic(Algorithm):
     defaults = OFF_POLICY | defaults_of("n_critics", "policy_delay", "actor_learning_share")
     defaults |= defaults_of("critic_net_arch", "critic_observation_keys", "cap_values")
     hindsight_defaults: ClassVar = {
-        "cap_values": True,
         "n_step": 2,
         "net_arch": (128, 128, 128),
         "batch_size": 256,

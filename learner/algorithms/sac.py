@@ -81,7 +81,8 @@ class SAC(ActorCritic):
     @classmethod
     def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
         bolder = {"clipped_double_q": "auto", "entropy_annealing": 1.5}
-        return few_steps_recipe(effort, actions, plain) | (bolder if plain else {})
+        recipe = few_steps_recipe(effort, actions, plain) | {"n_critics": 2}
+        return recipe | (bolder if plain else {})
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:

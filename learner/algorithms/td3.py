@@ -27,8 +27,7 @@ class TD3(ActorCritic):
 
     @classmethod
     def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
-        has_one = cls.defaults["n_critics"] == 1
-        return few_steps_recipe(effort, actions, plain) | ({"n_critics": 1} if has_one else {})
+        return few_steps_recipe(effort, actions, plain)
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:

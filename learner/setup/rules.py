@@ -121,21 +121,19 @@ def _enough_updates(run: Draft) -> Values:
 
 
 def _fill_time(run: Draft) -> Values:
-    """The explorers wait only if the learner is far slower than was estimated.
-
-    The updates of `high` are already at the edge of overfitting a small replay.
+    """A range around the effort's updates. The explorers wait only if the learner is far slower
+    than was estimated. More updates than those of `high` overfit a small replay.
     """
-    low, high = run.settings.updates_per_step
-    return {"updates_per_step": (low / 4, high if run.effort.level == "high" else 2 * high)}
+    _, usual = run.settings.updates_per_step
+    most = usual if run.effort.level == "high" else 2 * usual
+    return {"updates_per_step": (usual / 4, most)}
 
 
 def _quicker_actor(run: Draft) -> Values:
     usual, updates = run.settings.actor_learning_share, run.settings.updates_per_step[1]
-    share = min(
-        usual * math.sqrt(_USUAL_STEPS / run.budget),
-        _QUICKEST_ACTOR / max(updates, _QUICKEST_ACTOR),
-    )
-    return {"actor_learning_share": round(max(share, usual), 2)}
+    wanted = usual * math.sqrt(_USUAL_STEPS / run.budget)
+    stable = _QUICKEST_ACTOR / updates if updates > _QUICKEST_ACTOR else 1.0
+    return {"actor_learning_share": round(max(min(wanted, stable), usual), 2)}
 
 
 def _needs_no_norm(run: Draft) -> bool:
@@ -174,6 +172,11 @@ RULES = (
         lambda run: {"held_actions": 0},
     ),
     Rule("The env has goals", lambda run: run.env.has_goals, lambda run: {"her": True}),
+    Rule(
+        "Values run away from the sparse rewards of goals",
+        lambda run: run.settings.her,
+        lambda run: {"cap_values": True},
+    ),
     Rule(
         "The algorithm's default with hindsight",
         lambda run: run.settings.her,

@@ -133,7 +133,7 @@ def _entry(source: Any, trusts_edits: bool) -> _Entry:
         str(run) for run, status in endings if status not in ("finished", "target_reached")
     ]:
         _notice(f"{', '.join(early)} did not finish. Unfinished runs are evaluated too.")
-    may_differ = set(having(Trait.OF_ONE_SEED)).union(*map(stored_run.left_to_the_clock, runs))
+    may_differ = {*having(Trait.OF_ONE_SEED), *stored_run.left_to_the_clock(list(runs))}
     names = [name for name in _differing(each) if name not in may_differ]
     is_edited = (
         not (names or trusts_edits) and len(set(map(stored_run.env_code, runs)) - {None}) > 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -28,6 +29,8 @@ Write = Callable[[str, TextIO], None]
 _EXIT_SECONDS = 10.0
 # A Unix socket's whole path must fit in about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 70
+# How the launcher reports a rank that died of any signal but the two that it sends itself.
+_KILLED = re.compile(r"Return code = \d+, signaled with (?!Interrupt|Quit)")
 
 
 def _embedded(name: str) -> str:
@@ -68,8 +71,9 @@ class _Processes:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
         self._root = psutil.Process(self.launcher.pid)
         self._seen: set[psutil.Process] = set()
+        self._write, self.was_rank_killed = write, False
         self._readers = [
-            threading.Thread(target=_forward, args=(pipe, name, write), daemon=True)
+            threading.Thread(target=self._forward, args=(pipe, name), daemon=True)
             for pipe, name in ((self.launcher.stdout, "stdout"), (self.launcher.stderr, "stderr"))
         ]
         for reader in self._readers:
@@ -95,11 +99,12 @@ class _Processes:
         for reader in self._readers:
             reader.join(1)
 
-
-def _forward(pipe: IO[bytes], stream: str, write: Write) -> None:
-    with pipe:
-        for text in pipe:
-            write(text.decode(errors="replace").removesuffix("\n"), getattr(sys, stream))
+    def _forward(self, pipe: IO[bytes], stream: str) -> None:
+        with pipe:
+            for data in pipe:
+                line = data.decode(errors="replace").removesuffix("\n")
+                self.was_rank_killed |= bool(_KILLED.search(line))
+                self._write(line, getattr(sys, stream))
 
 
 class LocalRanks:
@@ -145,8 +150,9 @@ class LocalRanks:
                     if processes.launcher.poll() is not None:
                         status = processes.launcher.returncode
                         self.close()
-                        if status not in (1, 2):
-                            raise EOFError  # Something was killed.
+                        # Ranks that lose another inside MPI_Init exit with 1, as does the launcher.
+                        if processes.was_rank_killed or status not in (1, 2):
+                            raise EOFError
                         raise RunError("the local cluster did not start. Its output is above.")
                     with contextlib.suppress(TimeoutError):
                         processes.socket = wire.ClientSocket(listener.accept()[0])

@@ -44,6 +44,32 @@ def test_relaunches_run_out(solo):
         solo.train(toys.Crashing, max_relaunches=1, **CRASHING)
 
 
+FAILS_ONCE = """
+import os, signal, time
+
+if (rank := os.environ.get("PMI_RANK")) and not os.path.exists(f"failed-{rank}"):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    open(f"failed-{rank}", "w").close()
+    while not (os.path.exists("failed-0") and os.path.exists("failed-1")):
+        time.sleep(0.01)
+    if rank == os.environ["KILLED_RANK"]:
+        os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("killed", "status", "message"),
+    [("0", 0, "Relaunch 1 of 3"), ("none", 1, "the local cluster did not start")],
+)
+def test_a_failed_start_is_tried_again_only_if_a_rank_was_killed(killed, status, message):
+    """Inside MPI_Init, the ranks that are left exit with 1, as if MPI could not start."""
+    Path("sitecustomize.py").write_text(FAILS_ONCE)
+    env = {"PYTHONPATH": os.getcwd(), "KILLED_RANK": killed}
+    command = train_command("Pendulum-v1", **{**COLLECT, "explorers": 1})
+    assert message in run(command, status, env=env).err
+
+
 def loop_from_the_manual(*words):
     """The manual's loop around mpiexec, with these settings."""
     text = (ROOT / "docs/resuming.md").read_text()

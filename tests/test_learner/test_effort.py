@@ -9,6 +9,7 @@ import paramserver
 from learner.algorithms.base import Algorithm
 from learner.algorithms.dqn import DQN
 from learner.setup import cost
+from paramserver.core.config import stored_run
 from paramserver.core.config.run_plan import Timing
 
 import toys
@@ -144,6 +145,16 @@ def test_a_slow_run_says_what_it_chose_and_a_resume_keeps_it(cluster, capsys):
     assert checkpoint("run").manifest.plan.settings.updates_per_step[1] == before[1]
     with pytest.raises(paramserver.InputError, match="has effort = high"):
         cluster.train(out="run", resume=True, steps=90, effort="low")
+
+
+def test_seeds_may_differ_in_what_auto_chose_but_not_in_what_was_stated(solo):
+    given = {"env_kwargs": {"sleep": 0.03}, "steps": 4, "eval_every": 0, "updates_per_step": 0}
+    solo.train(toys.Walk, out="a", **given)
+    solo.train(toys.Walk, out="b", tau=0.5, **given)
+    solo.train(toys.Walk, out="quick", effort="low", **given)
+    may_differ = stored_run.left_to_the_clock([Path("a"), Path("b")])
+    assert {"effort", "net_arch"} <= may_differ and not {"tau", "env_kwargs", "steps"} & may_differ
+    assert not stored_run.left_to_the_clock([Path("quick")])
 
 
 def test_a_deterministic_run_does_not_time_its_env(solo):

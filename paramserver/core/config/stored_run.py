@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from paramserver.core.config import settings, toml_file
-from paramserver.core.config.declarations import FIELDS
+from paramserver.core.config.declarations import FIELDS, having
+from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.codec import UnknownFieldError
@@ -26,14 +27,13 @@ def env_code(run: Path) -> str | None:
     return _newest(run, lambda content: content["plan"]["env"].get("code"))
 
 
-def left_to_the_clock(run: Path) -> set[str]:
-    """If auto chose its effort for a slow simulator, all settings that the user did not give."""
-
-    def read(content: Any) -> set[str]:
-        plan = content["plan"]
-        return set(FIELDS.keys() - {"env", *plan["stated"]} if plan.get("fills_time") else ())
-
-    return _newest(run, read) or set()
+def left_to_the_clock(runs: list[Path]) -> set[str]:
+    """The settings that auto may have chosen otherwise for each run, after timing a slow env."""
+    plans = [_newest(run, lambda content: content["plan"]) or {} for run in runs]
+    if not any(plan.get("fills_time") for plan in plans):
+        return set()
+    chosen = [*having(Trait.PER_ALGORITHM), "effort", "algo", "layer_norm_depth"]
+    return set(chosen).difference(*(plan.get("stated", ()) for plan in plans))
 
 
 def _newest(run: Path, read: Callable[[Any], T]) -> T | None:
