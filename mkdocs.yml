@@ -11,8 +11,10 @@ nav:
       - Quick start: index.md
       - Your own env: envs.md
       - Seeds, search and comparison: experiments.md
+      - Start from your controller and logs: controllers.md
   - Guides:
       - Running a job: running.md
+      - Simulators that own the loop: simulators.md
       - Slow simulators: slow-simulators.md
       - Choosing an algorithm: algorithms.md
       - Several agents and self-play: agents.md

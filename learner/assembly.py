@@ -4,12 +4,14 @@ import itertools
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from learner import extra_learners
+from learner.demos.reader import Demos
 from learner.evaluation.task import EvalSetup
 from learner.ranks import RemoteRanks
 from learner.replay.goals import GoalEnv, Goals
+from learner.replay.handover import Handover
 from learner.replay.origin import Origin
 from learner.replay.replay import Replay
 from learner.replay.replay_sampler import ReplaySampler
@@ -17,12 +19,11 @@ from learner.server.open_episodes import MAX_REPLAYED, OpenEpisodes
 from learner.setup.run_setup import RunSetup
 from learner.setup.user_code import is_users
 from learner.state import RunState
-from learner.storage import restore, stored_rows
+from learner.storage import demo_copy, restore, stored_rows
 from learner.storage.checkpoints import Say
 from learner.storage.sources import Sources
 from learner.updates import cards, devices, jax_setup
 from learner.updates.updater import Updater
-from paramserver.core.arrays import Columns
 from paramserver.core.comm import env_calls
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.client_protocol import TrainRequest
@@ -50,8 +51,7 @@ class Assembly:
     goal_env: GoalEnv | None = None
     # Where the envs give their masks.
     mask_source: str | None = None
-    # Demonstrations of which the run's folder has no copy yet.
-    new_demos: Columns | None = None
+    demos: Demos | None = None
 
     def build(self, build_goal_env: BuildEnv) -> RunState:
         setup, settings, ranks = self.setup, self.setup.settings, self.ranks
@@ -66,8 +66,10 @@ class Assembly:
         layouts = [one.layout for one in setup.policies]
         origin = Origin(layouts, settings, self.start.parts.replay.origin)
         goals = self._goals(build_goal_env, origin) if settings.her else None
-        readies = ranks.gather(m.Ready, range(ranks.size))
-        ranks.env()  # Spare ranks have only now shown theirs.
+        readies = []
+        if settings.env is not None:
+            readies = ranks.gather(m.Ready, range(ranks.size))
+            ranks.env()  # Spare ranks have only now shown theirs.
         self.mask_source = next(filter(None, (ready.mask_source for ready in readies)), None)
         replay = self._replay(origin, goals)
 
@@ -76,6 +78,7 @@ class Assembly:
         if eval_envs:
             opponent = self.request.opponent
             eval_setup = EvalSetup.of(eval_envs[0], opponent, settings.self_play, settings.log_info)
+            eval_setup = replace(eval_setup, controller=self.request.controller)
         run = RunState(setup, episodes, updater, replay, eval_setup, self.start.parts)
         first_policy = _loaded(run)
         for env in eval_envs:
@@ -84,7 +87,7 @@ class Assembly:
                     f"the evaluation env ({env.name}) differs from the first env: {problem}. "
                     "Make them alike."
                 )
-        if replay.update_ratio.high:
+        if replay.update_ratio.high or settings.demo_updates:
             examples = updater.placement.slices([one.example() for one in replay.samplers])[0]
             extra_learners.require_sendable(ranks, "a batch of one update", examples)
             updater.compile_ahead(examples)
@@ -106,8 +109,10 @@ class Assembly:
             )
         current = episodes.current()[: settings.envs]
         policy_specs = [one.actor.spec for one in setup.policies]
-        env_setups = [one.env_setup for one in setup.policies]
-        for explorer in range(settings.explorers):
+        controller = self.request.controller
+        env_setups = [replace(one.env_setup, controller=controller) for one in setup.policies]
+        handover = saved.replay.samplers[0].handover if saved.replay.samplers else Handover()
+        for explorer in range(settings.explorers if settings.env else 0):
             start = m.Start(
                 explorers=settings.explorers,
                 policy_specs=policy_specs,
@@ -119,6 +124,8 @@ class Assembly:
                 held_actions=settings.held_actions,
                 evaluates=settings.eval_every != 0,
                 self_play=settings.self_play,
+                starts_at_random=not (settings.has_handover or settings.init_from),
+                leash=handover.leash,
             )
             self.ranks.send(explorer, start)
         return episodes
@@ -158,16 +165,14 @@ class Assembly:
             if masked and source is not last:
                 stored_rows.require_masks(source, plan)
             masked |= any(source.manifest.parts.replay.masked)
-        demos, are_new = stored_rows.demonstrations(plan, last, masked, self.say)
-        if are_new:
-            demos = self.new_demos = origin.subtract(demos)
-        samplers = [one.sampler(masked or "mask" in demos, goals) for one in policies]
+        self.demos = demos = demo_copy.find(plan, self.sources, origin, masked, self.say)
+        samplers = [one.sampler(masked or bool(demos and demos.masked), goals) for one in policies]
+        if demos and isinstance(samplers[0], ReplaySampler):
+            samplers[0].add_demos(demos.pieces, demos.most)
         replay = Replay(samplers, [one.actions.choices for one in policies], origin, known)
         with files.reading(
             source.folder.parent if source else self.request.given.get("out"), "checkpoint"
         ):
-            if demos and isinstance(samplers[0], ReplaySampler):
-                samplers[0].add_demos(demos)
             borrowed = map(origin.subtract, self.start.borrowed)
             replay.restore(saved, itertools.chain(self.start.rows, borrowed))
         return replay

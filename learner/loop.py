@@ -38,7 +38,7 @@ class Loop:
     ) -> None:
         self._run, self._ranks, self._writer, self._reporter = run, ranks, writer, reporter
         self._server, self._evaluator, self._controls = run.server, run.evaluator, controls
-        run.stats.hosts[: ranks.size] = [ranks.hosts[explorer] for explorer in range(ranks.size)]
+        run.stats.hosts[: ranks.size] = ranks.hosts_with(range(ranks.size))[1:]
         self._began, self._interrupted_at = time.monotonic(), math.inf
         self._ending = Ending("finished", "steps")
         self._latest: EvalResult | None = None
@@ -68,7 +68,7 @@ class Loop:
 
     def _turn(self) -> None:
         run, server, ranks = self._run, self._server, self._ranks
-        exact = run.settings.deterministic
+        exact = run.settings.deterministic and not server.is_pretraining
         self._receive()
         self._finish_updates()
         # An exact run decides things only between rounds, where timing cannot matter.
@@ -95,7 +95,7 @@ class Loop:
             saving = False
 
         if not interrupted:
-            for explorer, grant in server.grants(run.progress, self._evaluator.gate):
+            for explorer, grant in server.grants(run.progress, self._evaluator.gate, run.leash):
                 ranks.send(explorer, grant)
         if server.update_is_due and (exact or not saving):
             self._start_update()

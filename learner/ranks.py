@@ -25,7 +25,7 @@ from paramserver.core.system.launcher_env import RIGHT_FORM
 
 T = TypeVar("T")
 
-_ANSWERS = m.Hello, m.StepTimes, m.Ready, m.Echo
+_ANSWERS = m.Hello, m.StepTimes, m.Findings, m.Ready, m.Echo
 _JOIN_SECONDS = 30.0
 # How long explorers get to close their envs, after a job that ended well and after any other.
 _PATIENT, _HURRIED = 30.0, 2.0

@@ -3,18 +3,14 @@
 import time
 from collections.abc import Callable
 
-from learner.replay.ring import Ring, complete
 from learner.report.log import Log
 from learner.state import RunState
-from learner.storage import checkpoints
+from learner.storage import demo_copy
 from learner.storage.checkpoints import Checkpoint, CheckpointWriter, Say
 from learner.storage.manifest import Manifest
-from paramserver.core.arrays import Columns
 from paramserver.core.config import toml_file
 from paramserver.core.config.run_plan import RunPlan
-from paramserver.core.errors import InputError
-from paramserver.core.formats import files
-from paramserver.core.formats.files import BEST, CHECKPOINTS, CONFIG, METRICS
+from paramserver.core.formats.files import BEST, CONFIG, METRICS
 from paramserver.core.formats.run_folder import RunFolder
 
 
@@ -23,12 +19,12 @@ class RunWriter:
         self._run, self.folder, self._say = run, folder, say
         self._kept_up_to = run.server.steps
 
-    def open(self, last: Checkpoint | None, keeps_segments: bool, demos: Columns | None) -> None:
+    def open(self, last: Checkpoint | None, keeps_segments: bool, has_new_demos: bool) -> None:
         """A checkpoint comes first, since it shows that the folder's other files are ours."""
         run, folder = self._run, self.folder
         folder.reopen()
-        if demos is not None:
-            self._keep_demos(demos)
+        if has_new_demos and run.replay.demos is not None:
+            demo_copy.write(folder, run.replay.demos)
         self.checkpoints = CheckpointWriter(folder, run.replay.buffer, last, keeps_segments)
         log_bytes = last.manifest.log_bytes if last else 0
         self._start_checkpoint(log_bytes, lambda: None)
@@ -37,17 +33,6 @@ class RunWriter:
         self.log = Log(folder.path, log_bytes, last.manifest.steps if last else None)
         if self.log.was_cut:
             self._say(f"{METRICS} was missing or cut short. Its lost records cannot be rebuilt.")
-
-    def _keep_demos(self, rows: Columns) -> None:
-        demos = Ring(self._run.replay.buffer.schema, len(rows["reward"]))
-        demos.add(complete(rows, demos.schema))
-        try:
-            sealed = files.seal("segment", demos.export(0, len(demos)))
-        except (InputError, ValueError):  # msgpack itself refuses an array of 4 GiB.
-            (self.folder.path / CHECKPOINTS / checkpoints.DEMOS).unlink(missing_ok=True)
-            self._say("the demonstrations are too large to copy. Keep their source for resuming.")
-        else:
-            self.folder.write(f"{CHECKPOINTS}/{checkpoints.DEMOS}", sealed)
 
     def write_copies(self, plan: RunPlan) -> None:
         """The config and the best policy, which the checkpoint holds too."""
@@ -73,7 +58,8 @@ class RunWriter:
 
     def _start_checkpoint(self, log_bytes: int, sync_log: Callable[[], None]) -> None:
         run, segments = self._run, self.checkpoints.segments()
-        manifest = Manifest(run.setup.plan, run.updater.save(), run.save(), log_bytes, segments)
+        stored = log_bytes, segments, len(run.replay.demos or ())
+        manifest = Manifest(run.setup.plan, run.updater.save(), run.save(), *stored)
         self.checkpoints.start(manifest, sync_log, self._run.policy_files())
         self._saved_at = time.monotonic()
 

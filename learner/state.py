@@ -44,9 +44,12 @@ class RunState:
             replay.update_ratio,
             self.for_explorers(updater.first_weights(), has_learnt),
             budget=settings.steps,
-            random_until=0 if settings.init_from else settings.learning_starts,
+            random_until=0
+            if settings.init_from or settings.demo_updates
+            else settings.learning_starts,
             saved=saved.server,
             has_rows=bool(saved.server.steps and len(replay.buffer)),
+            demo_updates=settings.demo_updates or 0,
         )
         self.stats = RunStats(setup, saved.stats)
         self.evaluator = Evaluator(settings, self.server.rule, eval_setup, saved.evaluator)
@@ -54,10 +57,21 @@ class RunState:
 
     @property
     def progress(self) -> float:
-        """How far schedules have come: by steps or by time, whichever is further."""
-        steps, seconds = self.settings.steps, self.settings.max_seconds
+        """How far schedules have come: by `work` or by time, whichever is further."""
+        (done, total), seconds = self.work, self.settings.max_seconds
         by_time = self.stats.seconds / seconds if seconds else 0
-        return min(max(self.server.steps / steps if steps else 0, by_time), 1.0)
+        return min(max(done / total if total else 0, by_time), 1.0)
+
+    @property
+    def work(self) -> tuple[int, int | None]:
+        """The steps so far and in all, or the updates of a run that takes no steps."""
+        if self.settings.is_offline:
+            return self.server.started, self.settings.demo_updates
+        return self.server.steps, self.settings.steps
+
+    @property
+    def leash(self) -> float:
+        return self.replay.samplers[0].handover(self.progress).leash
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         self.stats.arrived(explorer, chunk, self.server.updates)
@@ -96,7 +110,7 @@ class RunState:
         for one, weights, masked in zip(*policies, strict=True):
             spec = replace(one.actor.spec, needs_masks=masked and one.env.mask_key is None)
             each[one.agent] = Actor(spec), {k: weights[k] for k in ("network", "normalizer")}
-        return policy.to_bytes(policy.Policy(each))
+        return policy.to_bytes(policy.Policy(each, policy.Origin(self.server.steps)))
 
     def last_policy(self) -> Snapshot:
         """If an evaluation reached the target, its policy counts, though training went on."""

@@ -8,9 +8,10 @@ from typing import Any
 
 from learner.assembly import Assembly, BuildEnv
 from learner.controls import RunControls
+from learner.demos import spaces
 from learner.loop import Loop
 from learner.ranks import RemoteRanks, explained
-from learner.report import opening
+from learner.report import env_check, opening
 from learner.report.records import Ending, Records
 from learner.report.reporter import Reporter
 from learner.run_writer import RunWriter
@@ -24,12 +25,15 @@ from learner.storage.copies import Copies
 from learner.storage.ended import summary_if_ended
 from learner.storage.sources import Sources
 from paramserver.core.comm import client_protocol as protocol
-from paramserver.core.comm.messages import StepTimes, TimeSteps
+from paramserver.core.comm.messages import CheckEnv, Findings, StepTimes, TimeSteps
+from paramserver.core.config.declarations import Settings
 from paramserver.core.config.run_plan import RunPlan, Timing
-from paramserver.core.config.settings import trusts_edits
+from paramserver.core.config.settings import parse, trusts_edits
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import Stopped
 from paramserver.core.formats.run_folder import RunFolder, new_name
+from paramserver.core.policy import matchup
+from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.system import resources
 
 _MOST_TIMED = 16
@@ -37,13 +41,21 @@ _MOST_TIMED = 16
 
 def train(
     ranks: RemoteRanks, request: protocol.TrainRequest, client: protocol.Client, build: BuildEnv
-) -> protocol.Trained | protocol.Resolved:
+) -> protocol.Response:
     with ExitStack() as cleanup:
         training = _Training(ranks, request, client, cleanup)
+        if request.checks_env:
+            return _check_env(ranks, training.set_up(None)[0], request.preset_name)
         if request.dry_run:
             plan = training.set_up(None)[0].plan
             return protocol.Resolved(plan.values, plan.env.code)
         return training.run(build)
+
+
+def _check_env(ranks: RemoteRanks, setup: RunSetup, preset: str | None) -> protocol.Checked:
+    ranks.send(0, CheckEnv([replace(one.env_setup, keep_info=True) for one in setup.policies]))
+    (found,) = ranks.gather(Findings, [0])
+    return protocol.Checked(env_check.report(setup, preset, found))
 
 
 @dataclass
@@ -58,7 +70,9 @@ class _Training:
         self.client.tell(protocol.Notice(text))
 
     def set_up(self, last: Checkpoint | None) -> tuple[RunSetup, Sources]:
-        request, env = self.request, self.ranks.env()
+        request, env = self.request, self._env(last)
+        if request.controller is not None:
+            matchup.require_fit(request.controller, env, "controller")
         if last is not None and trusts_edits(request.given):
             plan = last.manifest.plan
             plan = replace(plan, env=replace(plan.env, code=env.code))
@@ -68,11 +82,18 @@ class _Training:
         machine = Machine(self.ranks.size, resources.ram(), request.job.spare, timing)
         return RunSetup(sources.plan(request, env, machine), UserCode(request.code)), sources
 
+    def _env(self, last: Checkpoint | None) -> EnvDescription:
+        if self.request.job.recipe is not None:
+            return self.ranks.env()
+        if last is not None:
+            return last.manifest.plan.env
+        return spaces.describe(Settings(**parse(self.request.stored | self.request.given)))
+
     def _timing(self) -> Timing:
         """Explorers step at the same time, since those that share a core slow each other down."""
         explorers = range(min(self.ranks.size, _MOST_TIMED))
         for explorer in explorers:
-            self.ranks.send(explorer, TimeSteps())
+            self.ranks.send(explorer, TimeSteps(self.request.controller or matchup.RANDOM))
         seconds = [x for times in self.ranks.gather(StepTimes, explorers) for x in times.seconds]
         return Timing(statistics.median(seconds), cost.learner_speed())
 
@@ -114,8 +135,7 @@ class _Training:
             return protocol.Trained(folder.name, ended, plan.on_policy, untouched=True)
         self.client.tell(protocol.Claimed(folder.name))
         run.stats.relaunches += request.relaunched
-        writer.open(last, start.keeps_segments, assembly.new_demos)
-        assembly.new_demos = None  # The sampler has its own copy.
+        writer.open(last, start.keeps_segments, bool(assembly.demos and assembly.demos.is_new))
 
         records = Records(setup, run.server, run.replay, run.stats, run.evaluator)
         reporter = Reporter(records, writer.log, self.client, request.listening)
@@ -125,7 +145,8 @@ class _Training:
         lines += opening.lines(
             setup, assembly.mask_source, request.preset_name, run.evaluator.setup, run.server.steps
         )
-        self.client.tell(protocol.Began("\n".join(lines), run.server.steps, plan.settings.steps))
+        lines += opening.start(plan.settings, assembly.demos)
+        self.client.tell(protocol.Began("\n".join(lines), *run.work, plan.settings.is_offline))
         loop = Loop(run, self.ranks, writer, reporter, controls)
         return protocol.Trained(folder.name, _train(loop, writer, last is not None), plan.on_policy)
 

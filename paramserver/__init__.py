@@ -11,6 +11,8 @@ from paramserver.core.errors import Error, InputError, RunError, Stopped
 
 if TYPE_CHECKING:
     from paramserver.api import LocalCluster, Result, evaluate, is_main, train
+    from paramserver.core.bridges.callback_env import CallbackEnv
+    from paramserver.core.bridges.program_env import ProgramEnv
     from paramserver.core.events import Episode, Evaluation, Event, Progress
     from paramserver.core.policy.policy import Policy, load
     from paramserver.core.score import Score
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from paramserver.tools.plotting import plot
 
 __all__ = [
+    "CallbackEnv",
     "Episode",
     "Error",
     "Evaluation",
@@ -30,6 +33,7 @@ __all__ = [
     "InputError",
     "LocalCluster",
     "Policy",
+    "ProgramEnv",
     "Progress",
     "Result",
     "RunError",
@@ -55,6 +59,8 @@ _HOMES = {
     **dict.fromkeys(("LocalCluster", "Result", "evaluate", "is_main", "train"), "api"),
     **dict.fromkeys(("Episode", "Evaluation", "Event", "Progress"), "core.events"),
     **dict.fromkeys(("Policy", "load"), "core.policy.policy"),
+    "CallbackEnv": "core.bridges.callback_env",
+    "ProgramEnv": "core.bridges.program_env",
     "Score": "core.score",
     "plot": "tools.plotting",
     "play": "tools.play",

@@ -209,6 +209,12 @@ def check(srun_mpi: bool) -> str:
         return str(cluster._run(requests.checking).report)
 
 
+def check_env(config: StrPath | None = None, **settings: Any) -> str:
+    """The report of `paramserver check`."""
+    with LocalCluster() as cluster:
+        return str(cluster._run(lambda: requests.checking_env(settings, config)).report)
+
+
 def is_main() -> bool:
     """False on the explorers' ranks of a script under `mpiexec`, and True anywhere else."""
     return rank.is_main()

@@ -10,6 +10,7 @@ packages.load("learner")
 
 from learner.algorithms.actor_critic import ActorCritic
 from learner.algorithms.base import (
+    CLONING,
     OFF_POLICY,
     ON_POLICY,
     Algorithm,
@@ -19,6 +20,7 @@ from learner.algorithms.base import (
     Shapes,
     State,
 )
+from learner.algorithms.cloning import cloning_loss, pull, pull_loss
 from learner.algorithms.common import (
     Optimizer,
     TrainState,
@@ -40,6 +42,7 @@ from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
 __all__ = [
+    "CLONING",
     "OFF_POLICY",
     "ON_POLICY",
     "ActionLayout",
@@ -59,9 +62,12 @@ __all__ = [
     "Shapes",
     "State",
     "TrainState",
+    "cloning_loss",
     "defaults_of",
     "elementwise",
     "normal",
+    "pull",
+    "pull_loss",
     "scheduled",
     "squared_error",
     "stochastic_head",

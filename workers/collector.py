@@ -1,10 +1,14 @@
 """Steps a batch of envs together, with one forward pass for each policy."""
 
+import math
+from contextlib import suppress
+
 import numpy as np
 
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params, take
 from paramserver.core.comm.messages import Call, OpenEpisode, Start
+from paramserver.core.errors import Error
 from paramserver.core.policy.actor import Actor
 from paramserver.core.spaces import observations
 from paramserver.core.spaces.observations import ObservationLayout
@@ -13,6 +17,7 @@ from workers.envs.batch import EnvBatch
 from workers.episode_info import EpisodeInfo
 from workers.exploration import Exploration, spread
 from workers.last_rows import LastRows
+from workers.leash import Leash
 from workers.players import Player, Players
 from workers.self_play import SelfPlay
 
@@ -36,8 +41,14 @@ class Collector:
         self._actors = [Actor(spec) for spec in start.policy_specs]
         self._scales = spread(start.noise_scale, numbers, total_envs).repeat(agents)
         noise_seed = seeds.derive(seed, "noise", numbers[0], start.episodes[0].number)
-        self._rng = np.random.default_rng(noise_seed)
+        self._rng, self._starts_at_random = (
+            np.random.default_rng(noise_seed),
+            start.starts_at_random,
+        )
         self._explorations: list[Exploration] = []
+        self._leash = None
+        if self._setup.controller is not None:
+            self._leash = Leash(envs, self._actors[0].actions, self._rng, start.leash)
         each = [self._player(actor, start.noise, start.held_actions) for actor in self._actors]
         self._players = Players(envs, each, np.arange(len(self._streams)) % len(each))
         self.self_play = None
@@ -45,8 +56,9 @@ class Collector:
             self.self_play = SelfPlay(self._players, sides, self._add_opponent)
 
     def _player(self, actor: Actor, noise: str, held_actions: float | str) -> Player:
-        self._explorations.append(Exploration(actor, noise, self._scales, self._rng, held_actions))
-        return Player(actor, self._explorations[-1].act, len(self._streams))
+        how = noise, self._scales, self._rng, held_actions, self._starts_at_random
+        self._explorations.append(Exploration(actor, *how))
+        return Player(actor, self._explorations[-1].act, len(self._streams), self._leash)
 
     def _add_opponent(self) -> Exploration:
         self._players.each.append(self._player(self._actors[0], "none", 0))
@@ -56,7 +68,9 @@ class Collector:
     def step_bytes(self) -> int:
         return 2 * sum(column.nbytes for column in self._envs.seen.values())
 
-    def set_progress(self, progress: float) -> None:
+    def set_progress(self, progress: float, leash: float) -> None:
+        if self._leash is not None:
+            self._leash.length = leash
         for exploration in self._explorations:
             exploration.set_progress(progress)
 
@@ -98,10 +112,23 @@ class Collector:
         for call in calls:
             self._envs.call(call)
 
-    def step(self, chunk: ChunkBuilder, forced: Array | None = None) -> None:
-        """It goes on until an env has taken a step, and not only been reset or rebuilt."""
+    def close(self, chunk: ChunkBuilder) -> None:
+        """Adds the steps that have finished meanwhile."""
+        if self._envs.is_concurrent:
+            self._envs.close()
+            with suppress(Error):
+                self.step(chunk, room=0)
+
+    def step(
+        self, chunk: ChunkBuilder, forced: Array | None = None, room: float = math.inf
+    ) -> None:
+        """It goes on until an env has taken a step, and not only been reset or rebuilt.
+
+        Concurrent envs begin at most `room` steps, and are not waited for.
+        """
         envs, steps = self._envs, 0
         while not steps:
+            envs.allow(room)
             if self._setup.exact:
                 place = self._numbers[0], self._episode_number(0), envs.episode(0).length
                 rng = np.random.default_rng([self._seed, *place])
@@ -109,6 +136,8 @@ class Collector:
             before, chosen = envs.seen, self._players.act(forced)
             result = envs.step(chosen["action"])
             streams, reward, terminated, truncated, step, info, steps, ended, failed, _ = result
+            if envs.is_concurrent and not (steps or failed):
+                return
             for exploration in self._explorations:
                 exploration.observe(streams, reward)
             rows = {"reward": reward, "terminated": terminated, "truncated": truncated}

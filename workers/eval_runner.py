@@ -20,7 +20,7 @@ from workers.envs.batch import EnvBatch, Episode
 from workers.envs.batches import batch_of
 from workers.envs.supervised import SupervisedEnv
 from workers.episode_info import EpisodeInfo
-from workers.players import Player, Players, RandomPlayer
+from workers.players import Choose, Player, Players, RandomPlayer
 
 
 class EvalRunner:
@@ -109,7 +109,9 @@ class EvalRunner:
             else:
                 actor, weights = policy.of_agent(self._policies[who.policy], name)
                 key = actor
-                players[key] = players.get(key) or _greedy(actor, weights, streams)
+                players[key] = players.get(key) or _greedy(
+                    actor, weights, streams, view.action_space
+                )
                 space, mask_key = actor.spec.observation_space, actor.spec.mask_key
             setups.append(EnvSetup((space,), mask_key, log_info=matchup.log_info, rule=who.rule))
             mapping.append(list(players).index(key))
@@ -117,11 +119,31 @@ class EvalRunner:
         return envs, Players(envs, list(players.values()), np.tile(mapping, envs.size))
 
 
-def _greedy(actor: Actor, weights: Params, streams: int) -> Player:
+def _greedy(actor: Actor, weights: Params, streams: int, space: Space) -> Player:
+    """`space` is that of the env's actions."""
+    if actor.spec.spaces_from_logs:
+        return _Converting(actor, _best_action(actor, weights), streams, ActionLayout(space))
+    return Player(actor, _best_action(actor, weights), streams)
+
+
+class _Converting(Player):
+    """For a policy that has only the range of actions that its logs had."""
+
+    def __init__(self, actor: Actor, choose: Choose, streams: int, actions: ActionLayout) -> None:
+        super().__init__(actor, choose, streams)
+        self._actions = actions
+        self.writes["action"] = self.writes["action"].astype(actions.dtype)
+
+    def act(self, rows: Rows, seen: Columns, is_first: Array, forced: Array | None) -> Columns:
+        chosen = super().act(rows, seen, is_first, forced)
+        return chosen | {"action": self._actor.actions.converted(chosen["action"], self._actions)}
+
+
+def _best_action(actor: Actor, weights: Params) -> Choose:
     def choose(_: Rows, state: ActorState, seen: Columns, first: Array) -> tuple[Array, ActorState]:
         choice, state = actor.step(weights, state, seen, first)
         if not np.isfinite(choice.outputs).all():
             raise Diverged("training diverged: the policy's outputs are not finite.")
         return choice.mode(), state
 
-    return Player(actor, choose, streams)
+    return choose

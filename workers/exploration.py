@@ -28,8 +28,15 @@ class Exploration:
     """`scales` has an entry for each stream of the batch."""
 
     def __init__(
-        self, actor: Actor, noise: str, scales: Array, rng: np.random.Generator, held: float | str
+        self,
+        actor: Actor,
+        noise: str,
+        scales: Array,
+        rng: np.random.Generator,
+        held: float | str,
+        starts_at_random: bool = True,
     ) -> None:
+        self._starts_at_random = starts_at_random and not actor.actions.continuous
         self._rng, self._held = rng, HeldActions(actor.actions, held, len(scales))
         self._actor, self._noise, self._scales = actor, noise, scales[:, None]
         self._actions = actor.actions
@@ -41,7 +48,7 @@ class Exploration:
         self.set_progress(0.0)
 
     def set_progress(self, progress: float) -> None:
-        early = 0 if self._actions.continuous else max(1 - progress / _EPSILON_DECAY, 0)
+        early = max(1 - progress / _EPSILON_DECAY, 0) if self._starts_at_random else 0
         self._epsilon = self._scales + early * (1 - self._scales)
         self._held.set_progress(progress)
 

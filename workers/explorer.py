@@ -13,8 +13,11 @@ from paramserver.core.errors import InputError
 from paramserver.core.formats import codec
 from workers.chunk_builder import ChunkBuilder
 from workers.collector import Collector
+from workers.env_check import EnvCheck
+from workers.envs.batch import EnvBatch
 from workers.envs.batches import batch_of
 from workers.envs.checked import EnvFault
+from workers.envs.concurrent import ConcurrentEnvs
 from workers.envs.factory import Factory
 from workers.envs.supervised import EnvContext, SupervisedEnv
 from workers.eval_runner import EvalRunner
@@ -57,6 +60,8 @@ class Explorer(Role):
         self._send(m.Hello(description))
 
     def close(self) -> None:
+        for collector in self._collectors:
+            collector.close(self._chunk)
         self._flush()
         self._report_other_steps(last=True)
         self._watchdog.closing = True
@@ -83,9 +88,14 @@ class Explorer(Role):
         match message:
             case m.TimeSteps():
                 self._other_players.append(timer := StepTimer(self._context.built[0]))
-                seconds = timer.measure(seeds.derive(self._job.seed, "timing", self._place))
+                seconds = timer.measure(
+                    message.player, seeds.derive(self._job.seed, "timing", self._place)
+                )
                 self._report_other_steps()
                 self._send(m.StepTimes(seconds))
+            case m.CheckEnv():
+                check = EnvCheck(self._context.built[0], message.setups, self.session.poll)
+                self._send(check.findings(seeds.derive(self._job.seed, "env check")))
             case m.Start():
                 self._start(message)
             case m.Grant():
@@ -125,7 +135,7 @@ class Explorer(Role):
         # A batch of one rounds alike whichever envs share a process, which exact runs rely on.
         size, calls = 1 if setup.exact else count, env_calls.unpack_all(start.calls)
         for i in range(0, count, size):
-            batch = batch_of(envs[i : i + size], start.setups)
+            batch = self._batch(envs[i : i + size], start.setups)
             collector = Collector(batch, numbers[i : i + size], start, self._job.seed, total)
             self._collectors.append(collector)
             if not collector.begin(start.episodes[i : i + size], calls):
@@ -137,11 +147,16 @@ class Explorer(Role):
             self._send(m.OtherSteps(replayed))
         self._send(m.Ready(first.mask_source, eval_env))
 
+    def _batch(self, envs: list[SupervisedEnv], setups: list[m.EnvSetup]) -> EnvBatch:
+        if len(envs) > 1 and envs[0].description.is_bridge:
+            return ConcurrentEnvs(envs, setups, self.session.poll)
+        return batch_of(envs, setups)
+
     def _accept(self, grant: m.Grant) -> None:
         self._limit = grant.limit
         weights = None if grant.weights is None else codec.decode(grant.weights)
         for collector in self._collectors:
-            collector.set_progress(grant.progress)
+            collector.set_progress(grant.progress, grant.leash)
             collector.call(grant.calls)
             if weights is not None:
                 self._version = grant.version
@@ -155,7 +170,7 @@ class Explorer(Role):
         if not chunk.steps:
             self._oldest = self._version
         for collector in self._collectors:
-            collector.step(chunk)
+            collector.step(chunk, room=self._limit - self._sent - chunk.steps)
         self._seconds += time.monotonic() - began
         is_full = chunk.steps >= min(self._most_steps, self._limit - self._sent)
         if is_full or self._seconds >= self._chunk_seconds:

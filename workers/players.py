@@ -9,6 +9,7 @@ from paramserver.core.policy.actor import Actor, ActorState
 from paramserver.core.spaces import padding
 from paramserver.core.spaces.actions import ActionLayout
 from workers.envs.batch import EnvBatch
+from workers.leash import Leash
 
 # From some streams' states and observations, and which of those begin an episode, to their
 # actions and new states.
@@ -18,11 +19,16 @@ Choose = Callable[[Rows, ActorState, Columns, Array], tuple[Array, ActorState]]
 class Player:
     """One policy, and what it remembers of each of a batch's streams."""
 
-    def __init__(self, actor: Actor, choose: Choose, streams: int) -> None:
-        self._actor, self._choose = actor, choose
+    def __init__(
+        self, actor: Actor, choose: Choose, streams: int, leash: Leash | None = None
+    ) -> None:
+        self._actor, self._choose, self._leash = actor, choose, leash
         self.state = actor.initial_state(streams)
         self.reads = actor.layout.empty(0) | actor.actions.empty_mask(0)
         self.writes = {"action": np.zeros((0, actor.actions.size), actor.actions.dtype)}
+        if leash is not None:
+            action = self.writes["action"]
+            self.writes |= {"drawn": action, "shown": action.astype(np.float32)}
         if actor.carry_width:
             self.writes |= dict.fromkeys(("carry", "next_carry"), self.state["carry"][:0])
 
@@ -31,6 +37,8 @@ class Player:
         actor, before = self._actor, take(self.state, rows)
         actions, state = self._choose(rows, before, seen, is_first)
         chosen = {"action": actions if forced is None else forced}
+        if self._leash is not None:
+            chosen = self._leash.apply(chosen["action"], is_replayed=forced is not None)
         if not state:
             return chosen
         state = actor.acted(state, chosen["action"])

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from paramserver.core.policy.matchup import RANDOM, Matchup
+from paramserver.core.policy.matchup import Contestant, Matchup
 from workers.envs.supervised import SupervisedEnv
 from workers.eval_runner import EvalRunner
 
@@ -18,10 +18,10 @@ class StepTimer:
         # The simulator's steps, until whoever counts them sets this back.
         self.steps = 0
 
-    def measure(self, seed: int) -> list[float]:
-        """The seconds of steps with random actions, but not of the first, which may compile."""
+    def measure(self, player: Contestant, seed: int) -> list[float]:
+        """The seconds of each step but the first, which may compile."""
         runner = EvalRunner(self._env)
-        runner.use(Matchup(RANDOM))
+        runner.use(Matchup(player))
         envs, players = runner.set_up(seed, np.ones(self._env.description.streams_per_env, bool))
         envs.start([seed])
         seconds: list[float] = []

@@ -8,16 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Loss, Metrics, Shapes, State
+from learner.algorithms.cloning import cloning_loss, pull, pull_loss
 from learner.algorithms.common import Optimizer
 from paramserver.core.arrays import Params
 from paramserver.core.config.declarations import Settings, defaults_of
 from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
-
-def cloning_loss(action: Array, shown: Array, value: Array, shown_value: Array) -> Array:
-    """Behaviour cloning with a Q filter (Nair et al., 2018): copy only what the critic prefers."""
-    return ((shown_value > value) * ((action - shown) ** 2).sum(axis=-1)).mean()
+# A new critic has hardly any slope, and the actor must follow the shown actions all the same.
+_LEAST_SLOPE = 0.1
 
 
 def highest_value(max_reward: Array, discount: Array) -> Array:
@@ -40,7 +39,7 @@ def few_steps_recipe(effort: str, actions: ActionLayout, plain: bool) -> dict[st
     return recipe | {
         "net_arch": (64, 64),
         "batch_size": 128,
-        "updates_per_step": 12 if is_high else 3,
+        "updates_per_step": 6 if is_high else 3,
         "learning_rate": (4e-3, 2e-4),
         "actor_learning_share": 0.07 if actions.many else 0.25,
         "tau": 0.2,
@@ -121,10 +120,22 @@ class ActorCritic(Algorithm):
         highest = highest_value(state["max_reward"], batch.discount.max()) - batch.value_shift
         return values.clip(max=jnp.reshape(highest / batch.reward_scale, (-1, 1)))
 
-    def cloning(self, critics: Params, batch: Batch, action: Array) -> Array | float:
-        """The pull towards the demonstrations at the end of the batch, on the values' scale."""
-        if not self.demo_rows:
-            return 0.0
+    def cloning(
+        self, critics: Params, batch: Batch, action: Array, mode: Array | None = None
+    ) -> Array | float:
+        """The actor's loss for leaving what was shown. `mode` is `action` without its noise."""
+        loss = self._filtered(critics, batch, action) if self.demo_rows else 0.0
+        if batch.shown is None:
+            return loss
+        shown = self.actions.encode(jnp, batch.shown)
+        fixed = jax.lax.stop_gradient(action if mode is None else mode)
+        slopes = jax.grad(lambda a: self.values(critics[:1], batch.critic_obs, a).mean(2).sum())
+        slope = jnp.abs(slopes(fixed)).mean() + _LEAST_SLOPE
+        held = pull_loss(action, shown, pull(fixed, shown, batch.leeway), slope)
+        return jnp.where(jnp.isfinite(batch.leeway).any(), held, loss)
+
+    def _filtered(self, critics: Params, batch: Batch, action: Array) -> Array:
+        """The pull of those demonstrations that the critic prefers, on the values' scale."""
         obs, shown, action = jax.tree.map(
             lambda x: x[-len(x) * self.demo_rows // len(batch.reward) :],
             (batch.critic_obs, batch.action, action),

@@ -26,6 +26,8 @@ Loss = tuple[Array, Any]
 
 # The settings that every algorithm with a replay reads. None is worked out for each run.
 OFF_POLICY = defaults_of(*having(Trait.REPLAY))
+# Those of an algorithm that keeps its policy near `Batch.shown`.
+CLONING = defaults_of("controller", "demo_updates")
 # The same for every algorithm that learns from rollouts.
 ON_POLICY = defaults_of(*having(Trait.ROLLOUTS)) | {
     "learning_rate": (1e-3, 1e-4),
@@ -63,6 +65,10 @@ class Batch(NamedTuple):
     acting_obs: Any = None
     # With `overlap_rounds`: that policy's network, which is one update behind.
     acting_policy: Params = None
+    # With a controller or `demo_updates`: the action that was shown for each row, and how far the
+    # policy may stray from it. `leeway` is infinite where none was shown, or it no longer counts.
+    shown: Any = None
+    leeway: Any = None
 
     def env_value(self, value: Array) -> Array:
         """In the env's units, as logs must be."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from learner.algorithms.base import OFF_POLICY, Algorithm, Batch, Metrics, State
+from learner.algorithms.base import CLONING, OFF_POLICY, Algorithm, Batch, Metrics, State
 from learner.algorithms.common import td_target, without_last_output
 from learner.networks.network import Network
 from paramserver.core.arrays import Params
@@ -16,6 +16,8 @@ from paramserver.core.spaces.actions import ActionLayout
 
 # A demonstrated action must lead by this share of the values' size.
 _MARGIN = 0.1
+# A shown action must lead by this much, in the learner's units, while its leeway is below this.
+_SHOWN_MARGIN, _NARROW_LEEWAY = 0.5, 0.05
 
 
 def dueling(outputs: Array) -> Array:
@@ -37,15 +39,16 @@ def double_q(online: Array, target: Array, mask: Array | None) -> Array:
     return pick(target, allowed(online, mask).argmax(axis=-1))
 
 
-def margin_loss(values: Array, shown: Array, margin: Array) -> Array:
+def margin_loss(values: Array, shown: Array, margin: Array | float, weight: Any = 1.0) -> Array:
     """Cloning for values (Hester et al., 2018): 0 once the shown action leads by `margin`."""
     rivals = values + margin * (1 - jax.nn.one_hot(shown, values.shape[-1]))
-    return (rivals.max(axis=-1) - pick(values, shown)).mean()
+    return jnp.mean(weight * (rivals.max(axis=-1) - pick(values, shown)))
 
 
 class DQN(Algorithm):
     defaults: ClassVar[dict[str, Any]] = {
         **OFF_POLICY,
+        **CLONING,
         "learning_rate": (1e-3, 1e-4),
         "tau": 0.01,
         "n_step": 3,
@@ -91,6 +94,9 @@ class DQN(Algorithm):
         if count := self.demo_rows:
             margin = _MARGIN * jax.lax.stop_gradient(jnp.abs(value).mean())
             loss += margin * margin_loss(values[-count:], action[-count:], margin)
+        if batch.shown is not None:
+            weight = jnp.minimum(_NARROW_LEEWAY / batch.leeway, 1)
+            loss += margin_loss(values, batch.shown[:, 0], _SHOWN_MARGIN, weight)
         return loss, {"value": value.mean(), "td_error": error}
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:

@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from learner.algorithms.base import ON_POLICY, Algorithm, Batch, Metrics, Shapes, State
+from learner.algorithms.cloning import pull, pull_loss
 from learner.algorithms.common import (
     Optimizer,
     scheduled,
@@ -25,6 +27,10 @@ from paramserver.core.policy.inputs import Inputs
 from paramserver.core.spaces.actions import ActionLayout
 
 _HIGHEST_WEIGHT = 2.0
+# About the slope of the clipped objective in an action, since advantages have the size 1.
+_SLOPE = 0.5
+# The policy learns to make another choice than the controller's this often, so that it explores.
+_OTHER_CHOICES = 0.1
 
 Rows = dict[str, Any]
 
@@ -66,7 +72,7 @@ class PPO(Algorithm):
     defaults = ON_POLICY | {"ent_coef": 0.0}
     defaults |= defaults_of("n_epochs", "gae_lambda", "clip_range", "vf_coef", "target_kl")
     defaults |= defaults_of("overlap_rounds", "log_std_init", "share_network", "central_critic")
-    defaults |= defaults_of("critic_net_arch", "critic_observation_keys")
+    defaults |= defaults_of("critic_net_arch", "critic_observation_keys", "controller")
 
     @classmethod
     def head(cls, actions: ActionLayout) -> str | None:
@@ -141,9 +147,23 @@ class PPO(Algorithm):
         actor_loss = -clipped_objective(log_ratio, advantage, clip)
         critic_loss = ((value - rows["target"]) ** 2).mean()
         loss = actor_loss + settings.vf_coef * critic_loss - ent_coef * entropy
+        if rows.get("shown") is not None:
+            loss += self.cloning(outputs, params["actor"], rows)
         kl = (jnp.expm1(log_ratio) - log_ratio).mean()
         metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
         return loss, {**metrics, "kl": kl}
+
+    def cloning(self, outputs: Array, actor: Params, rows: Rows) -> Array:
+        """The loss for leaving the controller's actions."""
+        actions, policy = self.actions, self.distribution(outputs, actor, rows["mask"])
+        mean, shown = outputs, actions.encode(jnp, rows["shown"])
+        if actions.choices:
+            numbers, chosen = shown[:, : actions.numbers], shown[:, actions.numbers :]
+            even = 1 / np.repeat(actions.counts, actions.counts)
+            shown = jnp.hstack([numbers, chosen + _OTHER_CHOICES * (even - chosen)])
+            of_numbers = policy.given(chosen).outputs[:, : actions.numbers]
+            mean = jnp.hstack([of_numbers, jnp.exp(policy.log_probs())])
+        return pull_loss(mean, shown, pull(mean, shown, rows["leeway"]), _SLOPE)
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         settings, count, progress = self.settings, len(batch.reward), batch.progress
@@ -186,6 +206,7 @@ class PPO(Algorithm):
         sequences = count // self.settings.sequence_length
         rows: Rows = {"obs": batch.obs, "critic_obs": batch.critic_obs}
         rows |= {"action": batch.action, "mask": batch.mask}
+        rows |= {"shown": batch.shown, "leeway": batch.leeway}
         seen = batch.acting_obs, batch.next_obs, batch.next_critic_obs
 
         def estimate(picked: Array) -> list[Array]:

@@ -4,6 +4,7 @@ Numbers are trained through the critic's gradient. Discrete choices have none, s
 for each state and compared with each other (Kool et al., 2019).
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms.actor_critic import ActorCritic, few_steps_recipe
-from learner.algorithms.base import Batch, Loss, Metrics, State
+from learner.algorithms.base import CLONING, Batch, Loss, Metrics, State
 from learner.algorithms.common import (
     Optimizer,
     scheduled,
@@ -29,7 +30,10 @@ from paramserver.core.spaces.actions import ActionLayout
 # Much higher, and entropy outweighs a reward of 1 that ends the episode.
 _FIRST_TEMPERATURE = 0.1
 _DRAWS = 4
-# The choices' target entropy at the start and the end of a run, as a share of the highest.
+# Of each number, at the most. More noise makes a controller's robot fall.
+_ENTROPY_NEAR_SHOWN = -1.5
+# The choices' target entropy at the start and the end of a run, as a share of the highest. A
+# policy that starts from shown actions has the lower one throughout.
 _CHOICE_ENTROPY = (0.5, 0.1)
 
 
@@ -62,12 +66,21 @@ def squashed_sample(mean: Array, log_std: Array, noise: Array) -> tuple[Array, A
     return action, log_density.sum(axis=-1)
 
 
+def lower_of_two(values: Array) -> Array:
+    """Of (critics, batch), the mean over all pairs (Chen et al., 2021).
+
+    So further critics make a value less noisy, and no lower.
+    """
+    lower = [jnp.minimum(*pair) for pair in itertools.combinations(values, 2)]
+    return jnp.stack(lower).mean(axis=0) if lower else values[0]
+
+
 def temperature_loss(log_temperature: Array, excess_entropy: Array) -> tuple[Array, None]:
     return (log_temperature * excess_entropy).sum(), None
 
 
 class SAC(ActorCritic):
-    defaults = ActorCritic.defaults | {"tau": 0.1}
+    defaults = ActorCritic.defaults | CLONING | {"tau": 0.1}
     defaults |= defaults_of("ent_coef", "target_entropy", "entropy_annealing", "clipped_double_q")
     hindsight_defaults = ActorCritic.hindsight_defaults | {"tau": 0.05, "entropy_annealing": 0.0}
 
@@ -81,6 +94,7 @@ class SAC(ActorCritic):
     @classmethod
     def effort_defaults(cls, effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
         bolder = {"clipped_double_q": "auto", "entropy_annealing": 1.5}
+        bolder |= {"n_critics": 4} if effort == "high" else {}
         recipe = few_steps_recipe(effort, actions, plain) | {"n_critics": 2}
         return recipe | (bolder if plain else {})
 
@@ -171,10 +185,10 @@ class SAC(ActorCritic):
 
         Where no mistake can end an episode, the lowest value keeps the actor from trying new ones.
         """
-        lowest = values[..., 0].min(axis=0)
+        values = values[..., 0]
         if "has_terminated" not in state:
-            return lowest
-        return jnp.where(state["has_terminated"], lowest, values[..., 0].mean(axis=0))
+            return values.min(axis=0)
+        return jnp.where(state["has_terminated"], lower_of_two(values), values.mean(axis=0))
 
     def actor_loss(self, params: Params, state: State, batch: Batch, key: Array) -> Loss:
         """The loss, and the mean entropy of each kind."""
@@ -189,27 +203,31 @@ class SAC(ActorCritic):
 
         if self.actions.continuous:
             value, drawn = soft_value(key)
-            return self.cloning(critics, batch, drawn.action) - value.mean(), drawn.entropy.mean(0)
+            mode = jnp.tanh(policy.mean_and_log_std()[0])
+            loss = self.cloning(critics, batch, drawn.action, mode) - value.mean()
+            return loss, drawn.entropy.mean(0)
         values, drawn = jax.vmap(soft_value)(jax.random.split(key, _DRAWS))
-        # Each of these has the value of its first term, and the gradient of both.
+        # This is 0, and has the gradient of the choices.
         fixed = jax.lax.stop_gradient
         score = fixed(leave_one_out(values)) * (
             drawn.choice_log_prob - fixed(drawn.choice_log_prob)
         )
-        action = fixed(drawn.action[0]) + drawn.probs[0] - fixed(drawn.probs[0])
-        loss = self.cloning(critics, batch, action) - (values + score).mean()
+        loss = self.cloning(critics, batch, drawn.probs[0]) - (values + score).mean()
         return loss, drawn.entropy.mean(axis=(0, 1))
 
     def target_entropy(self, batch: Batch) -> Array:
         """Of each kind. A number that the user gives is that of the first."""
         actions, given = self.actions, self.settings.target_entropy
         each = -0.5 - self.settings.entropy_annealing * batch.progress**2
+        if batch.shown is not None:
+            each = jnp.minimum(each, _ENTROPY_NEAR_SHOWN)
         targets: list[Any] = [each * actions.numbers] if actions.numbers else []
         if actions.choices:
             allowed = jnp.ones((1, actions.choices)) if batch.mask is None else batch.mask
             counts = actions.per_entry(jnp, allowed, lambda x: x.sum(axis=2), 0)
             highest = jnp.log(counts).sum(axis=1).mean()
-            targets.append(highest * scheduled(_CHOICE_ENTROPY, batch.progress))
+            shares = _CHOICE_ENTROPY if batch.shown is None else min(_CHOICE_ENTROPY)
+            targets.append(highest * scheduled(shares, batch.progress))
         return jnp.array(targets if isinstance(given, str) else [given, *targets[1:]])
 
     def update_actor(self, state: State, batch: Batch, key: Array) -> State:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms.actor_critic import ActorCritic, few_steps_recipe
-from learner.algorithms.base import Batch, Loss, State
+from learner.algorithms.base import CLONING, Batch, Loss, State
 from learner.algorithms.common import squared_error, td_target
 from learner.networks.kernels import normal
 from paramserver.core.arrays import Params
@@ -21,7 +21,7 @@ def saturation_penalty(outputs: Array) -> Array:
 
 
 class TD3(ActorCritic):
-    defaults = ActorCritic.defaults | {"action_l2": 0.0, "action_noise": "normal"}
+    defaults = ActorCritic.defaults | CLONING | {"action_l2": 0.0, "action_noise": "normal"}
     has_target_actor = True
     target_noise: ClassVar[float] = 0.2
 

@@ -92,11 +92,15 @@ class Evaluator:
         self.state = replace(saved, opponent=zlib.crc32(opponent) if opponent else None)
         self._episodes = settings.most_eval_episodes
         self._random_episodes = self._episodes
-        if setup.opponent is None:
+        if setup.controller is not None or settings.is_offline:
+            self._random_episodes = 0
+        elif setup.opponent is None:
             self._random_episodes = min(self._episodes, _RANDOM_EPISODES)
+        # The controller's score on the closing episodes.
+        self.controller_score: Score | None = None
         self._budget = None
         if settings.has_eval_budget:
-            wanted = self._episodes, self._random_episodes
+            wanted = self._episodes, self._episodes if setup.controller else self._random_episodes
             self._budget = EvalBudget(
                 settings.steps or 0, *wanted, self.state.lengths, setup.time_limit, setup.width
             )
@@ -119,7 +123,7 @@ class Evaluator:
         self._last_seconds = 0.0
         # A round needs every explorer, so all wait for the one that plays longest.
         self._all_wait = rule.in_rounds and not settings.deterministic
-        self._closing = self._has_closed = False
+        self._closing, self._closing_episodes = False, 0
         # The steps of training when the task began.
         self._trained = 0
         self.task: EvalTask | None = None
@@ -168,9 +172,9 @@ class Evaluator:
         missing = []
         if unplayed := self._episodes - len(closing.score.returns):
             missing.append(f"{unplayed} of the {self._episodes} closing episodes")
-        if self.state.random_returns is None:
+        if self.state.random_returns is None and self._random_episodes:
             missing.append("the score of random actions")
-        if self.state.best is None:
+        if self.state.best is None and not self._settings.is_offline:
             missing.append("all evaluations during training")
         return missing if self._budget else []
 
@@ -210,7 +214,10 @@ class Evaluator:
         if self.task is not None or self._settings.eval_every == 0:
             return
         state, self._trained = self.state, steps
-        if state.random_returns is None and (self._budget is None or self._has_closed):
+        wants_random = state.random_returns is None and self._random_episodes
+        if self.setup.controller and self._closing_episodes and self.controller_score is None:
+            self._hand_out(self.setup.controller, "closing", self._closing_episodes)
+        elif wants_random and (self._budget is None or self._closing_episodes):
             if at_first := self._affordable(self._random_episodes):
                 self._hand_out(RANDOM, "closing", self._random_episodes, at_first)
                 self._frozen = self._schedule.last, 0
@@ -220,7 +227,9 @@ class Evaluator:
     def _affordable(self, episodes: int, spending: int = 0) -> int:
         if self._budget is None:
             return episodes
-        return self._budget.affordable(self._trained, self.state.steps + spending)
+        players = 2 if self.setup.controller else 1
+        spent = self.state.steps + players * spending
+        return self._budget.affordable(self._trained, spent) // players
 
     def _hand_out(
         self, ours: Contestant, purpose: str, count: int, at_first: int | None = None
@@ -236,7 +245,7 @@ class Evaluator:
         """Expensive steps are not spent on an episode that shows no sign of ending."""
         settings = self._settings
         if self._budget and settings.effort != "low" and not self.state.lengths.longest:
-            return min(max(self._trained, 1), SHORT_CAP)
+            return SHORT_CAP if settings.is_offline else min(max(self._trained, 1), SHORT_CAP)
         if self.state.is_endless:
             return SHORT_CAP
         return min(max(settings.steps or 0, _LEAST_CAP), LONG_CAP)
@@ -253,12 +262,16 @@ class Evaluator:
             return None
         self.task = None
         self.state.steps += task.steps
-        self._has_closed |= self._closing
         self.state.is_endless |= score.capped > 0
+        if task.matchup.ours is self.setup.controller:
+            self.controller_score = score
+            return None
         if (policy := task.matchup.ours.policy) is None:
             self.state.random_returns = score.returns
             return None
-        if self.state.unscored is not None and not self._closing:
+        if self._closing:
+            self._closing_episodes = len(score.returns)
+        elif self.state.unscored is not None:
             result = EvalResult(score, *self._frozen, best=True, rescored=True)
             self._set_best(result, policy)
             self.state.unscored, self.state.fell_back = None, False

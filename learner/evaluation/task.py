@@ -21,6 +21,8 @@ class EvalSetup:
     opponent: Contestant | None = None
     log_info: tuple[str, ...] = ()
     time_limit: int | None = None
+    # It plays the closing episodes too, in place of random actions.
+    controller: Contestant | None = None
 
     @classmethod
     def of(

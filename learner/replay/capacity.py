@@ -25,6 +25,10 @@ def columns(settings: Settings, policy: PolicyPlan, masked: bool) -> ring.Schema
     schema = seen | {f"next_{name}": column for name, column in seen.items()}
     schema["action"] = ((actions.size,), actions.dtype)
     schema |= {name: ((), dtype) for name, dtype in ROW.items()}
+    if settings.controller is not None:
+        schema["shown"] = ((actions.size,), np.float32)
+        if settings.rollout_steps:  # A policy gradient needs the action from before the leash.
+            schema["drawn"] = schema["action"]
     if settings.her:
         schema["info"] = ((), object)
     if settings.recurrent:

@@ -55,6 +55,10 @@ class Replay:
             self.round_rows = steps * round(first.rows_per_step * len(samplers))
             self.update_ratio = replace(first.update_ratio, rollout_rows=rows)
 
+    @property
+    def demos(self) -> ring.Ring | None:
+        return getattr(self.samplers[0], "demos", None)
+
     def add(self, rows: Columns) -> None:
         """An env may give its first action mask at any step. The replay gets its columns then."""
         found = [rows[name] for name in ring.MASKS if name in rows]

@@ -1,6 +1,7 @@
 """For off-policy algorithms: random batches, with priorities, hindsight and demonstrations."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
 
@@ -9,7 +10,6 @@ import numpy as np
 
 from learner.replay.buffer import ReplayBuffer
 from learner.replay.capacity import require_room
-from learner.replay.demos import NO_MASKS
 from learner.replay.hindsight import Hindsight
 from learner.replay.prioritized import Priorities
 from learner.replay.ring import Ring, complete, row_bytes
@@ -23,10 +23,14 @@ from paramserver.core.errors import InputError
 _MOST_UPDATES_PER_CALL = 32
 _BYTES_PER_CALL = 8 * 2**20
 _LONGEST_ROUND = 1000
+NO_MASKS = (
+    "it has action masks, and they have none. Add the arrays action_masks and next_action_masks, "
+    "or in a Minari dataset the info action_mask"
+)
 
 
 def demo_share(settings: Settings) -> int:
-    """How many transitions at the end of each batch come from demonstrations."""
+    """How many transitions at the end of each batch come from demonstrations, at the least."""
     length = settings.sequence_length
     return max(settings.batch_size // 8 // length, 1) * length if settings.demos else 0
 
@@ -40,7 +44,8 @@ class ReplaySampler(Sampler):
         self.buffer = ReplayBuffer(self._columns, size)
         self._hindsight = Hindsight(self.buffer, goals) if goals else None
         self._priorities = Priorities(size) if settings.prioritized else None
-        self._demos: tuple[Ring, Hindsight | None] | None = None
+        self.demos: Ring | None = None
+        self._demo_hindsight: Hindsight | None = None
         self.update_ratio = ratio = self._update_ratio()
         if settings.deterministic:
             steps = min(ratio.steps_for(ratio.call), _LONGEST_ROUND)
@@ -55,23 +60,27 @@ class ReplaySampler(Sampler):
             high = low
         elif settings.steps is not None:
             # Updates come in whole calls, so a short run takes short ones.
-            call = min(call, float(low or high) * (settings.steps - settings.learning_starts) / 50)
+            updates = float(low or high) * (settings.steps - settings.learning_starts)
+            call = min(call, (updates or settings.demo_updates or 0) / 50)
         return UpdateRatio(low, high, 2 ** int(math.log2(max(call, 1))), settings.learning_starts)
 
     def add(self, rows: Columns) -> None:
         super().add(rows if self._goals is None else self._goals.trimmed(rows))
 
-    def add_demos(self, rows: Columns) -> None:
-        rows = complete(rows, self.buffer.schema)
-        demos = Ring(self.buffer.schema, len(rows["reward"]))
-        slots, ended = demos.add(rows)
-        hindsight = Hindsight(demos, self._goals) if self._goals else None
-        if hindsight is not None:
-            hindsight.added(rows, slots, ended)
-        self._demos = demos, hindsight
+    def add_demos(self, pieces: Iterable[Columns], most: int) -> None:
+        """The pieces have at most `most` rows in all."""
+        schema = {name: kind for name, kind in self.buffer.schema.items() if name != "shown"}
+        self.demos = Ring(schema, most)
+        self._demo_hindsight = Hindsight(self.demos, self._goals) if self._goals else None
+        for rows in (complete(piece, schema) for piece in pieces):
+            slots, ended = self.demos.add(rows)
+            if self._demo_hindsight is not None:
+                self._demo_hindsight.added(rows, slots, ended)
+            if self.settings.demo_updates:
+                self._note_lengths(rows)
 
     def add_masks(self, choices: int) -> None:
-        if self._demos is not None:
+        if self.demos is not None:
             raise InputError(
                 f"the demonstrations do not fit this env: {NO_MASKS}. To go on without them, add: "
                 "--resume --unset demos"
@@ -85,18 +94,38 @@ class ReplaySampler(Sampler):
             self._priorities.set(slots, self._priorities.highest)
 
     def next(self, progress: float) -> tuple[Sample, Array]:
-        updates, demos = self.update_ratio.call, demo_share(self.settings)
-        shape, gamma = (updates, self.settings.batch_size - demos), self.gamma(progress)
+        updates, demos = self.update_ratio.call, self._demo_rows(progress)
+        own, gamma = self.settings.batch_size - demos, self.gamma(progress)
+        parts, slots = [], np.zeros((updates, 0), np.intp)
+        if own:
+            sample, slots = self._of_replay((updates, own), gamma, progress)
+            parts.append(sample | self._of_controller(slots, sample["action"], progress))
+        if self.demos is not None:
+            sample, _ = self._uniform(self.demos, self._demo_hindsight, (updates, demos), gamma)
+            leeway = self.handover(progress).leeway if self.settings.demo_updates else math.inf
+            parts.append(sample | self._shown(sample["action"], sample["action"], leeway))
+        if len(parts) > 1:
+            parts = [jax.tree.map(lambda *both: np.concatenate(both, axis=1), *parts)]
+        self._normalise(parts[0], gamma, rescale=True)
+        return parts[0], slots
+
+    def _demo_rows(self, progress: float) -> int:
+        """During the handover, demonstrations fill more of a batch while the replay is small."""
+        settings, least = self.settings, demo_share(self.settings)
+        if self.demos is None or not settings.demo_updates:
+            return least
+        share = len(self.demos) / (len(self.demos) + len(self.buffer))
+        share = min(share, 1 - self.handover(progress).done) if len(self.buffer) else 1
+        length = settings.sequence_length
+        return max(int(share * settings.batch_size) // length * length, least)
+
+    def _of_replay(
+        self, shape: tuple[int, int], gamma: float, progress: float
+    ) -> tuple[Sample, Array]:
         if self._priorities is None:
-            sample, slots = self._uniform(self.buffer, self._hindsight, shape, gamma)
-        else:
-            slots, weight = self._draw_by_priority(shape, progress)
-            sample = {**self._gather(self.buffer, self._hindsight, slots, gamma), "weight": weight}
-        if self._demos is not None:
-            shown, _ = self._uniform(*self._demos, (updates, demos), gamma)
-            sample = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), sample, shown)
-        self._normalise(sample, gamma, rescale=True)
-        return sample, slots
+            return self._uniform(self.buffer, self._hindsight, shape, gamma)
+        slots, weight = self._draw_by_priority(shape, progress)
+        return self._gather(self.buffer, self._hindsight, slots, gamma) | {"weight": weight}, slots
 
     def _draw(self, rows: Ring, shape: tuple[int, int]) -> Array:
         """Demonstrations are drawn evenly."""
@@ -129,7 +158,7 @@ class ReplaySampler(Sampler):
         return self._zeros((self.update_ratio.call, self.settings.batch_size), weight=np.float32)
 
     def set_priorities(self, slots: Array, errors: Array) -> None:
-        if self._priorities is not None:
+        if self._priorities is not None and slots.size:
             self._priorities.learn(slots.ravel(), errors[:, : slots.shape[1]].ravel())
 
     def save(self) -> SavedSampler:

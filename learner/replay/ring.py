@@ -155,12 +155,16 @@ def expand(exported: Columns) -> Columns:
 
 
 def complete(rows: Columns, columns: Schema) -> Columns:
-    """Rows from elsewhere, with empty infos and carries, and masks that allow all, if need be."""
+    """Rows from elsewhere, with columns that say nothing in place of those that they lack."""
     count = len(rows["reward"])
     rows = dict(rows)
     for name in columns.keys() - rows.keys():
         if name == "info":
             rows[name] = codec.blobs([codec.encode({})] * count)
+        elif name == "shown":
+            rows[name] = np.full(rows["action"].shape, np.nan)
+        elif name == "drawn":
+            rows[name] = rows["action"]
         elif name.endswith("mask") or name == "carry":
             rows[name] = np.full((count, *columns[name][0]), name != "carry")
     return {name: np.asarray(rows[name], kind) for name, (_, kind) in columns.items()}

@@ -49,6 +49,7 @@ class RolloutSampler(Sampler):
         slots, self.fresh = slots[buffer.take("env", slots).argsort(kind="stable")], 0
         slots = self._filled(slots)
         sample = self._transitions(buffer, slots, gamma)
+        sample |= self._of_controller(slots, sample["action"], progress)
         sample["continues"] = buffer.next[slots] == np.roll(slots, -1)
         # The algorithm divides by the size of the returns, which `return_square` gives it.
         self._normalise(sample, gamma, rescale=False)

@@ -13,12 +13,13 @@ from learner.replay import ring
 from learner.replay.buffer import ReplayBuffer
 from learner.replay.discount import discount, horizons, summed_steps
 from learner.replay.goals import Goals
+from learner.replay.handover import WIDEST_LEEWAY, Handover
 from learner.replay.reward_normalizer import RewardNormalizer
 from learner.replay.transitions import Sample, recorded, transitions
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Columns
-from paramserver.core.config.declarations import Settings
+from paramserver.core.config.declarations import FEW_STEPS, Settings
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class SavedSampler:
     rng: str | None = None
     rewards: RewardNormalizer = field(default_factory=RewardNormalizer)
     longest_episode: int | None = None
+    handover: Handover = field(default_factory=Handover)
     # Of a replay. The priorities are those of its newest rows.
     goals: dict[str, float] = field(default_factory=dict)
     priorities: Array | None = None
@@ -61,6 +63,7 @@ class Sampler(ABC):
         self.rng = np.random.default_rng(seeds.derive(self.settings.seed, "replay"))
         self.rewards = RewardNormalizer()
         self._longest_episode = 0
+        self._handover = Handover()
 
     @property
     def is_ready(self) -> bool:
@@ -69,7 +72,30 @@ class Sampler(ABC):
 
     def gamma(self, progress: float) -> float:
         bounds = horizons(self.buffer.columns["action"].shape[1], self.settings.her)
+        if self.settings.effort != "low":  # It learns its first skills as soon in a longer run.
+            progress *= max((self.settings.steps or 0) / FEW_STEPS, 1)
         return discount(self.settings.gamma, bounds, progress, self._longest_episode)
+
+    def handover(self, progress: float) -> Handover:
+        if not self.settings.is_offline:
+            self._handover.follow(progress)
+        return self._handover
+
+    def _shown(self, actions: Array | None, taken: Array, leeway: float) -> Sample:
+        """The fields of that name. `actions` are None or NaN where nothing was shown."""
+        if not self.settings.has_handover:
+            return {}
+        actions = np.full(taken.shape, np.nan) if actions is None else actions
+        leeways = np.where(np.isnan(actions[..., 0]), np.inf, leeway).astype(np.float32)
+        return {"shown": np.nan_to_num(actions).astype(taken.dtype), "leeway": leeways}
+
+    def _of_controller(self, slots: Array, taken: Array, progress: float) -> Sample:
+        if self.settings.controller is None:
+            return self._shown(None, taken, 0)
+        leeway = self.handover(progress).leeway
+        if leeway > WIDEST_LEEWAY and not self.on_policy:
+            return self._shown(taken, taken, WIDEST_LEEWAY)
+        return self._shown(self.buffer.take("shown", slots), taken, leeway)
 
     @abstractmethod
     def next(self, progress: float) -> tuple[Sample, Array]:
@@ -80,9 +106,12 @@ class Sampler(ABC):
         """Zeros in the form that `next` gives. It needs no rows."""
 
     def add(self, rows: Columns) -> None:
-        self._longest_episode = max(self._longest_episode, int(rows["step"].max(initial=0)) + 1)
+        self._note_lengths(rows)
         for part in self.buffer.pieces(rows):
             self._added(part, *self.buffer.add(part))
+
+    def _note_lengths(self, rows: Columns) -> None:
+        self._longest_episode = max(self._longest_episode, int(rows["step"].max(initial=0)) + 1)
 
     def add_masks(self, choices: int) -> None:
         """For an env that gives its first mask after the start."""
@@ -97,11 +126,13 @@ class Sampler(ABC):
 
     def save(self) -> SavedSampler:
         rng = json.dumps(self.rng.bit_generator.state)
-        return SavedSampler(rng, replace(self.rewards), self._longest_episode)
+        return SavedSampler(
+            rng, replace(self.rewards), self._longest_episode, replace(self._handover)
+        )
 
     def restore(self, saved: SavedSampler) -> None:
         """Call it once the rows are back."""
-        self.rewards = replace(saved.rewards)
+        self.rewards, self._handover = replace(saved.rewards), replace(saved.handover)
         self._longest_episode = saved.longest_episode or self._longest_episode
         if saved.rng is not None:
             self.rng.bit_generator.state = json.loads(saved.rng)
@@ -129,6 +160,7 @@ class Sampler(ABC):
         empty = self._transitions(self.buffer, np.zeros(0, np.intp), 0)
         zeros = jax.tree.map(lambda x: np.zeros((*shape, *x.shape[1:]), x.dtype), empty)
         more |= dict.fromkeys(("reward", "discount", "reward_scale", "value_shift"), np.float32)
+        zeros |= self._shown(None, zeros["action"], 0)
         return {**zeros, **{name: np.zeros(shape, dtype) for name, dtype in more.items()}}
 
 

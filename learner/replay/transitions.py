@@ -38,7 +38,7 @@ def transitions(
     sample = {
         "obs": stacked(ring, slots, frames),
         "next_obs": _stack(ring, earlier(ring, last, frames - 1), last),
-        "action": ring.take("action", slots),
+        "action": ring.take("drawn" if "drawn" in ring.columns else "action", slots),
         "reward": reward,
         "discount": discount * ~terminated,
     }

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from learner.report import trend
 from learner.report.history import History, Period
 from learner.setup.run_setup import PolicySetup, RunSetup
@@ -124,12 +122,7 @@ def _stuck_actions(setup: PolicySetup, _: History, last: Period) -> str | None:
 
 
 def _constant_inputs(setup: PolicySetup, history: History, _: Period) -> str | None:
-    names = [
-        leaf.name + "".join(f"[{i}]" for i in np.unravel_index(place - leaf.span.start, leaf.shape))
-        for place in history.constant_inputs[:_MOST_NAMED]
-        for leaf in setup.layout.leaves
-        if leaf.column == "vector" and leaf.span.start <= place < leaf.span.stop
-    ]
+    names = setup.layout.entry_names(history.constant_inputs[:_MOST_NAMED])
     if not names:
         return None
     more = len(history.constant_inputs) - len(names)

@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+from learner.demos.reader import Demos
 from learner.evaluation.budget import FEWEST_CLOSING, SHARE
 from learner.evaluation.task import EvalSetup
 from learner.setup import cost
 from learner.setup.run_setup import PolicySetup, RunSetup
+from paramserver.core.config.declarations import Settings
 from paramserver.core.config.run_plan import RunPlan, Timing
 from paramserver.core.policy.matchup import RANDOM
-from paramserver.core.score import duration
+from paramserver.core.score import duration, figure
 from paramserver.core.spaces.env_description import CENTRAL
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL, label
@@ -21,6 +23,7 @@ _NEW_LINE = f"\n{'':15}"
 def headline(setup: RunSetup, device: Any, out: str, resumed_at: int | None) -> str:
     verb = "Training" if resumed_at is None else f"Resuming at step {resumed_at:,}:"
     size = f"{setup.settings.explorers} x {setup.settings.envs_per_explorer} envs"
+    size = "with no step" if setup.settings.is_offline else size
     size += f", {setup.learners} learners" if setup.learners > 1 else ""
     size += f", on {device}" if device.platform != "cpu" else ""
     return f"{verb} {setup.algorithm_name} on {setup.env.name}, {size}, into {out}"
@@ -55,7 +58,34 @@ def lines(
         rows["Explorers"] = f"{settings.explorers}. {reasons['explorers']}."
     if (timing := setup.plan.timing) and (timing.is_slow or settings.effort != "low"):
         rows |= _time(setup.plan, timing, done)
+    return aligned(rows)
+
+
+def start(settings: Settings, demos: Demos | None) -> list[str]:
+    """What the policy starts from."""
+    rows = {}
+    if demos is not None:
+        counts = demos.counts
+        rows["Demos"] = (
+            f"{counts.steps:,} steps in {counts.episodes:,} episode(s), with a mean reward of "
+            f"{figure(counts.rewards / counts.steps)} a step"
+        )
+        if counts.columns:
+            named = (f"{role}: {_few(names)}" for role, names in counts.columns.items() if names)
+            rows["Columns"] = "; ".join(named)
+        if dropped := [f"{count:,} {why}" for why, count in counts.dropped.items() if count]:
+            rows["Dropped"] = _listed(dropped, "causes")
+    if settings.controller is not None:
+        rows["Controller"] = "actions start near it, and are let go bit by bit"
+    return aligned(rows)
+
+
+def aligned(rows: dict[str, str]) -> list[str]:
     return [f"  {name:<12} {text}" for name, text in rows.items()]
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_PARTS]) + ", ..." * (len(names) > _MOST_PARTS)
 
 
 def _time(plan: RunPlan, timing: Timing, done: int) -> dict[str, str]:
@@ -63,7 +93,7 @@ def _time(plan: RunPlan, timing: Timing, done: int) -> dict[str, str]:
     if settings.steps is None or settings.steps <= done:
         return {}
     steps = settings.steps - done
-    stepping = timing.step_seconds / settings.explorers
+    stepping = timing.step_seconds / plan.steps_at_once
     training = steps * max(stepping, cost.learner_seconds(plan, timing.learner_speed))
     text = f"about {duration(training)} for {steps:,} steps"
     if settings.eval_every != 0 and (length := plan.env.time_limit):
@@ -82,10 +112,9 @@ def _listed(texts: list[str], things: str) -> str:
 
 def _agents(setup: RunSetup, eval_setup: EvalSetup) -> dict[str, str]:
     env, settings = setup.env, setup.settings
-    names = ", ".join(env.names[:_MOST_PARTS]) + ", ..." * (len(env.names) > _MOST_PARTS)
     order = "in turn" if env.turn_based else "together"
     policies = "a policy for each" if settings.policies == "separate" else "one shared policy"
-    rows = {"Agents": f"{names}; they act {order}, with {policies}"}
+    rows = {"Agents": f"{_few(env.names)}; they act {order}, with {policies}"}
     if settings.central_critic:
         read = "the env's state()" if env.state_space else "every agent's observation"
         rows["Critic"] = f"it also reads {read}"

@@ -1,5 +1,6 @@
 """The content of `metrics.jsonl` and `summary.json`."""
 
+import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from learner.report.stats import RunStats
 from learner.server.parameter_server import ParameterServer
 from learner.setup.run_setup import RunSetup
 from paramserver.core.formats.migrations import VERSIONS
+from paramserver.core.score import Score, digest, interval
 
 
 class Ending(NamedTuple):
@@ -52,9 +54,10 @@ class Records:
         server, settings, stats = self.server, self.setup.settings, self.stats
         learnt_from = server.steps - settings.learning_starts
         learning, returns = None, closing.score.returns if closing else None
-        if server.updates:
+        if server.updates and server.steps:
             random = self.evaluator.state.random_returns
             learning = diagnosis.judge(self.setup, stats.history, random, returns, stats.by_agent)
+        of_steps = max(server.updates - (settings.demo_updates or 0), 0)
         shares = zip(stats.hosts, stats.steps.tolist(), strict=True)
         return {
             "format_version": VERSIONS["summary"],
@@ -67,7 +70,7 @@ class Records:
             "env_steps": server.steps,
             "eval_steps": stats.other_steps,
             "updates": server.updates,
-            "updates_per_step": server.updates / learnt_from if learnt_from > 0 else None,
+            "updates_per_step": of_steps / learnt_from if learnt_from > 0 else None,
             "episodes": stats.episodes,
             "env_restarts": stats.restarts,
             "relaunches": stats.relaunches,
@@ -83,7 +86,17 @@ class Records:
             ],
             "policy": "best" if self.evaluator.better_than_last(server.steps) else "last",
             "eval": closing and closing.digest,
+            "controller": _versus(closing, self.evaluator.controller_score),
             "best_eval": self.evaluator.state.best,
             "left_out": self.evaluator.left_out(closing) if closing else [],
             "learning": learning,
         }
+
+
+def _versus(closing: EvalResult | None, controller: Score | None) -> dict[str, Any] | None:
+    """The controller's score on the closing episodes, and by how much the policy leads there."""
+    if closing is None or controller is None:
+        return None
+    pairs = zip(closing.score.returns, controller.returns, strict=True)
+    leads = [ours - theirs for ours, theirs in pairs]
+    return digest(controller) | {"lead": statistics.fmean(leads), "lead_interval": interval(leads)}

@@ -37,11 +37,16 @@ class ParameterServer:
         random_until: int,
         saved: SavedServer,
         has_rows: bool = False,
+        demo_updates: int = 0,
     ) -> None:
+        """The `demo_updates` come before the first step."""
         self.rule, self.weights = rule, weights
         rule.stored = saved.open_round
         self.steps, self.updates = saved.steps, saved.updates
-        self.ratio = ratio.resumed(saved.ratio, self.steps, self.updates)
+        owed = 0 if self.steps else max(demo_updates - self.updates, 0)
+        # The updates that will have been made by the first step.
+        self._first_update = self.updates + math.ceil(owed / ratio.call) * ratio.call
+        self.ratio = ratio.resumed(saved.ratio, self.steps, self._first_update)
         self.calls = env_calls.CallHistory(env_calls.unpack_all(saved.calls))
         self.running = 0
         self.closed = False
@@ -77,12 +82,19 @@ class ParameterServer:
         return self.updates + self.running * self.ratio.call
 
     @property
+    def is_pretraining(self) -> bool:
+        return self.updates < self._first_update and not self.closed
+
+    @property
     def collected(self) -> bool:
         """Whether the last step of the run has come in."""
-        return self.rule.drained and (self.closed or self.steps >= self._budget)
+        is_over = self.closed or self.steps >= self._budget
+        return self.rule.drained and is_over and not self.is_pretraining
 
     @property
     def owes_update(self) -> bool:
+        if self.is_pretraining:
+            return self.started < self._first_update
         if not self._has_rows or (self.closed and not self.in_rounds):
             return False
         return self.ratio.allows_call(self.steps, self.started, self.collected)
@@ -124,8 +136,12 @@ class ParameterServer:
         self.updates += self.ratio.call
         self.weights, self._packed = weights, None
 
-    def grants(self, progress: float, gate: float = math.inf) -> list[tuple[int, Grant]]:
+    def grants(
+        self, progress: float, gate: float = math.inf, leash: float = math.inf
+    ) -> list[tuple[int, Grant]]:
         """No credit goes past the step `gate`, for now."""
+        if self.is_pretraining:
+            return []
         demand = Demand(
             budget=0 if self.closed else min(self._budget, gate) - self._first_step,
             ceiling=self.ratio.step_ceiling(self.started) - self._first_step,
@@ -139,17 +155,17 @@ class ParameterServer:
             # Only a resumed run has learnt from one round before it grants the next.
             if self._earlier is not None and not self.owes_update:
                 self._round_weights = self.updates - self.ratio.call, self._earlier
-        return [(explorer, self._grant(explorer, progress)) for explorer in served]
+        return [(explorer, self._grant(explorer, progress, leash)) for explorer in served]
 
-    def _grant(self, explorer: int, progress: float) -> Grant:
+    def _grant(self, explorer: int, progress: float, leash: float) -> Grant:
         account = self.rule.accounts[explorer]
         calls, account.calls = account.calls, []
         in_flight = account.version_sent != account.version_held
         version, weights = self._round_weights or (self.updates, None)
         if self.steps < self._random_until or account.version_sent == version or in_flight:
-            return Grant(account.limit, progress, calls=calls)
+            return Grant(account.limit, progress, calls=calls, leash=leash)
         account.version_sent = version
-        return Grant(account.limit, progress, version, weights or self._newest(), calls)
+        return Grant(account.limit, progress, version, weights or self._newest(), calls, leash)
 
     def _newest(self) -> bytes:
         self._packed = self._packed or codec.encode(self.weights)

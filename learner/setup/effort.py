@@ -17,7 +17,10 @@ def _wanted(request: TrainRequest) -> str:
 
 def needs_timing(request: TrainRequest) -> bool:
     """Whether a new run's plan, or the estimate of its time, depends on the clock."""
-    return _wanted(request) != "low" and not (request.stored | request.given).get("deterministic")
+    values = request.stored | request.given
+    return (
+        _wanted(request) != "low" and not values.get("deterministic") and values.get("steps") != 0
+    )
 
 
 def plan(request: TrainRequest, env: EnvDescription, machine: planner.Machine) -> RunPlan:
@@ -28,6 +31,8 @@ def plan(request: TrainRequest, env: EnvDescription, machine: planner.Machine) -
 
     if (wanted := _wanted(request)) != "auto":
         return at(wanted)
+    if request.given.get("steps") == 0:
+        return at("low")
     if (timing := machine.timing) is None:
         return at("low", "A deterministic run does not read the clock")
     if not timing.is_slow:
@@ -36,11 +41,12 @@ def plan(request: TrainRequest, env: EnvDescription, machine: planner.Machine) -
     for level in ("high", "medium", "low"):
         with suppress(InputError):  # The algorithm or a given setting may not allow it.
             full = at(level, fills_time=level == "low")
-            explorers = full.settings.explorers
+            count = full.steps_at_once
+            who = f"{count} {'explorer' if count == full.settings.explorers else 'env'}(s)"
             needed = cost.learner_seconds(full, timing.learner_speed)
-            if needed <= (left := timing.step_seconds / explorers):
+            if needed <= (left := timing.step_seconds / count):
                 reason = (
-                    f"{step}, so {explorers} explorer(s) leave the learner {_milliseconds(left)} "
+                    f"{step}, so {who} leave the learner {_milliseconds(left)} "
                     f"for each, and this effort needs about {_milliseconds(needed)}"
                 )
                 return at(level, reason, fills_time=True)

@@ -38,7 +38,9 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine, effort: E
     """A setting is the user's, or else the stored run's, the preset's, a rule's or the default."""
     given, stored = settings.parse(request.given), settings.parse(request.stored)
     code, named = UserCode(request.code), (request.preset | stored | given).get("algo")
-    algo = algorithm_choice.choose(given, named, env, code, effort.saves_steps)
+    algo = algorithm_choice.choose(
+        given, named, env, code, effort.saves_steps or "demos" in stored | given
+    )
     algorithm = code.algorithm(algo)
     reads = _read_by(algo, algorithm, given)
 
@@ -49,7 +51,12 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine, effort: E
     explorers = machine.explorers_for(wanted, algorithm.sampler.on_policy)
     chosen: Values = preset | stored | given | {"algo": algo, "effort": effort.level}
     is_cut = False
-    if effort.saves_steps and "explorers" not in given and env.time_limit:
+    if (
+        effort.saves_steps
+        and "explorers" not in given
+        and env.time_limit
+        and chosen.get("steps") != 0
+    ):
         episodes = chosen.get("steps", FIELDS["steps"].default) // env.time_limit
         most = max(episodes // (chosen.get("envs_per_explorer") or env.vector_size or 1), 1)
         explorers, is_cut = min(explorers, most), most < explorers

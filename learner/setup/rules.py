@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from learner.algorithms.base import Algorithm
 from learner.replay import capacity
-from paramserver.core.config.declarations import FIELDS, Settings, Values, having
+from paramserver.core.config.declarations import FEW_STEPS, FIELDS, Settings, Values, having
 from paramserver.core.config.run_plan import PolicyPlan, env_by_policy
 from paramserver.core.config.traits import Trait
 from paramserver.core.spaces.actions import ActionLayout
@@ -23,8 +23,7 @@ _ROUND = 2048
 _SHORT_ROUND = 512
 _FEWEST_UPDATES = 5000
 _BUFFER_SIZE = 1_000_000
-# The efforts' slow actors have this long to arrive.
-_USUAL_STEPS = 50_000
+DEMO_UPDATES, _OFFLINE_UPDATES = 5000, 50_000
 # An actor's share of the learning rate times the updates for each step. A quicker one is unstable.
 _QUICKEST_ACTOR = 3
 _NOISE_SCALES = {
@@ -107,7 +106,8 @@ def _default(name: str, reason: str, value: Callable[[Draft], object]) -> Rule:
 
 def _rollout_steps(run: Draft) -> int:
     settings, rows = run.settings, run.env.transitions_per_step
-    is_short = (settings.recurrent and run.actions.discrete) or run.effort.level != "low"
+    has_few_steps = run.effort.level != "low" or settings.controller is not None
+    is_short = has_few_steps or (settings.recurrent and run.actions.discrete)
     size = _SHORT_ROUND if is_short else _ROUND
     turns = run.env.streams_per_env // rows
     steps = max(size / (settings.envs * rows), 16 * turns)
@@ -131,7 +131,7 @@ def _fill_time(run: Draft) -> Values:
 
 def _quicker_actor(run: Draft) -> Values:
     usual, updates = run.settings.actor_learning_share, run.settings.updates_per_step[1]
-    wanted = usual * math.sqrt(_USUAL_STEPS / run.budget)
+    wanted = usual * math.sqrt(FEW_STEPS / run.budget)
     stable = _QUICKEST_ACTOR / updates if updates > _QUICKEST_ACTOR else 1.0
     return {"actor_learning_share": round(max(min(wanted, stable), usual), 2)}
 
@@ -142,14 +142,26 @@ def _needs_no_norm(run: Draft) -> bool:
     A higher effort has a slower actor, and does without one for few actions too.
     """
     is_at_risk = run.actions.many or (run.actions.few and run.effort.level == "low")
+    is_at_risk |= run.settings.has_handover and run.effort.level == "low"
     return run.has_several_critics and run.is_plain and not is_at_risk
 
 
 def _envs_per_explorer(run: Draft) -> int:
-    envs = 1 if run.effort.saves_steps else _ENVS
+    is_expensive = run.effort.saves_steps or run.env.is_bridge or run.settings.controller
+    envs = 1 if is_expensive else _ENVS
     if (limit := run.env.time_limit) and not run.algorithm.sampler.on_policy:
         envs = min(envs, run.budget // (2 * limit))
     return max(envs // run.settings.explorers, 1)
+
+
+def _demo_updates(run: Draft) -> int | None:
+    settings = run.settings
+    if settings.demos is None or "demo_updates" not in run.algorithm.defaults:
+        return None
+    if settings.is_offline:
+        return _OFFLINE_UPDATES
+    is_wanted = settings.updates_per_step[1] and not settings.init_from
+    return DEMO_UPDATES if is_wanted else 0
 
 
 def _buffer_size(run: Draft) -> int:
@@ -165,6 +177,36 @@ RULES = (
         "The algorithm's default for these actions",
         lambda run: True,
         lambda run: run.algorithm.action_defaults(run.actions),
+    ),
+    _default(
+        "demo_updates",
+        "Enough to reach the level of the demos, unless init_from has a level of its own",
+        _demo_updates,
+    ),
+    Rule(
+        "There is no env to evaluate in",
+        lambda run: run.settings.env is None,
+        lambda run: {"eval_every": 0},
+    ),
+    Rule(
+        "The policy starts near a controller or demos, and explores around them",
+        lambda run: run.settings.has_handover,
+        lambda run: {"held_actions": 0, "log_std_init": -1.5},
+    ),
+    Rule(
+        "Critics overrate the actions that a controller or demos have not shown",
+        lambda run: run.settings.has_handover,
+        lambda run: {"n_critics": run.algorithm.defaults.get("n_critics"), "cap_values": True},
+    ),
+    Rule(
+        "The policy is held near the replay's actions, so those must be recent",
+        lambda run: run.settings.controller,
+        lambda run: {"recency": 1},
+    ),
+    Rule(
+        "No step can correct a critic that overrates an action",
+        lambda run: run.settings.is_offline,
+        lambda run: {"layer_norm_depth": "all"},
     ),
     Rule(
         "The networks of init_from need no random start",
@@ -223,7 +265,7 @@ RULES = (
     ),
     Rule(
         "A short run needs a quicker actor",
-        lambda run: "actor_learning_share" in run.effort_defaults and run.budget < _USUAL_STEPS,
+        lambda run: "actor_learning_share" in run.effort_defaults and run.budget < FEW_STEPS,
         _quicker_actor,
     ),
     # The lower of two values is cautious already, and a norm in every layer slows it.
@@ -258,7 +300,7 @@ RULES = (
     ),
     Rule(
         "The replay has steps from the start",
-        lambda run: run.settings.replay_from,
+        lambda run: run.settings.replay_from or run.settings.demo_updates,
         lambda run: {"learning_starts": 0},
     ),
     Rule(

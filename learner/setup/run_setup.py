@@ -87,6 +87,7 @@ class PolicySetup(PolicyPlan):
             encoder=self.encoder.graph if self.encoder else None,
             recurrent=network.recurrent,
             recurrent_size=network.recurrent_size,
+            spaces_from_logs=self.settings.env is None,
         )
         return Actor(spec)
 

@@ -39,6 +39,13 @@ def check_spaces(run: Settings, env: EnvDescription) -> None:
 
 def check(run: Settings, env: EnvDescription, algorithm: type[Algorithm]) -> None:
     _check_envs(run, env)
+    if run.is_offline and not run.demo_updates:
+        raise InputError(
+            "with steps = 0, a run learns in its demo_updates alone, and this one has none. Raise "
+            "steps, or give demos to sac, tqc, td3, ddpg or dqn."
+        )
+    if run.controller is not None and env.agents:
+        raise InputError(f"a controller plays one agent, and {env.name} has several. Leave it out.")
     if run.policies == "separate" and not algorithm.sampler.on_policy:
         cause = f" They are needed since {why}." if (why := env.unlike_agents()) else ""
         raise InputError(f"separate policies learn only from rollouts.{cause} Use --algo ppo.")
@@ -85,7 +92,10 @@ def without_effect(given: Values, run: Settings) -> list[str]:
         reasons["layer_norm_depth"] = "layer_norm is off"
     if run.prioritized and run.recency:
         reasons["recency"] = "priorities decide which steps are drawn"
-    if run.save_every > (run.steps or math.inf):
+    if run.is_offline:
+        targets = ("stop_at_return", "stop_at_success", "updates_per_step", "learning_starts")
+        reasons |= dict.fromkeys(targets, "steps is 0")
+    if run.save_every > (math.inf if run.steps is None else run.steps):
         reasons["save_every"] = "it is more than steps"
     return [f"{name} has no effect, since {why}." for name, why in reasons.items() if name in given]
 

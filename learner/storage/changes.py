@@ -1,6 +1,7 @@
 """What may change when a run is resumed, found by comparing its stored plan with the new one."""
 
 import math
+import shlex
 from collections.abc import Iterable
 
 from learner.setup.user_code import is_users
@@ -10,7 +11,7 @@ from paramserver.core.config.declarations import FIELDS, HELD_UNTIL, Values, hav
 from paramserver.core.config.run_plan import RunPlan
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
-from paramserver.core.spaces.space import difference, label
+from paramserver.core.spaces.space import difference, label, takes_logged
 
 
 def changed(old: RunPlan, new: RunPlan, traits: Trait) -> list[str]:
@@ -41,6 +42,8 @@ def too_late(manifest: Manifest, new: RunPlan, given: Iterable[str]) -> list[str
     is_past = {
         "learning_starts": steps >= max(now.learning_starts, before.learning_starts),
         "held_actions": steps >= HELD_UNTIL * (now.steps or math.inf),
+        "controller": manifest.parts.replay.samplers[0].handover.done == 1,
+        "demo_updates": steps > 0,
         "ent_coef": str(now.ent_coef).startswith("auto_"),
     }
     return settings.changed(manifest.plan.values, new.values, list(filter(is_past.get, given)))
@@ -56,6 +59,11 @@ def require_resumable(old: RunPlan, new: RunPlan, out: str) -> None:
                 f"the run in {out} has {name} = {before}, and cannot go on with {now}. Omit "
                 f"{name}, or start a new run with another --out."
             )
+    if old.settings.env is None and new.settings.env is not None:
+        raise InputError(
+            f"the run in {out} has the spaces of its logs. To go on in an env, start a new run "
+            f"with --init-from {shlex.quote(out)} and another --out."
+        )
     if problem := misfit(old, new):
         raise InputError(
             f"the run in {out} cannot go on in {new.env.name}, where {problem}. Use the env that "
@@ -67,7 +75,7 @@ def require_room(manifest: Manifest, new: RunPlan, out: str) -> None:
     """One limit is raised in vain if the other has been reached."""
     for name, used in (("steps", manifest.steps), ("max_seconds", manifest.parts.stats.seconds)):
         limit = new.values.get(name)
-        if limit is not None and used >= limit and asks_for_more(manifest.plan.values, new):
+        if limit and used >= limit and asks_for_more(manifest.plan.values, new):
             raise InputError(f"the run in {out} has used up its {name} ({limit:g}). Raise it too.")
 
 
@@ -89,4 +97,6 @@ def misfit(old: RunPlan, new: RunPlan) -> str | None:
             return problem
         if a.space.is_image and b.space.is_image and a.reading.shrink != b.reading.shrink:
             return f"image_size makes {a.name} {b.image_shape}, not {a.image_shape}"
+    if old.settings.env is None and takes_logged(new.env.action_space, old.env.action_space):
+        return None
     return difference("action", old.env.action_space, new.env.action_space)

@@ -19,7 +19,6 @@ from paramserver.core.formats.run_folder import Contents, RunFolder
 
 # Gives the user a notice.
 Say = Callable[[str], None]
-DEMOS = "demos.msgpack"
 _KEPT = 2
 _SEGMENT_BYTES = 16 * 2**20
 # A smaller last segment is written again with the new rows, so that slow runs leave few files.

@@ -50,6 +50,8 @@ class Manifest:
     parts: SavedParts
     log_bytes: int
     segments: list[Segment]
+    # Those in the folder's copy of the demonstrations, or 0 if one file holds them all.
+    demo_rows: int = 0
 
     @property
     def steps(self) -> int:

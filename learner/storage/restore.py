@@ -104,7 +104,7 @@ def _of_new_run(plan: RunPlan, sources: Sources) -> Beginning:
 
 def _borrowed(plan: RunPlan, source: Checkpoint) -> Iterable[Columns]:
     _require_fit(plan, "replay_from", source)
-    return stored_rows.borrowed(source, plan)
+    return stored_rows.borrowed(source, stored_rows.own(source, plan), plan)
 
 
 def _require_fit(plan: RunPlan, name: str, source: Checkpoint) -> None:
@@ -119,6 +119,9 @@ def load_networks(updater: Updater, plan: RunPlan, sources: Sources) -> None:
     if (source := sources.last or sources.init_from) is None:
         return
     old = source.manifest.plan
+    theirs, ours = (one.policies[0].actions for one in (old, plan))
+    if old.settings.env is None and (theirs.numbers, theirs.counts) != (ours.numbers, ours.counts):
+        return  # The logs did not show all choices. New networks learn from them again.
     problem = updater.restore(source.manifest.states, networks_only=sources.last is None)
     if old.actor.activation != plan.actor.activation:
         problem = "activation_fn differs"

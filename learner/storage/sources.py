@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from learner.setup import effort, planner
+from learner.setup import effort, planner, rules
 from learner.storage import checkpoints
 from learner.storage.checkpoints import Checkpoint, Say
 from paramserver.core.comm.client_protocol import TrainRequest
@@ -42,6 +42,8 @@ class Sources:
         if self.init_from is not None:
             old = self.init_from.manifest.plan
             inherited = {k: old.values[k] for k in having(Trait.NETWORKS) if k in old.values}
+            if old.settings.is_offline and "demos" not in request.given:
+                inherited |= _of_offline_run(old, request.given)
             env = env.read_as(old.env, readings=True)
         if self.replay_from is not None:
             old = self.replay_from.manifest.plan
@@ -51,6 +53,13 @@ class Sources:
         new = effort.plan(replace(request, stored=inherited | request.stored), env, machine)
         borrowed = inherited.keys() & new.values.keys() - request.given.keys()
         return replace(new, reasons=new.reasons | dict.fromkeys(borrowed, "As in the other run"))
+
+
+def _of_offline_run(old: RunPlan, given: Values) -> Values:
+    """Its critics know only what the logs show, so the policy must start near those again."""
+    names = ("algo", "demos", "demo_columns")
+    values = {name: old.values[name] for name in names if name in old.values}
+    return values | ({} if given.get("steps") == 0 else {"demo_updates": rules.DEMO_UPDATES})
 
 
 def _other(given: Values, name: str, say: Say) -> Checkpoint | None:

@@ -1,18 +1,15 @@
-"""Rows from files, in the form that a run needs: its own, another run's, or demonstrations."""
+"""Rows from checkpoints, in the form that a run needs: its own, or another run's."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from learner.replay import demos
 from learner.replay.origin import added_back
-from learner.storage import checkpoints
-from learner.storage.checkpoints import Checkpoint, Say
+from learner.storage.checkpoints import Checkpoint
 from paramserver.core.arrays import Columns
 from paramserver.core.config.run_plan import RunPlan
 from paramserver.core.errors import InputError
-from paramserver.core.formats import files
 from paramserver.core.spaces import observations
 
 
@@ -28,13 +25,15 @@ def own(source: Checkpoint, plan: RunPlan) -> Iterator[Columns]:
         yield rows
 
 
-def borrowed(source: Checkpoint, plan: RunPlan) -> Iterator[Columns]:
-    """Another run's replay, as this run's explorers would have sent it."""
+def borrowed(source: Checkpoint, pieces: Iterable[Columns], plan: RunPlan) -> Iterator[Columns]:
+    """Another run's rows, as this run's explorers would have sent them."""
     theirs, ours = source.manifest.plan.policies[0], plan.policies[0]
-    for rows in own(source, plan):
+    for rows in pieces:
         rows = added_back(rows, source.manifest.parts.replay.origin)
         # PPO stores its draws, which the env got clipped. A carry means nothing to other weights.
         rows["action"] = ours.actions.clipped(rows["action"])
+        if source.manifest.plan.settings.env is None:
+            rows["action"] = theirs.actions.converted(rows["action"], ours.actions)
         rows.pop("carry", None)
         for old, new in zip(theirs.layout.leaves, ours.layout.leaves, strict=True):
             for column in () if new.column == "vector" else (new.column, f"next_{new.column}"):
@@ -51,24 +50,3 @@ def require_masks(source: Checkpoint, plan: RunPlan) -> None:
             f"the env has action masks, but the replay in {source.folder.parent} has none. "
             "Leave replay_from out, or collect that replay with masks."
         )
-
-
-def demonstrations(
-    plan: RunPlan, last: Checkpoint | None, masked: bool, say: Say
-) -> tuple[Columns, bool]:
-    """The rows of `demos`, if any, and whether they are new or the copy in the run's folder."""
-    if (source := plan.settings.demos) is None:
-        return {}, False
-    lost, policy = None, plan.policies[0]
-    if last and last.manifest.plan.settings.demos == source:
-        try:
-            return checkpoints.read_rows(last.folder / checkpoints.DEMOS), False
-        except files.DamagedFileError:
-            lost = f"{last.folder / checkpoints.DEMOS} is damaged or missing"
-    try:
-        rows = demos.read(source, policy.layout, policy.actions, masked, policy.env.mask_key)
-    except InputError as error:
-        raise InputError(f"{lost}, and {error} Or add --unset demos.") if lost else error from None
-    if lost:
-        say(f"{lost}, so the demonstrations were read again from {source}.")
-    return rows, True

@@ -24,10 +24,11 @@ _COMMANDS = {
     "export": "paramserver.tools.export:export",
     "slurm": "paramserver.cli.slurm_command:command",
     "should-relaunch": "paramserver.launch.relaunch:command",
+    "check": "paramserver.api:check_env",
     "doctor": "paramserver.api:check",
     "convert-demos": "paramserver.tools.convert_demos:convert_demos",
 }
-_WITH_RANKS = ("train", "tune", "eval", "compare", "doctor")
+_WITH_RANKS = ("train", "tune", "eval", "compare", "check", "doctor")
 
 
 def _run(argv: list[str]) -> None:

@@ -39,7 +39,7 @@ def _add_settings(parser: ArgumentParser, names: Iterable[str], grouped: bool) -
             add(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=about)
             add(f"--no-{flag}", dest=name, action="store_const", const=False, help=SUPPRESS)
         elif field.parse in parsers.OF_WORDS:
-            action = "extend" if name in KEYWORDS else "store"
+            action = "extend" if name in KEYWORDS or field.parse is parsers.paths else "store"
             add(f"--{flag}", nargs="+", action=action, metavar="X", help=about)
         else:
             add(f"--{flag}", metavar="X", help=about)
@@ -53,7 +53,7 @@ def _parser() -> ArgumentParser:
     parser = _Parser(prog="paramserver", description=about)
     parser.add_argument("--version", action="version", version=f"paramserver {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_train, _tune, _eval, _compare, _play, _plot, _export):
+    for add in (_train, _check, _tune, _eval, _compare, _play, _plot, _export):
         add(commands)
     for add in (_slurm, _relaunch, _doctor, _convert_demos):
         add(commands)
@@ -74,6 +74,19 @@ def _train(commands: Any) -> None:
     train.add_argument("--seeds", metavar="N", help="one run per seed, in OUT/seed-N", **_MANY)
     train.add_argument("--parallel", metavar="N", help=_PARALLEL)
     _add_training(train)
+
+
+def _check(commands: Any) -> None:
+    check = commands.add_parser(
+        "check",
+        help="play a few steps of an env, without training",
+        usage="paramserver check --env ENV [settings]",
+        description=(
+            "It takes the settings of train, and writes nothing. It shows how the env was "
+            "understood, the time of a step, and what is wrong."
+        ),
+    )
+    _add_training(check)
 
 
 def _tune(commands: Any) -> None:
@@ -190,6 +203,7 @@ def _export(commands: Any) -> None:
         action="store_true",
         help="add an input for masks, also if the policy does not need one",
     )
+    export.add_argument("--batch-size", metavar="N", help="fix all shapes, as C generators need")
     export.add_argument("--agent", metavar="NAME", help="export only this agent's separate policy")
 
 
@@ -209,6 +223,9 @@ def _slurm(commands: Any) -> None:
     slurm.add_argument("--submit", action="store_true", help="submit the script, not print it")
     slurm.add_argument("--nodes", metavar="N")
     slurm.add_argument("--tasks", metavar="N", help="ranks in all")
+    slurm.add_argument(
+        "--cores-per-explorer", metavar="N", help="for simulators with several ranks or threads"
+    )
     slurm.add_argument("--time", metavar="T", help="the limit of each try, as sbatch takes it")
     slurm.add_argument("--sbatch", metavar="NAME=X", help="other long options of sbatch", **_MANY)
     slurm.add_argument("--setup", metavar="LINE", help="shell lines to run first", **_MANY)
@@ -248,11 +265,11 @@ def parse(argv: list[str]) -> dict[str, Any]:
     parsed, extra = _parser().parse_known_args(argv or ["--help"])
     options = vars(parsed)
     for word in extra:
-        if word.startswith("--") and parsed.command in ("train", "tune", "slurm"):
+        if word.startswith("--") and parsed.command in ("train", "check", "tune", "slurm"):
             raise settings.unknown(word.partition("=")[0], options.keys() - {"command"})
     if extra:
         raise InputError(f"{extra[0]} is not an option. See paramserver {parsed.command} --help.")
     for name, value in options.items():
-        if isinstance(value, list) and name in FIELDS:
+        if isinstance(value, list) and name in FIELDS and FIELDS[name].parse is not parsers.paths:
             options[name] = value if name in KEYWORDS and len(value) > 1 else " ".join(value)
     return options

@@ -19,6 +19,7 @@ def command(
     submit: bool,
     nodes: str | None,
     tasks: str | None,
+    cores_per_explorer: str | None,
     time: str | None,
     sbatch: list[str],
     setup: list[str],
@@ -28,6 +29,9 @@ def command(
 ) -> str:
     """The script, or what sbatch says of it. `flags` are those of `train`, as they were typed."""
     named = {"nodes": nodes, "ntasks": tasks, "time": time}
+    if cores_per_explorer is not None:
+        cores = settings.checked("cores_per_explorer", parsers.integer(1), cores_per_explorer)
+        named["cpus-per-task"] = str(cores)
     options: dict[str, str | None] = {name: value for name, value in named.items() if value}
     for word in sbatch:
         name, equals, value = word.removeprefix("--").partition("=")
@@ -73,7 +77,8 @@ def _checked(flags: dict[str, Any]) -> dict[str, Any]:
         given = settings.merged(toml_file.read(Path(flags["config"])), given)
     if "out" not in given:
         raise InputError("a batch job needs --out, so that it finds its run again when requeued.")
-    if "env" not in given and not any(any(Path(given["out"]).glob(f"**/{n}")) for n in _RUN_SIGNS):
+    has_source = "env" in given or ("demos" in given and given.get("steps") == 0)
+    if not has_source and not any(any(Path(given["out"]).glob(f"**/{n}")) for n in _RUN_SIGNS):
         raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
     if given.get("render") or given.get("resume") is False:
         raise InputError("a batch job has no screen and always resumes. Omit render and resume.")

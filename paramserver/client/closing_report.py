@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from paramserver.client.text import cut_off, outcome, score_line
+from paramserver.client.text import cut_off, outcome, score_line, span
 from paramserver.core.comm.client_protocol import Trained
+from paramserver.core.score import figure
 
 _TRENDS = {
     "rising": "still rising",
@@ -16,6 +17,10 @@ _ADVICE = {
     "fell_back": "a lower --learning-rate.",
     "never_moved": "more --steps. If rewards come long after their cause, a higher --gamma.",
 }
+_UNSCORED = (
+    "none was measured, since the policy has not acted in an env. Before you rely on it, try it "
+    "with paramserver eval."
+)
 
 
 def closing_report(trained: Trained) -> str:
@@ -34,6 +39,10 @@ def closing_report(trained: Trained) -> str:
     rows = {}
     if last := summary["eval"]:
         rows["Score"] = score_line(last, "fresh ")
+    elif not summary["env_steps"]:
+        rows["Score"] = _UNSCORED
+    if controller := summary["controller"]:
+        rows["Versus"] = _versus(controller)
     if (best := summary["best_eval"]) and summary["policy"] == "best":
         rows["Policy"] = (
             f"that of step {best['env_steps']:,}, since the last one did clearly worse on the same "
@@ -45,18 +54,29 @@ def closing_report(trained: Trained) -> str:
         rows["Best"] += f"; {cut_off(best['capped'])}" if best["capped"] else ""
     if learning := summary["learning"]:
         rows |= _learning(learning, summary["status"])
-    if not summary["episodes"]:
+    if summary["env_steps"] and not summary["episodes"]:
         rows["Note"] = f"no training episode has ended. {_why_none_ended(summary)}"
-    if summary["eval_steps"] is not None:
+    if summary["eval_steps"] is not None and summary["env_steps"] + summary["eval_steps"]:
         rows["Steps"] = _bill(summary)
     if summary["env_restarts"]:
         rows["Envs"] = f"{summary['env_restarts']} restarts"
     if summary["relaunches"]:
         rows["Ranks"] = f"{summary['relaunches']} relaunch(es) after a lost rank"
-    if summary["updates"] and not trained.untouched:
+    if summary["updates"] and summary["env_steps"] and not trained.untouched:
         rows["Pace"] = _pace(summary, trained.on_policy)
     rows["Folder"] = trained.out
     return "\n".join([head, *(f"  {name:<7} {text}" for name, text in rows.items())])
+
+
+def _versus(controller: dict[str, Any]) -> str:
+    lead = controller["lead"]
+    text = (
+        f"the controller has {outcome(controller['mean_return'], controller['success_rate'])} on "
+        f"the same episodes, so the policy is {figure(abs(lead))} "
+        + ("ahead" if lead >= 0 else "behind")
+    )
+    bounds = controller["lead_interval"]
+    return text + (f" (95% interval of its lead: {span(bounds)})" if bounds else "")
 
 
 def _why_none_ended(summary: dict[str, Any]) -> str:

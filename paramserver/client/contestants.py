@@ -50,6 +50,14 @@ def is_rule(source: Any) -> bool:
     return bool(is_name) and not os.path.exists(source)
 
 
+def controller(source: Any) -> Contestant | None:
+    if source is None:
+        return None
+    if (found := contestant("controller", source)) == RANDOM:
+        raise InputError("a run without a controller starts at random. Leave controller out.")
+    return found
+
+
 def opponent(name: str, source: Any) -> Contestant | None:
     try:
         return None if source is None else contestant(name, source)

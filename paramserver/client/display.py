@@ -21,7 +21,8 @@ class Display:
         self.quiet = False
         self._bar: Any = None
         self._lock = threading.RLock()
-        self._steps: int | None = None
+        self._total: int | None = None
+        self._counts_updates = False
         self._line: tuple[float, int] | None = None
         self._latest = ""
 
@@ -43,8 +44,9 @@ class Display:
         if isinstance(news, Began) and not self.quiet:
             self.end()
             self.write(news.text)
-            self._steps, self._line, self._latest = news.steps, None, ""
-            self.open_bar(news.steps, news.env_steps)
+            self._total, self._counts_updates = news.total, news.counts_updates
+            self._line, self._latest = None, ""
+            self.open_bar(news.total, news.done)
 
     def report(self, text: str) -> None:
         if not self.quiet:
@@ -90,23 +92,26 @@ class Display:
 
     def _progress(self, event: events.Progress) -> None:
         recent = event.metrics["episode_return"]
-        state = "no episode has ended yet"
+        done = event.updates if self._counts_updates else event.env_steps
+        state = "no episode has ended yet" if event.env_steps else "before the first step"
+        state = "from the logs alone" if self._counts_updates else state
         if recent is not None:
             state = outcome(recent, event.metrics["success_rate"])
         if self._bar is not None:
-            self.move_bar(
-                min(event.env_steps, self._steps or event.env_steps), state + self._latest
-            )
+            self.move_bar(min(done, self._total or done), state + self._latest)
         elif self._line is None:
-            self._line = event.seconds, event.env_steps
+            self._line = event.seconds, done
         elif (passed := event.seconds - self._line[0]) >= LINE_SECONDS:
-            rate = (event.env_steps - self._line[1]) / passed
-            total = f" of {self._steps:,}" if self._steps else ""
-            counts = f"step {event.env_steps:,}{total}, {rate:,.0f}/s, {event.updates:,} updates"
-            left = (self._steps or 0) - event.env_steps
+            rate = (done - self._line[1]) / passed
+            counts = f"{done:,}{f' of {self._total:,}' if self._total else ''}, {rate:,.0f}/s"
+            if self._counts_updates:
+                counts = f"update {counts}"
+            else:
+                counts = f"step {counts}, {event.updates:,} updates"
+            left = (self._total or 0) - done
             state += f", about {duration(left / rate)} left" if rate and left > 0 else ""
             self.report(f"{event.seconds:.0f} s: {counts}, {state}")
-            self._line = event.seconds, event.env_steps
+            self._line = event.seconds, done
 
     def end(self) -> None:
         with self._lock:

@@ -52,14 +52,15 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     both = settings.merged(stored, given)
     given = {name: both[name] for name in given}
     if "env" not in both:
-        missing = f"{given['out']} holds no run to resume, and " if given.get("resume") else ""
-        raise InputError(f"{missing}no env is given. Name one, as in --env Pendulum-v1.")
+        _require_no_env_needed(both, given)
     _require_code(both)
 
     run = Settings(**both)
-    recipe = eval_recipe = packing.recipe(
-        run.env, run.env_kwargs, run.max_episode_steps, run.self_play
-    )
+    recipe = eval_recipe = None
+    if "env" in both:
+        recipe = eval_recipe = packing.recipe(
+            run.env, run.env_kwargs, run.max_episode_steps, run.self_play
+        )
     opponent = contestants.opponent("eval_opponent", run.eval_opponent)
     if (run.eval_env, run.eval_env_kwargs, opponent) != (None, None, None) or run.self_play:
         eval_recipe = packing.recipe(
@@ -76,6 +77,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
         preset_name=preset_name,
         code=packing.code(given),
         opponent=opponent,
+        controller=contestants.controller(run.controller),
     )
     notices += [
         f"{name} has a value that cannot be stored, so resuming or scoring this run needs it "
@@ -85,7 +87,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     return Submission(
         request,
         explorers=given.get("explorers"),
-        usual=stored.get("explorers"),
+        usual=stored.get("explorers") if recipe else 1,
         callbacks=callbacks,
         render=run.render,
         max_relaunches=run.max_relaunches,
@@ -141,8 +143,29 @@ def scoring(
     return Submission(request, given.get("explorers"), notices=notices)
 
 
+def checking_env(keywords: Mapping[str, Any], file: Any) -> Submission:
+    """Of the settings of a training, it leaves out those that would write or hide a failure."""
+    given = settings.merged(read_config(file) if file else {}, settings.parse(keywords))
+    task = training(settings.without(given, ("out", "resume", "max_env_restarts", "callback")))
+    if not isinstance(task.request, TrainRequest) or task.request.job.recipe is None:
+        raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
+    request = dataclasses.replace(task.request, checks_env=True)
+    return Submission(request, given.get("explorers"), usual=1)
+
+
 def checking() -> Submission:
     return Submission(CheckRequest(packing.job(Settings(), None, None)), None)
+
+
+def _require_no_env_needed(both: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    if "demos" not in both:
+        missing = f"{given['out']} holds no run to resume, and " if given.get("resume") else ""
+        raise InputError(f"{missing}no env is given. Name one, as in --env Pendulum-v1.")
+    if both.get("steps") != 0:
+        raise InputError("no env is given. Name one, or add --steps 0 to learn from demos alone.")
+    of_envs = (*having(Trait.ENVS), "controller", "eval_opponent", "self_play", "render")
+    if needing := [name for name in (*of_envs, "eval_every") if both.get(name)]:
+        raise InputError(f"{needing[0]} needs an env. Name one, or leave {needing[0]} out.")
 
 
 def _run_folder(source: Any) -> Path | None:

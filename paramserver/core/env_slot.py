@@ -14,6 +14,7 @@ class EnvSlot(NamedTuple):
 
 
 _current = ContextVar("env_slot", default=EnvSlot(0, False))  # noqa: B039
+_timeout: ContextVar[float | None] = ContextVar("env_timeout", default=None)
 
 
 def env_slot() -> EnvSlot:
@@ -21,10 +22,16 @@ def env_slot() -> EnvSlot:
     return _current.get()
 
 
+def timeout() -> float | None:
+    """The seconds that one call of the env being built may take."""
+    return _timeout.get()
+
+
 @contextmanager
-def building(slot: EnvSlot) -> Iterator[None]:
-    token = _current.set(slot)
+def building(slot: EnvSlot, seconds: float = 0) -> Iterator[None]:
+    token, of_timeout = _current.set(slot), _timeout.set(seconds or None)
     try:
         yield
     finally:
+        _timeout.reset(of_timeout)
         _current.reset(token)

@@ -22,6 +22,10 @@ class RunError(Error):
     """A job failed after it had started, for instance because an env raised."""
 
 
+class SimulatorError(RunError):
+    """A bridge's simulator has broken the protocol. The text says all, so it needs no traceback."""
+
+
 class DiskError(RunError):
     """The disk is full or read-only, which says nothing of the run's settings."""
 

@@ -87,6 +87,7 @@ class Line:
         self.resumed = 1.0
         self.recent: float | None = None
         self._budget: int | None = None
+        self._counts_updates = False
 
     def __str__(self) -> str:
         recent = "none yet" if self.recent is None else figure(self.recent)
@@ -94,14 +95,14 @@ class Line:
 
     def tell(self, news: News) -> None:
         if isinstance(news, Began):
-            self._budget = news.steps
-            self.share = self.resumed = self._share(news.env_steps)
+            self._budget, self._counts_updates = news.total, news.counts_updates
+            self.share = self.resumed = self._share(news.done)
         self._overview.tell(self.name, news)
 
     def show(self, event: events.Event) -> None:
         if isinstance(event, events.Progress):
             self.steps, self.recent = event.env_steps, event.metrics["episode_return"]
-            self.share = self._share(self.steps)
+            self.share = self._share(event.updates if self._counts_updates else self.steps)
             self._overview.refresh()
 
     def _share(self, steps: int) -> float:

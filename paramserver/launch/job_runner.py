@@ -98,13 +98,13 @@ class JobRunner:
 
 
 def choose_role(session: job_session.JobSession) -> job_session.Role:
-    if session.job.eval_recipe is None:
-        return doctor.ProbeResponder(session)
     if session.channel.rank < session.job.learners:
         packages.load("learner")
         from learner.updates.extra_learner import ExtraLearner
 
         return ExtraLearner(session)
+    if session.job.eval_recipe is None:
+        return doctor.ProbeResponder(session)
     packages.load("workers")
     from workers.explorer import Explorer
 

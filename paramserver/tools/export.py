@@ -1,15 +1,17 @@
 """A policy as an ONNX file, from the env's observation to the env's action."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from paramserver.core.arrays import Params
+from paramserver.core.config import parsers, settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.policy.actor import Actor
-from paramserver.core.policy.policy import Policy, by_agent, load, of_agent
+from paramserver.core.policy.policy import Policy, by_agent, load, of_agent, origin
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL, Space
 from paramserver.core.system import extras
@@ -31,11 +33,14 @@ def export(
     action_masks: bool = False,
     agent: str | None = None,
     last: bool = False,
+    batch_size: int | None = None,
 ) -> str:
     """Writes a policy, a policy file or a run as the file `onnx`. Returns a text on its ports."""
     path = Path(onnx).expanduser()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"the file to write must end in .onnx, and {onnx} does not. Rename it.")
+    if batch_size is not None:
+        batch_size = settings.checked("batch_size", parsers.integer(1, 2**20), batch_size)
     whole = policy if isinstance(policy, Policy) else load(policy, best, last)
     each = by_agent(whole) if agent is None else {None: of_agent(whole, agent)}
     layouts = [actor.actions for actor, _ in each.values()]
@@ -51,11 +56,14 @@ def export(
         masked = (action_masks or actor.spec.needs_masks) and not actor.actions.continuous
         outputs = _outputs(graph, actor, weights, masked)
         results |= {prefix + name: value for name, value in outputs.items()}
-    model = graph.model(results)
+    model = graph.model(results, batch_size)
+    named = {key: str(value) for key, value in asdict(origin(whole)).items() if value is not None}
+    library.helper.set_model_props(model, named)
+    model.doc_string = "; ".join(f"{key}: {value}" for key, value in named.items())
     library.checker.check_model(model, full_check=True)
     files.save(path, model.SerializeToString())
 
-    lines = [f"Wrote {path}."]
+    lines = [f"Wrote {path}" + (f" ({model.doc_string})." if named else ".")]
     for role, ports in (("Input ", model.graph.input), ("Output", model.graph.output)):
         for port in ports:
             tensor = port.type.tensor_type

@@ -65,15 +65,21 @@ class OnnxGraph:
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
-    def model(self, results: dict[str, "Traced"]) -> onnx.ModelProto:
+    def model(self, results: dict[str, "Traced"], batch_size: int | None = None) -> onnx.ModelProto:
+        """With a `batch_size`, every value in the graph has a stated shape."""
         named = [helper.make_node("Identity", [x.name], [name]) for name, x in results.items()]
         outputs = [_port(name, result.example) for name, result in results.items()]
         nodes = [*self._nodes, *named]
         graph = helper.make_graph(nodes, "policy", self._inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", _OPSET)]
-        return helper.make_model(
+        model = helper.make_model(
             graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="paramserver"
         )
+        if batch_size is None:
+            return model
+        for port in (*model.graph.input, *model.graph.output):
+            port.type.tensor_type.shape.dim[0].dim_value = batch_size
+        return onnx.shape_inference.infer_shapes(model, strict_mode=True)
 
 
 def _port(name: str, example: Array) -> onnx.ValueInfoProto:

@@ -1,7 +1,9 @@
 """The examples, the notebook, and other libraries that take our policy or our types."""
 
 import inspect
+import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,7 +16,7 @@ import paramserver
 from paramserver.core.config.declarations import FIELDS
 
 from helpers import testbeds
-from helpers.commands import ROOT, run
+from helpers.commands import BIN, COMMAND, ROOT, run
 from helpers.short_runs import COLLECT
 
 pytestmark = pytest.mark.ranks
@@ -43,6 +45,30 @@ def test_the_defaults_come_near_the_rule_of_a_problem_in_natural_units(trainer, 
         trainer.evaluate(x, name, episodes=5).mean_return for x in (out, rule, "random")
     )
     assert random < rule and (ours - random) / (rule - random) > 0.9
+
+
+def test_a_simpy_model_learns_to_beat_its_rule(optimising):
+    assert float(re.search(r"saves (\S+) euros", example("call_centre.py"))[1]) > 30
+
+
+def test_an_fmu_learns_to_beat_its_thermostat(optimising):
+    run([BIN / "pythonfmu", "build", "-f", ROOT / "examples/fmu/room_model.py"])
+    assert float(re.search(r"is (\S+) degrees nearer", example("fmu/room.py"))[1]) > 0.5
+
+
+def test_a_fortran_program_learns_to_beat_its_rule(optimising):
+    testbeds.require("gfortran")
+    shutil.copytree(ROOT / "examples/reservoir", ".", dirs_exist_ok=True)
+    run(["gfortran", "-O2", "reservoir.f90", "-o", "reservoir"])
+    run([*COMMAND, "train", "--config", "reservoir.toml", "--out", "run"])
+    words = [*COMMAND, "compare", "run", "--baseline", "reservoir_rule:rule", "--json"]
+    assert json.loads(run(words).out)[0]["verdict"] == "better"
+
+
+@pytest.mark.parametrize("name", ["rod/rod.c", "reservoir/reservoir.f90"])
+def test_few_lines_join_a_solver(name):
+    lines = (ROOT / "examples" / name).read_text().splitlines()
+    assert 5 < sum(bool(re.search(r"\sbridge( \*/)?$", line)) for line in lines) <= 15
 
 
 def test_attention_finds_the_most_urgent_entity(optimising):

@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.ranks, pytest.mark.usefixtures("optimising")]
 BLOCK = re.compile(r"(<!-- not run.*?-->\s*)?^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
 PAGES = re.findall(r"\S+\.md", (ROOT / "mkdocs.yml").read_text())
 # These have tests of their own.
-ALONE = ("index.md", "extending.md", "experiments.md")
+ALONE = ("index.md", "extending.md", "experiments.md", "controllers.md")
 
 
 def blocks(page):
@@ -84,6 +84,15 @@ def test_the_walk_through_ends_with_a_policy_that_beats_the_rule():
     seen = {"observation": np.array([[50, 4], [50, 16]], np.float32)}
     low, high = onnxruntime.InferenceSession("tank.onnx").run(None, seen)[0]
     assert low < 10 < high
+
+
+def test_logs_and_a_controller_lead_to_an_exported_policy_that_beats_the_controller():
+    follow("controllers.md")
+    assert summary("runs/oven-logs")["eval"] is None
+    assert summary("runs/oven")["controller"]["lead_interval"][0] > 0
+    seen = {"observation": np.array([[200, 30], [200, 70]], np.float32)}
+    light, heavy = onnxruntime.InferenceSession("oven.onnx").run(None, seen)[0]
+    assert light < 40 and heavy > 60  # Unlike the controller, it answers the load at once.
 
 
 def test_the_contents_name_every_page_and_the_api_page_every_public_name():

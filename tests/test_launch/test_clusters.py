@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import sys
 import tomllib
 from pathlib import Path
@@ -136,6 +137,25 @@ def test_seeds_become_an_array_in_which_text_stays_text_under_open_mpi(slurm):
         config = tomllib.loads(Path(text, f"seed-{seed}", "config.toml").read_text())
         assert (config["seed"], config["env_kwargs"]) == (seed, {"note": text})
     assert not Path("bad").exists()
+
+
+def test_a_solver_with_ranks_of_another_mpi_beats_its_rule_on_its_explorers_node(slurm):
+    testbeds.require("mpicc.openmpi", "mpiexec.openmpi")
+    shutil.copytree(ROOT / "examples/rod", "case")
+    run(["mpicc.openmpi", "-O2", "case/rod.c", "-o", "case/rod", "-lm"])
+    # Each rank notes its cores, and any sign of the job that it could spread over.
+    note = 'echo $(grep Cpus_allowed_list /proc/self/status) $SLURM_JOB_ID >> "$0"; exec ./rod'
+    launcher = [*OPEN_MPI[:2], *OPEN_MPI[3:], "--mca", "oob_tcp_if_include", "lo"]
+    solver = [*launcher, "-n", "2", "sh", "-c", note, str(Path.cwd() / "cores")]
+    kwargs = json.dumps({"command": solver, "folder": "case"})
+    words = ["--config", "case/rod.toml", "--env-kwargs", kwargs, "--controller", "rod_rule:rule"]
+    words += ["--effort", "low", "--cores-per-explorer", 2, "--out", "run", "--submit"]
+    job = slurm(*COMMAND, "slurm", *words, PYTHONPATH=str(Path.cwd() / "case")).split()[-1]
+    assert "CPUs/Task=2" in slurm("scontrol", "show", "job", job)
+    completed(slurm, job)
+    assert summary("run")["controller"]["lead_interval"][0] > 0
+    (ours,) = re.findall(r"Cpus_allowed_list.*", Path("/proc/self/status").read_text())
+    assert set(Path("cores").read_text().splitlines()) == {" ".join(ours.split())}
 
 
 def test_the_gpu_script_joins_its_two_parts_into_one_world(slurm):

@@ -122,7 +122,7 @@ def expert_table(episodes, env, expert=toys.reach_expert):
 
 
 def demo_rows(out):
-    return checkpoints.read_rows(Path(out, "checkpoints", checkpoints.DEMOS))
+    return checkpoints.read_rows(Path(out, "checkpoints", "demos.msgpack"))
 
 
 def test_demonstrations_speed_up_a_goal_task_and_stay_with_the_run(solo):

@@ -3,17 +3,19 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import paramserver
 from learner.algorithms.base import Algorithm
 from learner.algorithms.dqn import DQN
+from learner.algorithms.sac import lower_of_two
 from learner.setup import cost
 from paramserver.core.config import stored_run
 from paramserver.core.config.run_plan import Timing
 
 import toys
-from helpers.plans import MACHINE, planned
+from helpers.plans import MACHINE, planned, set_up
 from helpers.run_files import checkpoint
 
 # About that of one core with AVX2.
@@ -31,8 +33,8 @@ def machine(step_seconds, explorers=1, speed=SPEED):
         (0.0001, 1, SPEED, "low"),
         (0.002, 1, 100 * SPEED, "low"),
         (0.1, 1, SPEED, "high"),
-        (0.1, 16, SPEED, "medium"),
-        (0.1, 16, 4 * SPEED, "high"),
+        (0.1, 32, SPEED, "medium"),
+        (0.1, 32, 4 * SPEED, "high"),
         (0.1, 128, SPEED, "low"),
         (10, 128, SPEED, "high"),
     ],
@@ -55,17 +57,32 @@ def test_auto_fills_the_time_and_a_stated_effort_keeps_its_cost():
     def updates(step_seconds, **given):
         return planned("Walker2d-v5", machine(step_seconds), **given).settings.updates_per_step
 
-    assert (updates(0.006, effort="medium"), updates(0.006)) == ((3, 3), (0.75, 6))
-    assert (updates(1, effort="high"), updates(1)) == ((12, 12), (3, 12))
+    assert (updates(0.004, effort="medium"), updates(0.004)) == ((3, 3), (0.75, 6))
+    assert (updates(1, effort="high"), updates(1)) == ((6, 6), (1.5, 6))
 
 
 @pytest.mark.parametrize(
     ("effort", "steps", "share"),
-    [("medium", 50_000, 0.25), ("medium", 12_500, 0.5), ("medium", 500, 1), ("high", 500, 0.25)],
+    [("medium", 50_000, 0.25), ("medium", 12_500, 0.5), ("medium", 500, 1), ("high", 500, 0.5)],
 )
 def test_a_short_run_gets_a_quicker_actor_unless_it_has_many_updates(effort, steps, share):
     run = planned("Pendulum-v1", effort=effort, steps=steps).settings
     assert run.actor_learning_share == share
+
+
+def test_the_discount_of_a_higher_effort_grows_as_soon_in_a_long_run():
+    def gamma(effort, steps):
+        setup = set_up("Walker2d-v5", effort=effort, steps=steps)
+        return setup.policies[0].sampler(False, None).gamma(30_000 / steps)
+
+    assert gamma("high", 50_000) == gamma("high", 500_000) == pytest.approx(0.99)
+    assert gamma("low", 500_000) == pytest.approx(1 - 1 / (50 * 2**0.1))
+
+
+def test_further_critics_leave_the_lower_of_two_as_high_on_average():
+    # The six pairs give 1, 1, 1, 2, 2 and 4.
+    assert lower_of_two(np.array([[1.0], [2], [4], [8]])) == pytest.approx([11 / 6])
+    assert lower_of_two(np.array([[3.0]])) == [3]
 
 
 def test_auto_counts_what_images_cost():

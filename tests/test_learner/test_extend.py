@@ -72,7 +72,7 @@ def reinforce(**changes):
 
 def test_the_built_in_algorithms_use_nothing_that_it_lacks():
     algorithms = {path.stem: path for path in (ROOT / "learner/algorithms").glob("*.py")}
-    for name in ("__init__", "base", "common", "soap"):  # These are the kit itself.
+    for name in ("__init__", "base", "cloning", "common", "soap"):  # These are the kit itself.
         del algorithms[name]
     for path in algorithms.values():
         nodes = list(ast.walk(ast.parse(path.read_text())))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import optimize, signal, special, stats
 
-from learner.algorithms import ALGORITHMS, actor_critic, common, dqn, ppo, sac, tqc
+from learner.algorithms import ALGORITHMS, cloning, common, dqn, ppo, sac, tqc
 from learner.algorithms.base import Batch, Shapes
 from learner.networks import kernels
 from learner.networks.network import Reader
@@ -254,7 +254,7 @@ def test_dqn_is_double_dueling_and_masked():
 
 def test_cloning_copies_only_what_the_critic_prefers():
     action, shown = A([[0.0, 0], [0, 0]]), A([[1.0, 2], [3, 3]])
-    close(actor_critic.cloning_loss(action, shown, A([0.0, 1]), A([0.5, 0.5])), 5 / 2)
+    close(cloning.cloning_loss(action, shown, A([0.0, 1]), A([0.5, 0.5])), 5 / 2)
     close(dqn.margin_loss(A([[1.0, 5], [3, 2.8]]), A([1, 0]), A(0.5)), (0 + 0.3) / 2)
 
 

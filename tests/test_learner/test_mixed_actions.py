@@ -116,5 +116,5 @@ def test_demonstrations_have_an_array_for_each_part(solo):
     solo.train(toys.Tools, demos="shown.npz", out="a", **SHORT)
     from learner.storage import checkpoints
 
-    rows = checkpoints.read_rows(run_files.checkpoint("a").folder / checkpoints.DEMOS)
+    rows = checkpoints.read_rows(run_files.checkpoint("a").folder / "demos.msgpack")
     assert rows["action"].tolist() == [[-1, 0], [1, 1], [0, 2]]

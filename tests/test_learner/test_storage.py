@@ -140,20 +140,22 @@ def test_damaged_demonstrations_are_read_again_from_their_source(solo, capsys):
 
 
 @pytest.mark.ranks
-def test_demonstrations_too_large_for_a_file_are_not_written():
+def test_demonstrations_too_large_for_one_file_are_kept_in_several():
     table = {"observations": np.zeros((9000, 2)), "next_observations": np.ones((9000, 2))}
     columns = dict.fromkeys(("actions", "rewards", "terminations", "truncations"), np.ones(9000))
     np.savez("demos.npz", **table, **columns)
     command = script(f"""
+        import os
         import paramserver
-        from paramserver.core.formats import files
+        from learner.storage import demo_copy
 
-        files.MAX_FILE_BYTES = 100_000
+        demo_copy._FILE_BYTES = 100_000
         paramserver.train("toys:Paid", out="run", demos="demos.npz", **{COLLECT})
+        os.remove("demos.npz")
         paramserver.train(out="run", resume=True, steps=400)
     """)
-    assert "too large to copy" in run([*mpiexec(2), *command]).err
-    assert summary("run")["env_steps"] == 400 and not Path("run/checkpoints/demos.msgpack").exists()
+    assert run([*mpiexec(2), *command]).out.count("9,000 steps in 9,000 episode(s)") == 2
+    assert summary("run")["env_steps"] == 400 and Path("run/checkpoints/demos-1.msgpack").exists()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from paramserver.core.policy import policy as policies
 from paramserver.tools.export import export
 
 import toys
-from helpers.commands import COMMAND, ROOT, TESTS, run
+from helpers import testbeds
+from helpers.commands import BIN, COMMAND, ROOT, TESTS, run
 from helpers.policies import exported, onnx_outputs, samples, shaken
 from helpers.short_runs import COLLECT, SHORT_PPO
 from toys import LOPSIDED, NESTED, box
@@ -85,6 +86,45 @@ def _zeros(space):
         parts = [_zeros(part) for part in space.parts]
         return dict(zip(space.keys, parts, strict=True)) if space.kind == "Dict" else tuple(parts)
     return np.zeros((2, *space.shape), space.dtype)
+
+
+MAIN = """
+#include <stdio.h>
+#include "policy.c"
+
+int main(void) {
+    float observation[1][3];
+    ACTION action[1]SHAPE;
+    while (scanf("%f %f %f", &observation[0][0], &observation[0][1], &observation[0][2]) == 3) {
+        policy(observation, action);
+        for (size_t i = 0; i < sizeof action / sizeof(ACTION); i++)
+            printf("%.9g ", (double)((ACTION *)action)[i]);
+    }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("action", "kind", "shape"), [(LOPSIDED, "float", "[2]"), (spaces.Discrete(5), "int64_t", "")]
+)
+def test_an_export_with_fixed_shapes_compiles_as_c_and_acts_as_the_policy(
+    solo, action, kind, shape
+):
+    testbeds.require("cc", module="emx_onnx_cgen")
+    given = {**COLLECT, "steps": 200, "updates_per_step": 1, "learning_rate": 1e-5}
+    result = solo.train(lambda: toys.Spaced(box(3, 10, 20), action), out="my run", **given)
+    run([*COMMAND, "export", "my run", "--onnx", "policy.onnx", "--batch-size", 1])
+    named = onnxruntime.InferenceSession("policy.onnx").get_modelmeta().custom_metadata_map
+    assert named == {"run": "my run", "env_steps": str(result.summary["env_steps"])}
+
+    run([BIN / "emx-onnx-cgen", "compile", "--model-name", "policy", "policy.onnx", "policy.c"])
+    Path("main.c").write_text(MAIN.replace("ACTION", kind).replace("SHAPE", shape))
+    run(["cc", "-std=c99", "main.c", "-o", "main", "-lm"])
+    seen = np.random.default_rng(0).uniform(0, 30, (50, 3)).astype(np.float32)
+    said = testbeds.call("./main", input=" ".join(map(str, seen.ravel())))
+    wanted = result.policy.act(seen)
+    assert np.array(said.split(), float) == pytest.approx(wanted.ravel(), abs=1e-4)
+    assert len(np.unique(wanted)) > 1
 
 
 def test_onnx_obeys_a_mask(solo):

@@ -79,6 +79,9 @@ class EnvBatch(ABC):
     It is replaced, and never changed.
     """
 
+    # Whether a step may return before any env has finished one.
+    is_concurrent = False
+
     def __init__(self, envs: list[SupervisedEnv], setups: list[EnvSetup]) -> None:
         self._envs, self.description = envs, envs[0].description
         self.size = self.description.vector_size or len(envs)
@@ -96,6 +99,12 @@ class EnvBatch(ABC):
     def reset(self, envs: list[int], seeds: list[int]) -> None:
         """For the envs that the last step has ended or lost."""
 
+    def allow(self, steps: float) -> None:  # noqa: B027
+        """Before each step: how many more the explorer's credit has room for."""
+
+    def close(self) -> None:  # noqa: B027
+        """It leaves the envs open."""
+
     @abstractmethod
     def step(self, actions: Array) -> StepResult:
         """`actions` has a row for each stream, in the learner's form.
@@ -109,6 +118,11 @@ class EnvBatch(ABC):
     def is_first(self) -> Array:
         """For each stream, whether its observation begins its episode."""
         return np.array([self.episode(env).length == 0 for env in range(self.size)])
+
+    def ask_controller(self) -> Array:
+        """What it would do in each of the `acting` streams. Ask it once for each step."""
+        envs, is_first = np.arange(self.size)[self.acting].tolist(), self.is_first().tolist()
+        return np.concatenate([self._envs[i].ask_controller([0], [is_first[i]]) for i in envs])
 
     def call(self, call: Call) -> None:
         for env in self._envs:

@@ -1,6 +1,7 @@
 """The `EnvBatch` of each kind of env."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,12 @@ class EnvList(EnvBatch):
         into = self.seen = copy(self.seen)
         # Code that runs between two steps of a simulator finds the caches cold, so little does.
         outcomes = [env.step(moves[index], into, index) for index, env in enumerate(self._envs)]
+        return self._transitions(range(self.size), outcomes)
+
+    def _transitions(self, envs: Sequence[int], outcomes: list[Any]) -> StepResult:
         rows, ended, failed = [], [], []
-        for index, (episode, outcome) in enumerate(zip(self._episodes, outcomes, strict=True)):
+        for index, outcome in zip(envs, outcomes, strict=True):
+            episode = self._episodes[index]
             if outcome is None:
                 failed.append(index)
                 continue
@@ -52,7 +57,7 @@ class EnvList(EnvBatch):
                 episode.successes[0] = infos.success(info, episode.successes[0])
             if terminated or truncated:
                 ended.append(index)
-        streams = np.delete(np.arange(self.size), failed) if failed else ALL
+        streams = ALL if len(rows) == self.size else np.setdiff1d(envs, failed).astype(int)
         return StepResult.of(streams, rows, len(rows), ended, failed)
 
     def episode(self, env: int) -> Episode:
@@ -107,6 +112,11 @@ class VectorBatch(EnvBatch):
 
     def is_first(self) -> Array:
         return np.asarray(self._lengths == 0)
+
+    def ask_controller(self) -> Array:
+        streams = np.arange(self.size)[self.acting]
+        shown = self._envs[0].ask_controller(streams.tolist(), self.is_first()[streams].tolist())
+        return shown.reshape(len(streams), self._actions.size)
 
 
 class AgentBatch(EnvBatch):

@@ -1,7 +1,6 @@
 """An env behind strict checks: whatever it returns is either clean data or an `EnvFault`."""
 
 import contextlib
-import inspect
 import math
 import random
 import weakref
@@ -17,14 +16,14 @@ from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm import env_calls
 from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.env_slot import EnvSlot
-from paramserver.core.errors import InputError, is_disk_error, user_traceback
+from paramserver.core.errors import InputError, SimulatorError, is_disk_error, user_traceback
 from paramserver.core.spaces import convert
-from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import EnvDescription
 from workers.envs import infos
+from workers.envs.controller import Controller
 from workers.envs.factory import unknown_arguments, wrong_reset
 from workers.envs.layers import attribute, wrappers
-from workers.envs.rule_actions import ActionCheck
+from workers.envs.rules import Rule
 
 _open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
 
@@ -51,6 +50,8 @@ def user_call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: 
 
 
 def raised(name: str, error: BaseException) -> EnvFault:
+    if isinstance(error, SimulatorError):
+        return EnvFault(f"failed in {name}: {error}")
     kind = CallFault if isinstance(error, TypeError) else EnvFault
     kind = DiskFault if is_disk_error(error) else kind
     return kind(f"raised in {name}:\n{user_traceback(error)}")
@@ -82,7 +83,6 @@ class CheckedEnv(ABC):
         # Of each stream: the latest observation as the env gave it, and its mask. Rules get them.
         self._shown: dict[int, tuple[Any, Array | None]] = {}
         self._seed = self._steps = 0
-        self._rule_actions = ActionCheck()
 
     @property
     @abstractmethod
@@ -93,12 +93,15 @@ class CheckedEnv(ABC):
         """There is one for all agents, or one for each."""
         self._exact, self._info_keys = setups[0].exact, (*infos.SUCCESS_KEYS, *setups[0].log_info)
         streams = (self.description.vector_size or 1) * self.description.streams_per_env
-        rules = (setups[stream % len(setups)].rule for stream in range(streams))
-        # Each stream has a copy of its own, so a rule may remember its episode.
-        self._rules = {
-            i: user_call("the rule", cloudpickle.loads, r) for i, r in enumerate(rules) if r
-        }
-        self._masked_rules = {stream for stream, rule in self._rules.items() if _takes_masks(rule)}
+        views, self._rules = self.description.by_agent, dict[int, Rule]()
+        for stream in range(streams):
+            # Each stream has a copy of its own, so a rule may remember its episode.
+            if pickled := setups[stream % len(setups)].rule:
+                function = user_call("the rule", cloudpickle.loads, pickled)
+                self._rules[stream] = Rule(function, views[stream % len(views)].action_space)
+        who = setups[0].controller
+        self._controller = Controller(who, self.description.action_space) if who else None
+        self._keeps_shown = bool(self._rules or self._controller)
 
     def reset(self, seed: int, into: Columns, row: int) -> Any:
         self._seed, self._steps = seed, 0
@@ -119,13 +122,12 @@ class CheckedEnv(ABC):
         if self._exact:
             seed_globals(seeds.derive(self._seed, "step", self._steps))
         if self._rules:
-            self._rule_actions.misfit = None
             action = self._by_rules(action)
         try:  # As `user_call`, which costs as much as a quick env's checks.
             result = self._env.step(action)
         except (Exception, SystemExit) as error:
             fault = raised("step", error)
-            if self._rules and (misfit := self._rule_actions.misfit):
+            if misfit := next((rule.misfit for rule in self._rules.values() if rule.misfit), None):
                 fault = EnvFault(f"{fault}\nThe likely cause: {misfit}")
             raise fault from None
         try:
@@ -134,16 +136,13 @@ class CheckedEnv(ABC):
             raise EnvFault(f"returned bad data from step: {error}.") from None
 
     def _ask_rule(self, stream: int) -> Any:
-        """It gets the observation as the env gave it, and `action_masks` if it takes them."""
-        views, rule = self.description.by_agent, self._rules[stream]
-        space, (observation, mask) = views[stream % len(views)].action_space, self._shown[stream]
-        options = {}
-        if stream in self._masked_rules:
-            mask = np.ones(ActionLayout(space).choices, bool) if mask is None else mask.copy()
-            options["action_masks"] = mask
-        if (action := user_call("the rule", rule, observation, **options)) is None:
-            raise InputError("the rule returned None. Let it return an action for the env.")
-        return self._rule_actions.inside(action, space)
+        rule = self._rules[stream]
+        return rule.inside(user_call("the rule", rule.ask, *self._shown[stream]))
+
+    def ask_controller(self, streams: list[int], is_first: list[bool]) -> Array:
+        assert self._controller is not None
+        each = zip(streams, is_first, strict=True)
+        return np.array([self._controller.action(i, first, *self._shown[i]) for i, first in each])
 
     @abstractmethod
     def _by_rules(self, action: Any) -> Any:
@@ -175,13 +174,6 @@ class CheckedEnv(ABC):
     def close(self) -> None:
         _open.discard(self)
         user_call("close", getattr(self._env, "close", lambda: None))
-
-
-def _takes_masks(rule: Callable[..., Any]) -> bool:
-    try:
-        return "action_masks" in inspect.signature(rule).parameters
-    except ValueError:  # Some compiled functions have no signature.
-        return False
 
 
 def from_reset(result: Any) -> tuple[Any, dict[Any, Any]]:

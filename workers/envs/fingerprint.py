@@ -58,7 +58,7 @@ class Fingerprint:
 
     def add_source(self, module: str, name: str | None, only_users: bool = True) -> None:
         """The statements that define `name` in a module, or all if it is None."""
-        if (module, name) in self._followed:
+        if (module, name) in self._followed or module.partition(".")[0] == "paramserver":
             return
         if only_users and not _is_users(_find(module.partition(".")[0])):
             return

@@ -11,7 +11,7 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any
 
-from paramserver.core.arrays import Columns
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm import env_calls
 from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.env_slot import EnvSlot
@@ -48,11 +48,13 @@ class SubprocessEnv:
             self._timeout: float | None = _BOOT_SECONDS
             self._ask("start-up", sys.path, sys.argv)
             self._timeout = timeout or None
-            description = self._ask("its constructor", factory.recipe, *place, seed)
+            description = self._ask("its constructor", factory.recipe, *place, seed, timeout)
         except BaseException:
             self._kill()
             raise
         self.description = from_dict.build(EnvDescription, description)
+        if timeout and self.description.is_bridge:
+            self._timeout = timeout + kinds.BRIDGE_GRACE
 
     def configure(self, setups: list[EnvSetup]) -> None:
         self._ask("configure", *setups)
@@ -66,6 +68,10 @@ class SubprocessEnv:
         outcome, observation = self._ask("step", env_calls.tag(action))
         _copy(observation, into, row)
         return outcome
+
+    def ask_controller(self, streams: list[int], is_first: list[bool]) -> Array:
+        actions: Array = self._ask("the controller", streams, is_first)
+        return actions
 
     def call(self, method: str, arguments: bytes) -> None:
         self._ask("call", method, arguments)
@@ -132,8 +138,8 @@ class _Child:
         match call, arguments:
             case "start-up", [path, argv]:
                 sys.path[:], sys.argv[:] = path, argv
-            case "its constructor", [recipe, number, evaluation, seed]:
-                self._env = kinds.build(Factory(recipe), EnvSlot(number, evaluation), seed)
+            case "its constructor", [recipe, number, evaluation, seed, timeout]:
+                self._env = kinds.build(Factory(recipe), EnvSlot(number, evaluation), seed, timeout)
                 return self._env.description
             case "configure", each:
                 setups, env = (
@@ -148,6 +154,8 @@ class _Child:
             case "step", [action]:
                 outcome = self._env.step(env_calls.untag(action), self._seen, 0)
                 return infos.plain(outcome), self._seen
+            case "the controller", [streams, is_first]:
+                return self._env.ask_controller(streams, is_first)
             case "call", [method, packed]:
                 self._env.call(method, packed)
             case "close", []:

@@ -6,6 +6,7 @@ import gymnasium
 
 from paramserver.core import env_slot
 from paramserver.core.arrays import Columns
+from paramserver.core.bridges.bridge import Bridge
 from paramserver.core.comm.messages import EnvSetup
 from paramserver.core.spaces import padding
 from paramserver.core.spaces.env_description import EnvDescription
@@ -17,10 +18,13 @@ from workers.envs.multi_agent import ParallelEnv, TurnBasedEnv
 from workers.envs.single import SingleEnv
 from workers.envs.vector import VectorEnv
 
+# A bridge enforces `env_timeout` itself, since it can say more. It gets this much longer for that.
+BRIDGE_GRACE = 35.0
 
-def build(factory: Factory, slot: env_slot.EnvSlot, seed: int) -> CheckedEnv:
+
+def build(factory: Factory, slot: env_slot.EnvSlot, seed: int, timeout: float = 0) -> CheckedEnv:
     seed_globals(seed)
-    with env_slot.building(slot):
+    with env_slot.building(slot, timeout):
         env = user_call("its constructor", factory)
     kind: type[CheckedEnv] = SingleEnv
     if isinstance(env, gymnasium.vector.VectorEnv):
@@ -28,7 +32,9 @@ def build(factory: Factory, slot: env_slot.EnvSlot, seed: int) -> CheckedEnv:
     elif has_agents(env):
         kind = TurnBasedEnv if hasattr(env, "last") else ParallelEnv
     checked = kind(env, slot, factory.time_limit)
-    checked.description = replace(checked.description, code=factory.fingerprint(env))
+    is_bridge = kind is SingleEnv and isinstance(getattr(env, "unwrapped", env), Bridge)
+    code = factory.fingerprint(env)
+    checked.description = replace(checked.description, code=code, is_bridge=is_bridge)
     return checked
 
 

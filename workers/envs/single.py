@@ -40,7 +40,7 @@ class SingleEnv(CheckedEnv):
         self._layout = ObservationLayout(*setups[0].spaces)
         self._masks.key = setups[0].mask_key
         is_short = self._layout.plain_shape is not None and self._layout.width <= _LONGEST_PLAIN
-        self._may_be_plain = is_short and not setups[0].keep_info and not self._rules
+        self._may_be_plain = is_short and not setups[0].keep_info and not self._keeps_shown
         # That of the env's vectors, once a step has shown that `_read` can take them.
         self._plain_dtype: Any = None
         self._read_keys = frozenset((*self._info_keys, *MASK_KEYS))

@@ -1,12 +1,14 @@
 """An env as the explorer holds it: watched, named in its faults, and rebuilt where allowed."""
 
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from paramserver.core import seeds
-from paramserver.core.arrays import Columns
+from paramserver.core.arrays import Array, Columns
 from paramserver.core.comm.env_calls import CallHistory
 from paramserver.core.comm.job_session import JobEnded
 from paramserver.core.comm.messages import Call, EnvSetup, Job, Note
@@ -44,9 +46,27 @@ class SupervisedEnv:
         self._setups: list[EnvSetup] = []
         self._calls = CallHistory()
         self._steps = self._restarts = 0
+        # How long after `env_timeout` a call is taken for stuck.
+        self.grace = 0.0
+        self._explorers_context, self._is_closed = context, False
+        self._seen_busy: tuple[object, float] = None, 0.0
         context.built.append(self)
         self.description = self._retry(self._alive).description
         self.name += f" ({self.description.name})"
+        self.grace = kinds.BRIDGE_GRACE if self.description.is_bridge else 0.0
+
+    def move_to_thread(self) -> None:
+        """The watchdog does not see that thread's calls. `require_progress` takes its place."""
+        self._context = replace(self._context)
+
+    def require_progress(self) -> None:
+        busy, timeout = self._context.busy, self._context.job.env_timeout or math.inf
+        if busy is not self._seen_busy[0]:
+            self._seen_busy = busy, time.monotonic()
+        elif busy and time.monotonic() > self._seen_busy[1] + timeout + self.grace:
+            raise RunError(
+                f"{self.name} has not returned from {busy[1]} within env_timeout ({timeout:g} s)."
+            )
 
     @property
     def mask_source(self) -> str | None:
@@ -94,6 +114,13 @@ class SupervisedEnv:
         finally:
             self._context.busy = None
 
+    def ask_controller(self, streams: list[int], is_first: list[bool]) -> Array:
+        """Its actions for these of the env's streams, some of which begin an episode."""
+        try:
+            return self._watched("the controller", self._alive().ask_controller, streams, is_first)
+        except EnvFault as fault:
+            raise RunError(f"{self.name} {fault}") from None
+
     def call(self, call: Call) -> None:
         try:
             self._watched(call.method, self._alive().call, call.method, call.arguments)
@@ -108,11 +135,18 @@ class SupervisedEnv:
         return self._retry(env.render)
 
     def close(self) -> None:
+        """For good. A call that is still running on its thread then ends without a word."""
+        self._is_closed, self._context = True, self._explorers_context
+        self._drop()
+
+    def _drop(self) -> None:
         env, self._env = self._env, None
         if env is not None:
             self._watched("close", env.close)
 
     def _alive(self) -> CheckedEnv | SubprocessEnv:
+        if self._is_closed:
+            raise JobEnded
         if self._env is None:
             env = self._env = self._watched("its constructor", self._build)
             if self._setups:
@@ -125,7 +159,7 @@ class SupervisedEnv:
         seed = seeds.derive(job.seed, "build", -1 if self.slot.evaluation else self.slot.number)
         if job.isolate:
             return SubprocessEnv(self._factory, self.slot, seed, job.env_timeout)
-        return kinds.build(self._factory, self.slot, seed)
+        return kinds.build(self._factory, self.slot, seed, job.env_timeout)
 
     def _watched(self, call: str, function: Callable[..., T], *arguments: Any) -> T:
         self._context.busy = (self, call)
@@ -143,6 +177,8 @@ class SupervisedEnv:
 
     def _discard(self, fault: EnvFault) -> None:
         """Drops the faulty simulator, or ends the job if it has no restart left."""
+        if self._is_closed:
+            raise JobEnded
         allowed = self._context.job.max_restarts
         text = f"{self.name}{f', at its step {self._steps},' if self._steps else ''} {fault}"
         if self._restarts >= allowed:
@@ -151,4 +187,4 @@ class SupervisedEnv:
         self._restarts += 1
         self._context.say(Note(f"{text}\nRestarting it ({self._restarts} of {allowed}).", True))
         with suppress(EnvFault, InputError):
-            self.close()
+            self._drop()

@@ -150,7 +150,7 @@ class VectorEnv(CheckedEnv):
         self._layout.check(into["vector"])
         allowed = self._masks.many(observation, info, last)
         masks.write(allowed, into, ALL, self._actions.choices)
-        if self._rules:
+        if self._keeps_shown:
             for index, own in enumerate(iterate(self._batch_space, observation)):
                 self._shown[index] = own, None if allowed is None else allowed[index]
 

@@ -31,6 +31,9 @@ class TrainRequest(Message):
     opponent: Contestant | None = None
     # Asks for the `Resolved` settings alone, and writes nothing.
     dry_run: bool = False
+    # A dry run that plays a few steps instead, and answers with `Checked`.
+    checks_env: bool = False
+    controller: Contestant | None = None
 
 
 class ScoreRequest(Message):
@@ -82,11 +85,12 @@ class Claimed(Message):
 
 
 class Began(Message):
-    """Training has begun, at `env_steps` of `steps`."""
+    """Training has begun, at `done` of `total` env steps, or of updates if it takes no steps."""
 
     text: str
-    env_steps: int
-    steps: int | None
+    done: int
+    total: int | None
+    counts_updates: bool = False
 
 
 News = Notice | Claimed | Began

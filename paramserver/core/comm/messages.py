@@ -9,6 +9,7 @@ A scoring job has no TimeSteps, Start, Ready, Grant or Chunk. Notes, heartbeats,
 OtherSteps come at any time.
 """
 
+import math
 import socket
 import sys
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from paramserver.core.config.run_plan import RunPlan
 from paramserver.core.errors import InputError
 from paramserver.core.formats import codec, from_dict
 from paramserver.core.policy.actor import PolicySpec
-from paramserver.core.policy.matchup import Matchup
+from paramserver.core.policy.matchup import Contestant, Matchup
 from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.space import Space
 from paramserver.core.system import imports, resources
@@ -137,6 +138,8 @@ class EnvSetup(Message):
     central: tuple[Space, ...] = ()
     # The cloudpickle of a rule, whose actions the env takes in place of those that it is given.
     rule: bytes | None = None
+    # It is only asked what it would do.
+    controller: Contestant | None = None
 
 
 class Hello(Message):
@@ -144,13 +147,33 @@ class Hello(Message):
 
 
 class TimeSteps(Message):
-    """Asks how long a step of the explorer's first env takes."""
+    """Asks how long a step of the explorer's first env takes, while `player` acts."""
+
+    player: Contestant
 
 
 class StepTimes(Message):
     """A vector env's steps count as one for each of its envs."""
 
     seconds: list[float]
+
+
+class CheckEnv(Message):
+    """Asks for the `Findings` of a few steps of the explorer's first env."""
+
+    setups: list[EnvSetup]
+
+
+class Findings(Message):
+    """`lengths` are those of the episodes that ended, and `info_keys` those that held numbers."""
+
+    steps: int
+    lengths: list[int]
+    step_seconds: float
+    reset_seconds: float
+    info_keys: list[str]
+    mask_source: str | None
+    problems: list[str]
 
 
 class OtherSteps(Message):
@@ -194,6 +217,9 @@ class Start(Message):
     held_actions: float | str
     evaluates: bool
     self_play: bool
+    # Whether epsilon starts at 1.
+    starts_at_random: bool = True
+    leash: float = math.inf
 
 
 class Ready(Message):
@@ -210,7 +236,8 @@ class Ready(Message):
 class Grant(Message):
     """Credit up to `limit` steps in all, and maybe a list of each policy's `weights`.
 
-    Until its first weights, an explorer acts at random.
+    Until its first weights, an explorer acts at random. Either way, it stays within `leash` of a
+    controller.
     """
 
     limit: int
@@ -218,6 +245,7 @@ class Grant(Message):
     version: int = -1
     weights: bytes | None = None
     calls: list[Call] = field(default_factory=list)
+    leash: float = math.inf
 
 
 class Opponent(Message):

@@ -19,6 +19,11 @@ Values = dict[str, Any]
 # The usual share of `held_actions`, and the share of the run over which that falls to 0.
 HELD_SHARE = 0.5
 HELD_UNTIL = 0.5
+# The share of the run over which the policy takes over from a controller or from logs.
+HANDOVER_UNTIL = 0.5
+
+# The recipes of the higher efforts were chosen for runs of this many steps.
+FEW_STEPS = 50_000
 
 EPISODES = v.integer(1, 100_000)
 
@@ -34,6 +39,7 @@ _stopping = group("Stopping", Trait.LIMIT)
 _observations = group("Observations", Trait.SEARCHED | Trait.COMPILED | Trait.INPUTS)
 _networks = group("Networks", Trait.SEARCHED | Trait.COMPILED)
 _agents = group("Several agents")
+_start = group("Controller and logs")
 _learning = group("Learning", Trait.SEARCHED | Trait.COMPILED)
 _replay = group("Replay and exploration", Trait.SEARCHED | Trait.REPLAY)
 _ppo = group("PPO", Trait.SEARCHED | Trait.COMPILED | Trait.LISTED)
@@ -110,8 +116,8 @@ class Settings:
     )
 
     steps: Setting[int | None] = _stopping(
-        v.integer(1),
-        "env steps of all explorers together; presets have their own",
+        v.integer(0),
+        "env steps of all explorers together; presets have their own; 0 learns from demos alone",
         100_000,
         follows=("max_seconds",),
     )
@@ -123,6 +129,30 @@ class Settings:
     )
     max_seconds: Setting[float | None] = _stopping(
         _POSITIVE, "stop after this many seconds; the default limit on steps is then off"
+    )
+
+    controller: Setting[Any] = _start(
+        v.controller,
+        "a rule as module:name, or a policy, that training starts from and then improves on",
+        traits=Trait.LISTED,
+    )
+    demos: Setting[str | Names | None] = _start(
+        v.paths,
+        "demonstrations or logs: CSV or Parquet tables, .npz files or a Minari id",
+        traits=Trait.REPLAY | Trait.COMPILED,
+    )
+    demo_columns: Setting[dict[str, list[str]] | None] = _start(
+        v.columns,
+        "a table's columns, as in observation=level,inflow action=valve reward=profit, and maybe "
+        "those of episode, time, terminated, truncated and info (default: from their names)",
+        traits=Trait.REPLAY,
+        needs="demos",
+    )
+    demo_updates: Setting[int | None] = _start(
+        v.integer(0),
+        "updates on demos before the first env step (default: 5,000, or 50,000 if steps is 0)",
+        traits=Trait.LISTED | Trait.LIMIT,
+        needs="demos",
     )
 
     observation_keys: Setting[Names | None] = _observations(
@@ -269,8 +299,8 @@ class Settings:
     )
     clipped_double_q: Setting[str] = _learning(
         v.word("always", "auto"),
-        "when the lowest of the critics' values counts, and not their mean: always, or with auto "
-        "once an episode has terminated",
+        "always: the lowest of the critics' values counts; auto: their mean does until an episode "
+        "has terminated, and then the lower of two, averaged over all pairs",
         "always",
         Trait.LISTED | Trait.INPUTS,
         off="always",
@@ -359,9 +389,6 @@ class Settings:
         "hindsight experience replay; on for goal envs",
         False,
         Trait.COMPILED | Trait.INPUTS,
-    )
-    demos: Setting[str | None] = _replay(
-        v.path, "demonstrations: an .npz file or a Minari id", None, Trait.COMPILED
     )
     replay_from: Setting[str | None] = _replay(
         v.path, "start with the replay buffer of this run folder", None, Trait.PER_SEED
@@ -469,6 +496,16 @@ class Settings:
     def of(cls, values: Mapping[str, Any]) -> Self:
         """From the parsed `values` of all that a run reads. The other settings are off."""
         return cls(**{name: values.get(name, field.off) for name, field in FIELDS.items()})
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the run learns from its demos alone."""
+        return self.steps == 0
+
+    @property
+    def has_handover(self) -> bool:
+        """Whether the policy starts near a controller or logs, and is let go bit by bit."""
+        return self.controller is not None or bool(self.demo_updates)
 
     @property
     def has_opponent(self) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 Parser = Callable[[Any], Any]
 _LARGEST = 10**15
 _MOST_POINTS = 100
+_ROLES = ("observation", "action", "reward", "episode", "time", "terminated", "truncated", "info")
 # The parsers whose flags take several words.
 OF_WORDS: set[Parser] = set()
 
@@ -200,6 +201,45 @@ def path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
         raise ValueError("a path")
     return os.path.expanduser(os.fspath(value))
+
+
+@_of_words
+def paths(value: Any) -> str | tuple[str, ...]:
+    """One, or a tuple of several."""
+    each = tuple(map(path, value if isinstance(value, list | tuple) and value else [value]))
+    return each[0] if len(each) == 1 else each
+
+
+@_of_words
+def columns(value: Any) -> dict[str, list[str]]:
+    """The names for each role. Those of one part of a Dict are under `role.key`."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = _literal(value)
+    elif isinstance(value, str):
+        before, *pairs = re.split(r"(?:^|\s)([\w.]+)\s*=", value)
+        names = (text.split(",") for text in pairs[1::2])
+        is_plain = not before.strip() and len(set(pairs[::2])) == len(pairs) // 2
+        value = dict(zip(pairs[::2], names, strict=True)) if is_plain else None
+    if not isinstance(value, Mapping):
+        raise ValueError("each role once with its columns, as in observation=a,b action=c reward=d")
+    found: dict[str, list[str]] = {}
+    for key, given in value.items():
+        role, dot, part = str(key).strip().partition(".")
+        if (role := role.lower().removesuffix("s")) not in _ROLES:
+            raise ValueError(f"columns for these roles: {', '.join(_ROLES)}")
+        if isinstance(given, Mapping):
+            found |= columns({f"{key}.{inner}": names for inner, names in given.items()})
+        else:
+            each = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+            stripped = (str(name).strip() for name in each if name is not None)
+            found[role + dot + part] = list(filter(None, stripped))
+    return found
+
+
+def controller(value: Any) -> Any:
+    if hasattr(value, "predict") and hasattr(value, "act"):
+        return value
+    return path(value) if isinstance(value, os.PathLike) else code(value)
 
 
 def code(value: Any) -> Any:

@@ -79,6 +79,12 @@ class RunPlan:
     def settings(self) -> Settings:
         return Settings.of(parse(self.values))
 
+    @property
+    def steps_at_once(self) -> int:
+        """How many of the job's envs can be in a step at the same time."""
+        overlap = self.env.is_bridge and not self.settings.deterministic
+        return self.settings.envs if overlap else self.settings.explorers
+
     @cached_property
     def policies(self) -> list[PolicyPlan]:
         views = env_by_policy(self.env, self.settings.policies)

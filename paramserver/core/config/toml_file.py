@@ -78,7 +78,7 @@ def describe(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _describe(value: Any) -> Any:
-    if callable(value) or hasattr(value, "apply"):
+    if callable(value) or hasattr(value, "apply") or hasattr(value, "act"):
         return _import_name(value) or UNSAVED
     if isinstance(value, dict):
         if (whole := _keywords(value)) is not None:

@@ -69,7 +69,7 @@ def _config_2(old: Any) -> Any:
 
 
 def _summary_2(old: Any) -> Any:
-    unknown = dict.fromkeys(("eval_steps", "envs", "longest_episode"))
+    unknown = dict.fromkeys(("eval_steps", "envs", "longest_episode", "controller"))
     return old | unknown | {"format_version": 3, "policy": "last", "effort": "low", "left_out": []}
 
 

@@ -44,6 +44,8 @@ def _plan(old: Any) -> Any:
         values["n_critics"] = len(critics)
     if "algorithm/max_reward" in old["state"]:
         values["cap_values"] = True
+    if "demos" in values:
+        values["demo_updates"] = 0
 
     def network(hidden: list[int], layer_norm: bool) -> Any:
         depth = values["layer_norm_depth"]

@@ -25,7 +25,7 @@ class PolicySpec:
 
     `mask_key` is the key under which a Dict observation holds the action mask, if it does, and
     `mask_space` is the mask's space there. Without that key, a policy that was trained with masks
-    `needs_masks` from its caller.
+    `needs_masks` from its caller. `spaces_from_logs` says that no env has told it its bounds.
     """
 
     observation_space: Space
@@ -39,6 +39,7 @@ class PolicySpec:
     recurrent_size: int | None = None
     mask_space: Space | None = None
     needs_masks: bool = False
+    spaces_from_logs: bool = False
 
 
 class Actor:

@@ -6,6 +6,7 @@ from paramserver.core.errors import InputError
 from paramserver.core.policy import policy
 from paramserver.core.policy.policy import Policy
 from paramserver.core.spaces.env_description import EnvDescription
+from paramserver.core.spaces.space import takes_logged
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ def misfit(candidate: Policy, env: EnvDescription) -> str | None:
         return f"the agents are {env.names or 'not named'}, not {known}"
     for name, view in zip(env.names or [""], env.by_agent, strict=True):
         spec = policy.of_agent(candidate, name)[0].spec
-        if problem := view.mismatch(spec.observation_space, spec.action_space):
+        takes = spec.spaces_from_logs and takes_logged(view.action_space, spec.action_space)
+        action_space = view.action_space if takes else spec.action_space
+        if problem := view.mismatch(spec.observation_space, action_space):
             return f"for {name} {problem}" if name else problem
     return None
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,20 @@ from paramserver.core.spaces.space import Space
 Trained = tuple[Actor, Params]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a policy comes from, as far as is known. Its file holds only the steps."""
+
+    env_steps: int | None = None
+    run: str | None = None
+
+
 class Policy:
     """Maps observations to actions. `paramserver.load` and `paramserver.train` make one."""
 
-    def __init__(self, by_agent: dict[str | None, Trained]) -> None:
+    def __init__(self, by_agent: dict[str | None, Trained], origin: Origin | None = None) -> None:
         """The network under None serves every agent."""
+        self._origin = origin or Origin()
         self._by_agent = by_agent
         self._rng = np.random.default_rng()
 
@@ -147,6 +157,10 @@ def by_agent(policy: Policy) -> dict[str | None, Trained]:
     return policy._by_agent
 
 
+def origin(policy: Policy) -> Origin:
+    return policy._origin
+
+
 def of_agent(policy: Policy, agent: Any) -> Trained:
     each = by_agent(policy)
     if found := each.get(None) or each.get(str(agent)):
@@ -158,10 +172,10 @@ def of_agent(policy: Policy, agent: Any) -> Trained:
 def to_bytes(policy: Policy) -> bytes:
     each = by_agent(policy).items()
     policies = [{"agent": name, "spec": actor.spec, "weights": w} for name, (actor, w) in each]
-    return files.seal("policy", {"policies": policies})
+    return files.seal("policy", {"policies": policies, "env_steps": origin(policy).env_steps})
 
 
-def from_bytes(data: bytes, source: object = "the policy") -> Policy:
+def from_bytes(data: bytes, source: object = "the policy", run: str | None = None) -> Policy:
     content, each = files.unseal("policy", data, source), {}
     with files.reading(source, "policy"):
         for one in content["policies"]:
@@ -170,7 +184,8 @@ def from_bytes(data: bytes, source: object = "the policy") -> Policy:
             each[one["agent"] and str(one["agent"])] = Actor(spec), one["weights"]
         if not each:
             raise ValueError("it holds no network")
-    return Policy(each)
+        steps = content.get("env_steps")
+        return Policy(each, Origin(None if steps is None else int(steps), run))
 
 
 def load(path: str | os.PathLike[str], best: bool = False, last: bool = False) -> Policy:
@@ -196,8 +211,10 @@ def load(path: str | os.PathLike[str], best: bool = False, last: bool = False) -
     elif (best or last) and file.exists():
         which = "best" if best else "last"
         raise InputError(f"{which}=True needs a run folder, but {file} is a file. Leave it out.")
+    runs = (folder for folder in file.resolve().parents[:2] if (folder / files.CONFIG).exists())
+    run = next(runs, file).name
     try:
-        return from_bytes(files.read_bytes(file, files.MAX_FILE_BYTES), file)
+        return from_bytes(files.read_bytes(file, files.MAX_FILE_BYTES), file, run)
     except files.DamagedFileError as error:
         if file.name not in files.POLICIES or not files.manifests(file.parent):
             raise

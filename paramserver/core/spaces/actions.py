@@ -12,15 +12,13 @@ import numpy as np
 
 from paramserver.core.arrays import Array, Columns
 from paramserver.core.spaces import convert
-from paramserver.core.spaces.space import Path, Space, label, pick
+from paramserver.core.spaces.space import OUTSIDE, Path, Space, label, pick
 
 # Envs write "no bound" as inf, or as the largest float32.
 _NO_BOUND = 1e30
 
 # Some defaults differ for actions of more entries than each of these.
 FEW_ENTRIES, _SEVERAL_ENTRIES = 4, 6
-# A user's action is outside its Box once it passes a bound by this share of the Box's half width.
-_OUTSIDE = 0.02
 
 
 class Part:
@@ -127,7 +125,7 @@ class ActionLayout:
 
     def share_outside(self, actions: Array) -> Array:
         """For each of the `numbers`, the share of the rows in which it is outside its bounds."""
-        return np.asarray((abs(actions[:, : self.numbers]) > 1 + _OUTSIDE).mean(axis=0))
+        return np.asarray((abs(actions[:, : self.numbers]) > 1 + OUTSIDE).mean(axis=0))
 
     def per_entry(self, xp: Any, values: Any, reduce: Callable[[Any], Any], neutral: float) -> Any:
         """(batch, choices) as (batch, discrete entries), by `reduce` over the last axis.
@@ -205,6 +203,15 @@ class ActionLayout:
     def empty_mask(self, batch: int) -> Columns:
         """A column for masks that allow everything, if these actions can have masks."""
         return {} if self.continuous else {"mask": np.ones((batch, self.choices), bool)}
+
+    def allows(self, mask: Array, actions: Array) -> Array:
+        """For each row, whether its mask allows its action."""
+        chosen = actions[:, self.numbers :].astype(int) + self._starts
+        return np.asarray(np.take_along_axis(mask, chosen, axis=1).all(axis=1))
+
+    def converted(self, actions: Array, other: "ActionLayout") -> Array:
+        """The same actions for a space with other bounds, as far as they lie inside it."""
+        return np.asarray(other.clipped(other.from_env(self.to_env(actions))), other.dtype)
 
     def playable(self, mask: Array) -> Array:
         """For each mask, whether it allows some choice of every entry."""

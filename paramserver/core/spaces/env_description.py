@@ -46,6 +46,8 @@ class EnvDescription:
     # A fingerprint of the env's code, and after a space that of the evaluation env's, if that is
     # another. Runs of earlier releases have none.
     code: str | None = None
+    # Whether its simulator computes elsewhere, so that an explorer's envs step at the same time.
+    is_bridge: bool = False
 
     @property
     def names(self) -> list[str]:

@@ -181,6 +181,15 @@ class ObservationLayout:
             if leaf.column == "vector":
                 convert.require_finite(leaf.name, vector[..., leaf.span])
 
+    def entry_names(self, places: Collection[int]) -> list[str]:
+        """Of these places in the column `vector`."""
+        return [
+            label(leaf.name, tuple(map(int, np.unravel_index(place - leaf.span.start, leaf.shape))))
+            for place in places
+            for leaf in self.leaves
+            if leaf.column == "vector" and leaf.span.start <= place < leaf.span.stop
+        ]
+
     def under(self, keys: Collection[Any]) -> list[Leaf]:
         """The leaves below these top-level keys."""
         return [leaf for leaf in self.leaves if leaf.path[:1] and leaf.path[0] in keys]

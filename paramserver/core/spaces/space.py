@@ -14,6 +14,8 @@ from paramserver.core.spaces import images
 CATEGORICAL = ("Discrete", "MultiDiscrete")
 SUPPORTED = "Box, Discrete, MultiDiscrete or MultiBinary"
 Path = tuple[Any, ...]
+# A user's action is outside its Box once it passes a bound by this share of the Box's half width.
+OUTSIDE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +179,17 @@ def pick(name: str, value: Any, path: Path) -> Any:
     except (LookupError, TypeError):
         raise InputError(f"{label(name, path)} is missing from a {type(value).__name__}") from None
     return value
+
+
+def takes_logged(space: Space, logged: Space) -> bool:
+    """Whether an env with these actions may have written logs whose actions span `logged`."""
+    if space.low is None or space.size != logged.size:
+        return False
+    (low, high), (lowest, highest) = (np.reshape(one.bounds, (2, -1)) for one in (space, logged))
+    if space.kind != "Box":
+        return logged.kind != "Box" and bool(((lowest >= low) & (highest <= high)).all())
+    margin = OUTSIDE * (high.astype(float) - low) / 2
+    return bool(((lowest >= low - margin) & (highest <= high + margin)).all())
 
 
 def difference(name: str, ours: Space, theirs: Space) -> str | None:

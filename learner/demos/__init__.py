@@ -1,0 +1,1 @@
+"""Reads demonstrations and logs into rows of the replay."""

@@ -1,0 +1,1 @@
+"""Envs around simulators that own their main loop."""

@@ -1,0 +1,186 @@
+"""A training starts at the level of the user's controller, and then leaves it behind."""
+
+import math
+from pathlib import Path
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import paramserver
+from learner.algorithms.cloning import pull, pull_loss
+from learner.replay.handover import Handover
+from paramserver.core.spaces.actions import ActionLayout
+from workers.leash import held_near
+
+import agent_toys
+import toys
+from helpers.plans import planned
+from helpers.run_files import replay
+from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
+
+
+def timid(observation):
+    """On toys.Walk it earns about -2.6. Random actions get -5.5, and the best policy -0.9."""
+    return -0.8 * observation[:1]
+
+
+def wrong_way(observation):
+    return np.sign(observation[:1])
+
+
+class Counting:
+    """Its action tells how often it has been asked."""
+
+    asked = -1
+
+    def __call__(self, observation):
+        self.asked += 1
+        return np.array([self.asked / 10])
+
+
+def test_the_leash_bounds_numbers_and_sometimes_lets_a_choice_through():
+    actions, rng = ActionLayout(planned(toys.Tools).env.action_space), np.random.default_rng(0)
+    drawn, shown = np.tile([0.9, 2.0], (4000, 1)), np.tile([0.1, 0.0], (4000, 1))
+    shown[0] = np.nan
+    held = held_near(actions, drawn, shown, 0.25, rng)
+    assert held[0] == pytest.approx([0.9, 2]) and held[1:, 0] == pytest.approx(0.35)
+    assert set(held[:, 1]) == {0, 2} and (held[:, 1] == 2).mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_the_handover_never_goes_back():
+    handover, leashes = Handover(), []
+    for progress in (0, 0.1, 0.02, 0.2, 0.5, 0):
+        handover.follow(progress)
+        leashes.append(handover.leash)
+    assert leashes[0] < leashes[1] == leashes[2] < leashes[3] < leashes[4] == leashes[5] == math.inf
+
+
+@pytest.mark.parametrize("slope", [1e-3, 1e4])
+def test_the_pull_balances_any_slope_at_the_same_distance(slope):
+    """With a leeway of 0.03, the distance d = 0.03 + 0.7 d is 0.1. Row 2 has nothing shown."""
+    shown, leeway = jnp.zeros((3, 1)), jnp.array([0.03, 0.03, jnp.inf])
+
+    def loss(action):
+        return pull_loss(action, shown, pull(action, shown, leeway), slope) - slope * action.mean()
+
+    gradient = jax.grad(loss)(jnp.array([[0.1], [0.1], [0.9]])) / slope
+    assert gradient.ravel().tolist() == pytest.approx([0, 0, -1 / 3], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("algo", "steps"), [("sac", 6000), ("td3", 6000), ("ppo", 16_000)], ids=lambda x: str(x)
+)
+def test_training_starts_at_the_controllers_level_and_ends_above_it(trainer, algo, steps, capsys):
+    events, given = [], {"algo": algo, "steps": steps, "net_arch": [32, 32], "eval_episodes": 30}
+    given |= {"deterministic": True, "eval_every": 10**6, "callback": events.append}
+    summary = trainer.train(toys.Walk, controller=timid, **given).summary
+    returns = [event.episode_return for event in events if event.kind == "episode"]
+    assert np.convolve(returns, np.ones(40) / 40, "valid").min() > -3.5
+    versus, ours = summary["controller"], summary["eval"]["mean_return"]
+    assert versus["lead_interval"][0] > 0.5 and versus["episodes"] == 30
+    assert versus["lead"] == pytest.approx(ours - versus["mean_return"])
+    assert summary["learning"]["random_return"] is None
+    assert "on the same episodes, so the policy is" in capsys.readouterr().out
+
+
+def test_a_controller_that_is_worse_than_random_does_no_lasting_harm(trainer):
+    given = {"algo": "sac", "steps": 6000, "net_arch": [32, 32], "eval_episodes": 30}
+    result = trainer.train(toys.Walk, controller=wrong_way, deterministic=True, **given).summary
+    assert result["controller"]["mean_return"] < -10 and result["eval"]["mean_return"] > -1.5
+
+
+def vector():
+    return gymnasium.vector.SyncVectorEnv([toys.Walk] * 3)
+
+
+@pytest.mark.parametrize(
+    ("env", "given"), [(toys.Walk, {}), (toys.Walk, {"isolate_envs": True}), (vector, {})]
+)
+def test_each_episode_has_its_own_copy_of_a_controller_with_a_state(solo, env, given):
+    given = {**COLLECT, **given} | ({} if env is vector else {"envs_per_explorer": 2})
+    rows = replay(solo.train(env, controller=Counting(), **given).out)
+    asked = ~np.isnan(rows["shown"][:, 0])
+    assert asked[:60].all() and not asked[-60:].any()
+    assert rows["shown"][asked, 0] == pytest.approx(rows["step"][asked] / 10)
+    assert abs(rows["action"] - rows["shown"])[:12].max() < 0.2
+
+
+def lowest_allowed(observation, action_masks):
+    return int(action_masks.argmax())
+
+
+def first_tool(observation):
+    """The mask forbids it at a third of the steps."""
+    return {"tool": 1, "setting": [15.0]}
+
+
+@pytest.mark.parametrize(
+    ("env", "controller", "given"),
+    [
+        (toys.Walk, Counting(), {**SHORT, "algo": "sac", "recurrent": "gru", "recurrent_size": 4}),
+        (toys.Walk, Counting(), {**SHORT_PPO, "steps": 400, "overlap_rounds": True}),
+        (toys.Tools, first_tool, {**SHORT_PPO, "steps": 400}),
+        (toys.Tools, first_tool, SHORT),
+        (toys.Masked, lowest_allowed, {**SHORT, "algo": "dqn", "prioritized": True}),
+        (toys.Reach, toys.reach_expert, {**SHORT, "algo": "tqc"}),
+    ],
+)
+def test_a_run_resumes_exactly_in_the_middle_of_its_handover(solo, env, controller, given):
+    given = {**given, "controller": controller, "deterministic": True, "eval_every": 0}
+    given |= {"envs_per_explorer": 2} | (
+        {"learning_starts": 10, "updates_per_step": 1} if "n_epochs" not in given else {}
+    )
+    solo.train(env, out="whole", **given)
+
+    def stop(event):
+        if event.kind == "episode" and event.env_steps > 30:
+            event.run.stop()
+
+    assert solo.train(env, out="parts", callback=stop, **given).summary["env_steps"] < 130
+    solo.train(env, out="parts", resume=True, unset=["callback"], **given)
+    assert Path("parts/policy.msgpack").read_bytes() == Path("whole/policy.msgpack").read_bytes()
+
+
+def test_a_run_is_a_controller_and_shares_the_budget_for_evaluation(solo):
+    earlier = solo.train(toys.Walk, frame_stack=2, **COLLECT).out
+    given = {**SHORT, "steps": 400, "eval_episodes": None}
+    result = solo.train(toys.Walk, controller=earlier, **given).summary
+    assert result["eval"]["episodes"] == result["controller"]["episodes"] >= 4
+    assert result["eval_steps"] <= 100
+    with pytest.raises(paramserver.InputError, match="the controller does not fit"):
+        solo.train(toys.Masked, controller=earlier, **COLLECT)
+
+
+def breaks(observation):
+    return np.array([1 / int(observation[1] - 5)])
+
+
+def test_a_controller_that_raises_is_named_and_the_run_goes_on_once_it_is_mended(solo):
+    given = {**COLLECT, "out": "run", "max_env_restarts": 3}
+    with pytest.raises(paramserver.InputError, match=r"(?s)controller raised.*ZeroDivisionError"):
+        solo.train(toys.Walk, controller=breaks, **given)
+    summary = solo.train(resume=True, controller=timid, **given).summary
+    assert (summary["status"], summary["env_restarts"]) == ("finished", 0)
+
+
+@pytest.mark.parametrize(
+    ("controller", "message"),
+    [
+        (lambda seen: None, "the controller returned None"),
+        (lambda seen: [0, 1], r"the controller returned \[0, 1\].*Let it fit Box"),
+        (lambda seen: [math.nan], "the controller's action holds nan"),
+        ("random", "Leave controller out"),
+        ("toys:missing", "missing"),
+    ],
+)
+def test_a_bad_controller_gets_its_cause(solo, controller, message):
+    with pytest.raises(paramserver.InputError, match=message):
+        solo.train(toys.Walk, controller=controller, **COLLECT)
+
+
+def test_several_agents_take_no_controller():
+    with pytest.raises(paramserver.InputError, match="a controller plays one agent"):
+        planned(agent_toys.Shifts, controller=timid)
