@@ -16,6 +16,7 @@ nav:
       - Running a job: running.md
       - Simulators that own the loop: simulators.md
       - Slow simulators: slow-simulators.md
+      - Limits: limits.md
       - Choosing an algorithm: algorithms.md
       - Several agents and self-play: agents.md
       - Your own networks and algorithms: extending.md

@@ -77,7 +77,9 @@ class Assembly:
         eval_setup = EvalSetup()
         if eval_envs:
             opponent = self.request.opponent
-            eval_setup = EvalSetup.of(eval_envs[0], opponent, settings.self_play, settings.log_info)
+            eval_setup = EvalSetup.of(
+                eval_envs[0], opponent, settings.self_play, settings.info_keys
+            )
             eval_setup = replace(eval_setup, controller=self.request.controller)
         run = RunState(setup, episodes, updater, replay, eval_setup, self.start.parts)
         first_policy = _loaded(run)

@@ -4,7 +4,7 @@ from learner.evaluation.task import EvalSetup, EvalTask
 from learner.ranks import RemoteRanks
 from paramserver.core import seeds
 from paramserver.core.comm.client_protocol import ScoreRequest
-from paramserver.core.errors import Stopped
+from paramserver.core.errors import InputError, Stopped
 from paramserver.core.policy import matchup
 from paramserver.core.score import Score
 
@@ -19,9 +19,19 @@ def score(ranks: RemoteRanks, request: ScoreRequest) -> Score:
         for explorer, played in ranks.receive():
             match.record(explorer, played)
         if match.done:
-            return match.score()
+            return _with_costs(match.score(), request)
         if reason := ranks.stop_reason:
             raise Stopped("Stopped by a signal before the evaluation had ended.", reason)
         for explorer, order in match.hand_out():
             ranks.send(explorer, order)
         ranks.rest()
+
+
+def _with_costs(played: Score, request: ScoreRequest) -> Score:
+    for key in request.limits:
+        if f"{key}/sum" not in played.info:
+            raise InputError(
+                f"limits has {key}, but no step's info had a number under that key. Check the "
+                "name, or add --unset limits."
+            )
+    return played

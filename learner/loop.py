@@ -150,6 +150,8 @@ class Loop:
         if (result := evaluator.result()) is not None:
             self._latest = result
             run.stats.evaluated(result)
+            if not (result.closing or result.rescored):
+                run.penalties.evaluated(result.score)
             self._reporter.evaluation(result)
             if result.best:
                 self._writer.write_best()

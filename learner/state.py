@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from learner.evaluation.evaluator import Evaluator, Snapshot
 from learner.evaluation.task import EvalSetup
+from learner.replay.penalties import Penalties
 from learner.replay.replay import Replay
 from learner.report.stats import RunStats
 from learner.server import credit
@@ -53,6 +54,8 @@ class RunState:
         )
         self.stats = RunStats(setup, saved.stats)
         self.evaluator = Evaluator(settings, self.server.rule, eval_setup, saved.evaluator)
+        self.penalties = Penalties(settings, saved.multipliers)
+        replay.samplers[0].multipliers = self.penalties.multipliers
         self.opponents = OpponentPool(settings.self_play, saved.opponents)
 
     @property
@@ -96,6 +99,7 @@ class RunState:
         self.replay.add(ready.rows)
         self.episodes.add(ready.rows)
         self.stats.stored(ready)
+        self.penalties.stored(ready, self.server.steps, self.progress)
         if ready.episodes:
             self.evaluator.state.lengths.add(ready.episodes["length"].tolist())
 
@@ -137,4 +141,5 @@ class RunState:
             episodes=self.episodes.current(),
             opponents=self.opponents.save(),
             noise_gain=self.noise.gain,
+            multipliers=self.penalties.save(),
         )

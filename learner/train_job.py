@@ -137,7 +137,7 @@ class _Training:
         run.stats.relaunches += request.relaunched
         writer.open(last, start.keeps_segments, bool(assembly.demos and assembly.demos.is_new))
 
-        records = Records(setup, run.server, run.replay, run.stats, run.evaluator)
+        records = Records(setup, run.server, run.replay, run.stats, run.evaluator, run.penalties)
         reporter = Reporter(records, writer.log, self.client, request.listening)
         controls = RunControls(run, assembly.goal_env, reporter.say)
         resumed_at = last.manifest.steps if last else None

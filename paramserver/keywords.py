@@ -29,6 +29,7 @@ class Scoring(TypedDict, total=False):
     isolate_envs: bool | None
     env_timeout: float | None
     log_info: Sequence[str] | None
+    limits: Mapping[str, float] | None
     unset: Sequence[str] | None
 
 

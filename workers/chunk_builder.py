@@ -27,8 +27,10 @@ DROPPED = -1
 
 
 class ChunkBuilder:
-    def __init__(self, keep_info: bool = False, log_info: tuple[str, ...] = ()) -> None:
-        self._keep_info, self._log_info = keep_info, log_info
+    def __init__(
+        self, keep_info: bool = False, log_info: tuple[str, ...] = (), costs: tuple[str, ...] = ()
+    ) -> None:
+        self._keep_info, self._log_info, self._cost_keys = keep_info, log_info, costs
         self._info_names = info_names(log_info)
         self._known_keys: set[Any] = set()
         self._clear()
@@ -39,6 +41,7 @@ class ChunkBuilder:
         self._parts: list[tuple[Columns, Columns, dict[str, Any]]] = []
         self._episodes: list[tuple[Any, ...]] = []
         self._infos: list[bytes] = []
+        self._costs: dict[str, list[float]] = {key: [] for key in self._cost_keys}
         self._new_keys: list[str] = []
         self._sums: dict[str, list[float]] = {}
 
@@ -63,6 +66,8 @@ class ChunkBuilder:
         if self._log_info and len(self._known_keys) < _MOST_KEYS and info.keys() - self._known_keys:
             self._new_keys += map(str, info.keys() - self._known_keys)
             self._known_keys.update(info)
+        for key, costs in self._costs.items():
+            costs.append(info.get(key) or 0.0)
         for name in self._log_info:
             if (value := infos.number(info.get(name))) is not None:
                 total, count = self._sums.get(name, (0.0, 0.0))
@@ -76,6 +81,7 @@ class ChunkBuilder:
             rows = {name: column[kept] for name, column in rows.items()}
         if self._keep_info:
             rows["info"] = codec.blobs(self._infos)
+        rows |= {f"cost/{key}": np.array(costs, np.float32) for key, costs in self._costs.items()}
         columns = zip(_EPISODE.items(), zip(*self._episodes, strict=True), strict=False)
         episodes = {name: np.array(values, dtype) for (name, dtype), values in columns}
         counts = self.steps, version, oldest, seconds

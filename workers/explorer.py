@@ -140,7 +140,7 @@ class Explorer(Role):
             self._collectors.append(collector)
             if not collector.begin(start.episodes[i : i + size], calls):
                 self._send(m.Note(f"{envs[i].name} {_NOT_REPLAYED}"))
-        self._chunk = ChunkBuilder(setup.keep_info, setup.log_info)
+        self._chunk = ChunkBuilder(setup.keep_info, setup.log_info, setup.costs)
         step_bytes = sum(collector.step_bytes for collector in self._collectors)
         self._most_steps = _CHUNK_BYTES * count // step_bytes
         if replayed := sum(collector.replayed for collector in self._collectors):

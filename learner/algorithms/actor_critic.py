@@ -124,7 +124,7 @@ class ActorCritic(Algorithm):
         self, critics: Params, batch: Batch, action: Array, mode: Array | None = None
     ) -> Array | float:
         """The actor's loss for leaving what was shown. `mode` is `action` without its noise."""
-        loss = self._filtered(critics, batch, action) if self.demo_rows else 0.0
+        loss = self.filtered_cloning(critics, batch, action) if self.demo_rows else 0.0
         if batch.shown is None:
             return loss
         shown = self.actions.encode(jnp, batch.shown)
@@ -134,7 +134,7 @@ class ActorCritic(Algorithm):
         held = pull_loss(action, shown, pull(fixed, shown, batch.leeway), slope)
         return jnp.where(jnp.isfinite(batch.leeway).any(), held, loss)
 
-    def _filtered(self, critics: Params, batch: Batch, action: Array) -> Array:
+    def filtered_cloning(self, critics: Params, batch: Batch, action: Array) -> Array:
         """The pull of those demonstrations that the critic prefers, on the values' scale."""
         obs, shown, action = jax.tree.map(
             lambda x: x[-len(x) * self.demo_rows // len(batch.reward) :],

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learner.demos import arrays, table, table_steps
+from learner.demos import arrays, roles, table, table_steps
 from learner.demos.source import MASKS, Counts, Source, Steps
 from learner.replay import capacity
 from learner.replay.replay_sampler import NO_MASKS
@@ -56,7 +56,7 @@ def read(settings: Settings, policy: PolicyPlan, masked: bool) -> Demos:
     table.require_room(filter(table.is_table, names), row_bytes)
     sources = [_open(name, settings, policy, counts) for name in names]
     each = zip(names, sources, strict=True)
-    pieces = (_pieces(name, source, policy, masked, settings.her) for name, source in each)
+    pieces = (_pieces(name, source, policy, masked, settings) for name, source in each)
     most = sum(source.most for source in sources)
     return Demos.of(_numbered(itertools.chain.from_iterable(pieces)), most, counts, is_new=True)
 
@@ -68,13 +68,14 @@ def _open(name: str, settings: Settings, policy: PolicyPlan, counts: Counts) -> 
 
 
 def _pieces(
-    name: str, source: Source, policy: PolicyPlan, masked: bool, keeps_info: bool
+    name: str, source: Source, policy: PolicyPlan, masked: bool, settings: Settings
 ) -> Iterator[Columns]:
     actions, outside, count = policy.actions, np.zeros(policy.actions.numbers), 0
     try:
         for steps in source.pieces:
             rows = _rows(steps, policy, masked)
-            if keeps_info:
+            rows |= {f"cost/{key}": _costs(steps, key) for key in settings.limits or ()}
+            if settings.her:
                 rows["info"] = _infos(steps, len(rows["reward"]))
             outside += len(rows["reward"]) * actions.share_outside(rows["action"])
             count += len(rows["reward"])
@@ -118,6 +119,19 @@ def _rows(steps: Steps, policy: PolicyPlan, masked: bool) -> Columns:
     if has_masks and not policy.actions.continuous:
         rows |= _masks(steps, rows["action"], policy.actions)
     return rows
+
+
+def _costs(steps: Steps, key: str) -> Array:
+    named = {roles.plain(name): values for name, values in steps.get("infos", {}).items()}
+    if (values := steps.get("infos", {}).get(key, named.get(roles.plain(key)))) is None:
+        raise ValueError(
+            f"they have no costs for the limit on {key}. Add info={key} to demo_columns, or the "
+            f"array infos/{key}"
+        )
+    costs = convert.numbers(f"infos/{key}", values).astype(np.float32).ravel()
+    if len(costs) != np.size(steps["rewards"]) or not np.isfinite(costs).all():
+        raise ValueError(f"infos/{key} needs one finite number for each step")
+    return costs
 
 
 def _infos(steps: Steps, count: int) -> Array:

@@ -153,7 +153,7 @@ class Table:
             tries.append(f"epoch(try_strptime({text}, {_DATES}))")
         tries.append(f"CAST(TRY_CAST({text} AS BOOLEAN) AS DOUBLE)")
         message = f"'{_NOT_READ}' || $name{place} || ' has the cell ' || {text}"
-        tries.append(f"CASE WHEN regexp_matches({text}, '[0-9]') THEN error({message}) END")
+        tries.append(f"CASE WHEN regexp_matches({text}, '^[^#]*\\pN') THEN error({message}) END")
         return f"coalesce({', '.join(tries)})"
 
     def _query(self, form: str) -> Any:

@@ -13,6 +13,8 @@ from learner.server.credit import CreditRule
 from paramserver.core import seeds
 from paramserver.core.comm.messages import LONG_CAP, SHORT_CAP
 from paramserver.core.config.declarations import Settings
+from paramserver.core.limits import Limits
+from paramserver.core.limits import digest as of_limits
 from paramserver.core.policy.matchup import RANDOM, Contestant
 from paramserver.core.score import Score, digest
 
@@ -45,10 +47,17 @@ class EvalResult:
     best: bool
     rescored: bool = False
     closing: bool = False
+    limits: Limits | None = None
 
     @property
     def digest(self) -> dict[str, Any]:
-        return {**digest(self.score), "env_steps": self.env_steps}
+        return (
+            digest(self.score) | of_limits(self.score, self.limits) | {"env_steps": self.env_steps}
+        )
+
+    @property
+    def excess(self) -> float:
+        return float(of_limits(self.score, self.limits).get("excess", 0))
 
 
 @dataclass
@@ -185,11 +194,12 @@ class Evaluator:
         it, but for no longer than the fall had lasted by then.
         """
         best, ranked, policy = self.state.best, self.state.ranked, self.state.best_policy
-        if self.state.at_target is not None or not self.state.fell_back:
+        if self.state.at_target is not None or not (best and ranked and policy):
             return None
-        if not (best and ranked and policy):
-            return None
-        if steps - ranked > ranked - best["env_steps"]:
+        # Unlike the best, a last policy that was not evaluated is not known to keep the limits.
+        is_safer = best.get("excess") == 0 and ranked != steps
+        has_fallen = self.state.fell_back and steps - ranked <= ranked - best["env_steps"]
+        if not (is_safer or has_fallen):
             return None
         return Snapshot(policy, best["env_steps"], best.get("updates", 0))
 
@@ -272,7 +282,9 @@ class Evaluator:
         if self._closing:
             self._closing_episodes = len(score.returns)
         elif self.state.unscored is not None:
-            result = EvalResult(score, *self._frozen, best=True, rescored=True)
+            result = EvalResult(
+                score, *self._frozen, best=True, rescored=True, limits=settings.limits
+            )
             self._set_best(result, policy)
             self.state.unscored, self.state.fell_back = None, False
             return result
@@ -280,12 +292,17 @@ class Evaluator:
 
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
-        best = not self._closing and _rank_key(digest(score)) >= _rank_key(self.state.best)
-        result = EvalResult(score, *self._frozen, best, closing=self._closing)
+        result = EvalResult(
+            score, *self._frozen, False, closing=self._closing, limits=settings.limits
+        )
+        best = not self._closing and _rank_key(result.digest) >= _rank_key(self.state.best)
+        result = replace(result, best=best)
         if not self._closing:
             self.state.ranked = result.env_steps
-            self.state.fell_back = not best and self._is_clearly_below_best(score)
-        if on_target and self.state.at_target is None:
+            self.state.fell_back = not best and (
+                result.excess > 0 or self._is_clearly_below_best(score)
+            )
+        if on_target and not result.excess and self.state.at_target is None:
             self.state.at_target = Snapshot(policy, *self._frozen)
         if best:
             self._set_best(result, policy)
@@ -327,8 +344,10 @@ class Evaluator:
         )
 
 
-def _rank_key(result: dict[str, Any] | None) -> tuple[float, float]:
-    return (result["success_rate"] or 0, result["mean_return"]) if result else (0, -math.inf)
+def _rank_key(result: dict[str, Any] | None) -> tuple[float, ...]:
+    if result is None:
+        return (-math.inf,)
+    return -result.get("excess", 0), result["success_rate"] or 0, result["mean_return"]
 
 
 def _reaches(value: float | None, target: float | None) -> bool:

@@ -29,6 +29,7 @@ def columns(settings: Settings, policy: PolicyPlan, masked: bool) -> ring.Schema
         schema["shown"] = ((actions.size,), np.float32)
         if settings.rollout_steps:  # A policy gradient needs the action from before the leash.
             schema["drawn"] = schema["action"]
+    schema |= {f"cost/{key}": ((), np.float32) for key in settings.limits or ()}
     if settings.her:
         schema["info"] = ((), object)
     if settings.recurrent:

@@ -163,6 +163,8 @@ def complete(rows: Columns, columns: Schema) -> Columns:
             rows[name] = codec.blobs([codec.encode({})] * count)
         elif name == "shown":
             rows[name] = np.full(rows["action"].shape, np.nan)
+        elif name.startswith("cost/"):  # Only past rollouts, which are not learnt from again.
+            rows[name] = np.zeros(count)
         elif name == "drawn":
             rows[name] = rows["action"]
         elif name.endswith("mask") or name == "carry":

@@ -14,8 +14,9 @@ from learner.replay.buffer import ReplayBuffer
 from learner.replay.discount import discount, horizons, summed_steps
 from learner.replay.goals import Goals
 from learner.replay.handover import WIDEST_LEEWAY, Handover
+from learner.replay.multipliers import Multiplier
 from learner.replay.reward_normalizer import RewardNormalizer
-from learner.replay.transitions import Sample, recorded, transitions
+from learner.replay.transitions import Sample, penalised, recorded, transitions
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Columns
@@ -64,6 +65,8 @@ class Sampler(ABC):
         self.rewards = RewardNormalizer()
         self._longest_episode = 0
         self._handover = Handover()
+        # For each limited cost, what a unit of it takes off the reward.
+        self.multipliers: dict[str, Multiplier] = {}
 
     @property
     def is_ready(self) -> bool:
@@ -150,7 +153,8 @@ class Sampler(ABC):
         sample["value_shift"] = np.full(reward.shape, self.rewards.shift, np.float32)
 
     def _transitions(self, rows: ring.Ring, slots: Array, gamma: float) -> Sample:
-        return transitions(rows, slots, recorded(rows), *self._form(gamma))
+        outcome = penalised(rows, recorded(rows), self.multipliers)
+        return transitions(rows, slots, outcome, *self._form(gamma))
 
     def _form(self, gamma: float) -> tuple[float, int, int]:
         """A transition's discount, its steps and its frames."""

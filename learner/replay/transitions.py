@@ -1,10 +1,11 @@
 """Forms what algorithms learn from out of one-step rows: n-step returns and frame stacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from learner.replay.multipliers import Multiplier
 from learner.replay.ring import NONE, Ring
 from paramserver.core.arrays import Array, Columns
 
@@ -15,6 +16,16 @@ Sample = dict[str, Any]
 
 def recorded(ring: Ring) -> Outcome:
     return lambda slots: (ring.take("reward", slots), ring.take("terminated", slots))
+
+
+def penalised(ring: Ring, outcome: Outcome, multipliers: Mapping[str, Multiplier]) -> Outcome:
+    def less_costs(slots: Array) -> tuple[Array, Array]:
+        reward, terminated = outcome(slots)
+        for key, multiplier in multipliers.items():
+            reward = reward - multiplier.value * ring.take(f"cost/{key}", slots).astype(np.float64)
+        return reward, terminated
+
+    return less_costs
 
 
 def transitions(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from learner.evaluation.evaluator import EvalResult, Evaluator
+from learner.replay.penalties import Penalties
 from learner.replay.replay import Replay
 from learner.report import diagnosis
 from learner.report.stats import RunStats
@@ -27,6 +28,7 @@ class Records:
     replay: Replay
     stats: RunStats
     evaluator: Evaluator
+    penalties: Penalties
 
     def _stamp(self, kind: str) -> dict[str, Any]:
         counts = {"env_steps": self.server.steps, "updates": self.server.updates}
@@ -37,7 +39,8 @@ class Records:
         return 0 if self.setup.plan.on_policy else len(self.replay.buffer)
 
     def train(self) -> dict[str, Any]:
-        return {**self._stamp("train"), "replay_size": self._replay_size, **self.stats.take()}
+        record = {**self._stamp("train"), "replay_size": self._replay_size}
+        return record | self.stats.take() | self.penalties.record()
 
     def evaluation(self, result: EvalResult) -> dict[str, Any]:
         """Its steps and updates are those of the policy that was frozen for it."""
@@ -47,6 +50,8 @@ class Records:
             frozen |= {"policy_steps": frozen.pop("env_steps"), "updates": self.server.updates}
         for field, prefix in (("agent_returns", "mean_return"), ("info", "info")):
             frozen |= {f"{prefix}/{name}": value for name, value in frozen.pop(field, {}).items()}
+        for key, found in frozen.pop("limits", {}).items():
+            frozen |= {f"cost/{key}": found["mean"], f"limit/{key}": found["limit"]}
         return {**self._stamp("eval"), **frozen, "returns": result.score.returns}
 
     def summary(self, ending: Ending, closing: EvalResult | None, seconds: float) -> dict[str, Any]:
@@ -88,6 +93,7 @@ class Records:
             "eval": closing and closing.digest,
             "controller": _versus(closing, self.evaluator.controller_score),
             "best_eval": self.evaluator.state.best,
+            "multipliers": {key: one.integral for key, one in self.penalties.multipliers.items()},
             "left_out": self.evaluator.left_out(closing) if closing else [],
             "learning": learning,
         }

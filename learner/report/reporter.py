@@ -8,6 +8,7 @@ from learner.report.records import Records
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Client, Controls, Notice
 from paramserver.core.comm.messages import Chunk, info_names
+from paramserver.core.errors import InputError
 from paramserver.core.score import figure, info_means, present
 
 _RECORD_SECONDS = 1.0
@@ -26,11 +27,13 @@ class Reporter:
         self._said: set[str] = set()
 
     def chunk(self, chunk: Chunk) -> None:
+        if chunk.episodes:
+            self._require_costs()
         if self._listening and (ended := chunk.episodes):
             steps = self.records.server.steps
             setup = self.records.setup
             names = "env", "total", "length", "success", "returns", "info"
-            keys = info_names(setup.settings.log_info)
+            keys = info_names(setup.settings.info_keys)
             columns = zip(*(ended[name].tolist() for name in names), strict=True)
             for env, total, length, success, returns, info in columns:
                 figures = env, total, length, None if success < 0 else bool(success)
@@ -51,7 +54,9 @@ class Reporter:
         self._log.write(self.records.evaluation(result))
         figures = score.mean_return, score.success_rate, score.returns, result.best
         named = score.agent_returns, info_means([score])
-        self._events.append(events.Evaluation(result.env_steps, *figures, *named, result.closing))
+        self._events.append(
+            events.Evaluation(result.env_steps, *figures, *named, result.closing, result.excess)
+        )
         if score.success_rate is None and self.records.setup.settings.stop_at_success is not None:
             self.say(
                 "stop_at_success needs is_success or success in the env's info, and this "
@@ -77,11 +82,22 @@ class Reporter:
         if self._info_checked or self.records.server.steps == self._first_step:
             return
         self._info_checked = True
+        self._require_costs()
         for name in (name for name in wanted if name not in stats.logged_info):
             self.say(
                 f"log_info has {name}, but no step's info has had a number under that key yet. "
                 f"Its keys are: {', '.join(sorted(stats.info_keys)) or 'none'}."
             )
+
+    def _require_costs(self) -> None:
+        stats = self.records.stats
+        for key in self.records.setup.settings.limits or ():
+            if key not in stats.logged_info:
+                raise InputError(
+                    f"limits has {key}, but no step's info has had a number under that key. Its "
+                    f"keys are: {', '.join(sorted(stats.info_keys)) or 'none'}. Check the name, "
+                    "and let the env give 0 at the steps that cost nothing."
+                )
 
     def deliver(self, controls: Controls, at_once: bool) -> None:
         if at_once or time.monotonic() >= self._delivered + _DELIVERY_SECONDS:

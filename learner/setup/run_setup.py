@@ -67,7 +67,8 @@ class PolicySetup(PolicyPlan):
             self.observed,
             self.env.mask_key,
             exact=self.settings.deterministic,
-            log_info=self.settings.log_info,
+            log_info=self.settings.info_keys,
+            costs=tuple(self.settings.limits or ()),
             keep_info=self.settings.her,
             central=self.central,
         )

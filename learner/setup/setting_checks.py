@@ -44,8 +44,13 @@ def check(run: Settings, env: EnvDescription, algorithm: type[Algorithm]) -> Non
             "with steps = 0, a run learns in its demo_updates alone, and this one has none. Raise "
             "steps, or give demos to sac, tqc, td3, ddpg or dqn."
         )
-    if run.controller is not None and env.agents:
-        raise InputError(f"a controller plays one agent, and {env.name} has several. Leave it out.")
+    for name in ("controller", "limits"):
+        if getattr(run, name) is not None and env.agents:
+            raise InputError(f"{name} needs one agent, and {env.name} has several. Leave it out.")
+    if run.limits and run.is_offline:
+        raise InputError("only episodes in the env show whether limits are kept. Raise steps.")
+    if run.limits and run.her:
+        raise InputError("limits count the costs on the way to the real goal. Add --no-her.")
     if run.policies == "separate" and not algorithm.sampler.on_policy:
         cause = f" They are needed since {why}." if (why := env.unlike_agents()) else ""
         raise InputError(f"separate policies learn only from rollouts.{cause} Use --algo ppo.")

@@ -64,11 +64,20 @@ def require_resumable(old: RunPlan, new: RunPlan, out: str) -> None:
             f"the run in {out} has the spaces of its logs. To go on in an env, start a new run "
             f"with --init-from {shlex.quote(out)} and another --out."
         )
+    if not new.on_policy and (key := uncounted_cost(old, new)):
+        raise InputError(
+            f"the replay in {out} has no costs for the new limit on {key}. Start a new run with "
+            f"--init-from {shlex.quote(out)} and another --out."
+        )
     if problem := misfit(old, new):
         raise InputError(
             f"the run in {out} cannot go on in {new.env.name}, where {problem}. Use the env that "
             "it was trained on, or start a new run with another --out."
         )
+
+
+def uncounted_cost(old: RunPlan, new: RunPlan) -> str | None:
+    return min((new.settings.limits or {}).keys() - (old.settings.limits or {}), default=None)
 
 
 def require_room(manifest: Manifest, new: RunPlan, out: str) -> None:

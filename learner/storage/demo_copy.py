@@ -9,7 +9,7 @@ from learner.demos.reader import Demos
 from learner.demos.source import Counts
 from learner.replay import ring
 from learner.replay.origin import Origin
-from learner.storage import checkpoints, stored_rows
+from learner.storage import changes, checkpoints, stored_rows
 from learner.storage.checkpoints import Checkpoint, Say
 from learner.storage.sources import Sources
 from paramserver.core.arrays import Columns
@@ -50,6 +50,7 @@ def find(plan: RunPlan, sources: Sources, origin: Origin, masked: bool, say: Say
     source, lost = sources.last or sources.init_from, None
     names = ("demos", "demo_columns")
     is_kept = sources.last or (source and source.manifest.plan.settings.is_offline)
+    is_kept = is_kept and source and not changes.uncounted_cost(source.manifest.plan, plan)
     if source and is_kept and not settings.changed(source.manifest.plan.values, plan.values, names):
         try:
             count = sum(len(rows["reward"]) for rows in _pieces(source))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from learner.evaluation.evaluator import SavedEvaluator
+from learner.replay.multipliers import Multiplier
 from learner.replay.replay import SavedReplay
 from learner.report.stats import SavedStats
 from learner.server.parameter_noise import FIRST_GAIN
@@ -36,6 +37,7 @@ class SavedParts:
     episodes: list[OpenEpisode] = field(default_factory=list)
     opponents: list[Opponent] = field(default_factory=list)
     noise_gain: float = FIRST_GAIN
+    multipliers: dict[str, Multiplier] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,8 @@ def _of_new_run(plan: RunPlan, sources: Sources) -> Beginning:
 
 def _borrowed(plan: RunPlan, source: Checkpoint) -> Iterable[Columns]:
     _require_fit(plan, "replay_from", source)
+    if key := changes.uncounted_cost(source.manifest.plan, plan):
+        raise InputError(f"the replay of replay_from has no costs for {key}. Leave it out.")
     return stored_rows.borrowed(source, stored_rows.own(source, plan), plan)
 
 

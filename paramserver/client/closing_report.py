@@ -41,12 +41,15 @@ def closing_report(trained: Trained) -> str:
         rows["Score"] = score_line(last, "fresh ")
     elif not summary["env_steps"]:
         rows["Score"] = _UNSCORED
+    if last and "limits" in last:
+        rows["Limits"] = _limits(summary)
     if controller := summary["controller"]:
         rows["Versus"] = _versus(controller)
     if (best := summary["best_eval"]) and summary["policy"] == "best":
+        why = "did clearly worse on the same episodes"
+        why += ", or is not known to keep the limits" if "limits" in best else ""
         rows["Policy"] = (
-            f"that of step {best['env_steps']:,}, since the last one did clearly worse on the same "
-            "episodes. --last takes that one."
+            f"that of step {best['env_steps']:,}, since the last one {why}. --last takes that one."
         )
     elif best and not (last and best["env_steps"] == last["env_steps"]):
         result = outcome(best["mean_return"], best["success_rate"])
@@ -66,6 +69,23 @@ def closing_report(trained: Trained) -> str:
         rows["Pace"] = _pace(summary, trained.on_policy)
     rows["Folder"] = trained.out
     return "\n".join([head, *(f"  {name:<7} {text}" for name, text in rows.items())])
+
+
+def _limits(summary: dict[str, Any]) -> str:
+    lines = []
+    for key, found in summary["eval"]["limits"].items():
+        mean, limit, bounds = found["mean"], found["limit"], found["interval"]
+        is_sure = bounds and (bounds[1] <= limit or bounds[0] > limit)
+        verdict = "probably " * (not is_sure) + ("kept" if mean <= limit else "NOT kept")
+        text = f"{key} is {figure(mean)} an episode"
+        text += f" (95% interval: {span(bounds)})" if bounds else ""
+        text += f", so its limit of {figure(limit)} is {verdict}."
+        if price := summary["multipliers"].get(key):
+            text += f" One more unit is worth about {price:.2g} in return."
+        lines.append(text)
+    if (summary["best_eval"] or {}).get("excess") and summary["eval"]["excess"]:
+        lines.append("No evaluated policy met the limits. You get the one that came nearest.")
+    return f"\n{'':10}".join(lines)
 
 
 def _versus(controller: dict[str, Any]) -> str:

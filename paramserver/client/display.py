@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import Any, TextIO
 
-from paramserver.client.text import outcome
+from paramserver.client.text import costs, outcome
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice
 from paramserver.core.score import duration, figure
@@ -96,7 +96,7 @@ class Display:
         state = "no episode has ended yet" if event.env_steps else "before the first step"
         state = "from the logs alone" if self._counts_updates else state
         if recent is not None:
-            state = outcome(recent, event.metrics["success_rate"])
+            state = outcome(recent, event.metrics["success_rate"]) + costs(event.metrics)
         if self._bar is not None:
             self.move_bar(min(done, self._total or done), state + self._latest)
         elif self._line is None:

@@ -138,8 +138,8 @@ def scoring(
         packing.recipe(run.env, run.env_kwargs, run.max_episode_steps, opponent is not None),
     )
     count = settings.checked("episodes", EPISODES, episodes)
-    matchup = Matchup(ours, contestants.opponent("opponent", opponent), run.log_info)
-    request = ScoreRequest(job, matchup, count, self_play)
+    matchup = Matchup(ours, contestants.opponent("opponent", opponent), run.info_keys)
+    request = ScoreRequest(job, matchup, count, self_play, limits=run.limits or {})
     return Submission(request, given.get("explorers"), notices=notices)
 
 

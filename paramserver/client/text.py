@@ -13,6 +13,15 @@ def outcome(mean_return: float, success_rate: float | None) -> str:
     return f"return {figure(mean_return)}{success}"
 
 
+def costs(record: dict[str, Any]) -> str:
+    """Each of a `train` record's costs beside its limit."""
+    keys = (name.removeprefix("cost/") for name in record if name.startswith("cost/"))
+    found = ((key, record[f"cost/{key}"], record[f"limit/{key}"]) for key in keys)
+    return "".join(
+        f", {k} {cost:.3g} of {figure(most)}" for k, cost, most in found if cost is not None
+    )
+
+
 def score_line(result: dict[str, Any], kind: str = "") -> str:
     """`result` is a `score.digest`."""
     line = f"{outcome(result['mean_return'], result['success_rate'])} over {result['episodes']}"

@@ -84,6 +84,8 @@ class Evaluation(Event):
     agent_returns: dict[str, float] = field(default_factory=dict)
     info: dict[str, float] = field(default_factory=dict)
     closing: bool = False
+    # 0 if the policy kept the run's limits, and else how far it was from that.
+    excess: float = 0.0
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
+from paramserver.core.limits import Limits, excess
 from paramserver.core.policy.matchup import Contestant
 from paramserver.core.score import Score, figure
 from paramserver.experiments.difference import difference, interval, verdict
@@ -31,6 +32,7 @@ from paramserver.keywords import PolicyLike, Scoring
 from paramserver.launch import rank
 
 Row = dict[str, Any]
+_KEPT = {None: "", True: "kept", False: "NOT kept"}
 
 
 @dataclass
@@ -50,6 +52,16 @@ class _Entry:
     @property
     def returns(self) -> Any:
         return np.array([one.returns for one in self.scores])
+
+    def info(self, name: str) -> Any:
+        """(seeds, episodes), or None if an episode lacks it. A sum is then 0."""
+        absent = [np.nan] * len(self.scores[0].returns)
+        values = np.array([one.info.get(name, absent) for one in self.scores])
+        values = np.nan_to_num(values) if name.endswith("/sum") else values
+        return None if np.isnan(values).any() else values
+
+    def excess(self, limits: Limits) -> float:
+        return excess({key: float(self.info(f"{key}/sum").mean()) for key in limits}, limits)
 
 
 def compare(
@@ -105,7 +117,7 @@ def scored(
                     raise InputError(f"{entry.name}: {error}") from None
                 task = replace(task, notices=())
     reference = entries[0 if baseline is None else -1]
-    return [_row(entry, reference, differing) for entry in entries]
+    return [_row(entry, reference, differing, request.limits) for entry in entries]
 
 
 def _notice(text: str) -> None:
@@ -159,7 +171,7 @@ def _differing(each: list[Any]) -> list[str]:
     return [name for name in names if not ("algo" in names and name in unread)]
 
 
-def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:
+def _row(entry: _Entry, reference: _Entry, differing: list[str], limits: Limits) -> Row:
     means = [one.mean_return for one in entry.scores]
     rates = [one.success_rate for one in entry.scores if one.success_rate is not None]
     gap, gap_interval, finding = None, None, "baseline"
@@ -167,6 +179,13 @@ def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:
         gap, gap_interval = difference(entry.returns, reference.returns)
         # What an episode would have earned after it was cut off is not known.
         finding = verdict(None if entry.capped or reference.capped else gap_interval)
+        ours, theirs = entry.excess(limits), reference.excess(limits)
+        if ours != theirs:
+            finding = "better" if ours < theirs else "worse"
+    info = {name: entry.info(name) for name in score.info_means(entry.scores)}
+    info = {name: values for name, values in info.items() if values is not None}
+    paired = {} if entry is reference else {name: reference.info(name) for name in info}
+    gaps = {name: difference(info[name], x) for name, x in paired.items() if x is not None}
     return {
         "name": entry.name,
         "seeds": 0 if contestants.is_rule(entry.sources[0]) else len(means),
@@ -177,6 +196,10 @@ def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:
         "seed_returns": means,
         "success_rate": statistics.fmean(rates) if rates else None,
         "info": score.info_means(entry.scores),
+        "info_intervals": {name: interval(values) for name, values in info.items()},
+        "info_differences": {name: found[0] for name, found in gaps.items()},
+        "info_difference_intervals": {name: found[1] for name, found in gaps.items()},
+        "limits_kept": not entry.excess(limits) if limits else None,
         "difference": gap,
         "difference_interval": gap_interval,
         "verdict": finding,
@@ -186,15 +209,21 @@ def _row(entry: _Entry, reference: _Entry, differing: list[str]) -> Row:
     }
 
 
+def _info_cells(key: str, row: Row) -> list[str]:
+    own = figure(row["info"][key]), span(row["info_intervals"].get(key))
+    gap = figure(row["info_differences"][key], "+") if key in row["info_differences"] else ""
+    return [key, row["name"], *own, gap, span(row["info_difference_intervals"].get(key))]
+
+
 def report(rows: list[Row]) -> str:
-    heads = ["Name", "Seeds", "Return", "95% interval", "Success"]
+    heads = ["Name", "Seeds", "Return", "95% interval", "Success", "Limits"]
     cells = [[*heads, "Difference", "Its 95% interval", "Verdict"]]
     for row in rows:
         success = "" if row["success_rate"] is None else f"{row['success_rate']:.0%}"
         own = str(row["seeds"] or ""), figure(row["mean_return"]), span(row["confidence_interval"])
         gap = "" if row["difference"] is None else figure(row["difference"], "+")
         against = gap, span(row["difference_interval"]), row["verdict"] if rows[1:] else ""
-        cells.append([row["name"], *own, success, *against])
+        cells.append([row["name"], *own, success, _KEPT[row["limits_kept"]], *against])
     lines = [table(cells), f"All played the same {rows[0]['episodes']} episodes."]
     if capped := [f"{row['capped']} of {row['name']}" for row in rows if row["capped"]]:
         lines.append(
@@ -207,8 +236,9 @@ def report(rows: list[Row]) -> str:
             "may lie far outside it: train several with --seeds."
         )
     if keys := dict.fromkeys(name for row in rows for name in row["info"]):
-        means = [[k, *(figure(r["info"][k]) if k in r["info"] else "" for r in rows)] for k in keys]
-        lines += ["", table([["Info", *(row["name"] for row in rows)], *means])]
+        heads = ["Info", "Name", "Mean", "95% interval", "Difference", "Its 95% interval"]
+        found = [_info_cells(key, row) for key in keys for row in rows if key in row["info"]]
+        lines += ["", table([heads, *found])]
     if names := next((list(row["settings"]) for row in rows if row["settings"]), None):
         runs = [row for row in rows if row["settings"]]
         values = [[name, *(as_typed(row["settings"][name]) for row in runs)] for name in names]

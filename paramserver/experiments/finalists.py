@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from paramserver.core import score
+from paramserver.core import limits, score
 from paramserver.core.comm.client_protocol import Trained
 from paramserver.core.errors import DiskError, FolderError, RunError
 from paramserver.experiments.scheduler import Scheduler, Training
@@ -25,7 +25,7 @@ def ranked_finalists(
     if not finished:
         first = next(filter(None, (trial.error for trial in trials)), "")
         raise RunError(f"no trial ran to its end. The first to fail said: {first}")
-    best = sorted(finished, key=lambda trial: -(trial.mean_return or 0))[:count]
+    best = sorted(finished, key=Trial.standing, reverse=True)[:count]
     runs = [[make(f"finalist-{t.number}/seed-{s}", t, seed=s) for s in seeds] for t in best]
     job.overview.expect(len(best) * len(seeds))
     for training in job.run(one for each in runs for one in each):
@@ -37,7 +37,7 @@ def ranked_finalists(
     if not any(row["seed_returns"] for row in rows):
         raise RunError(f"every finalist failed on every new seed. {job.go_on}")
     # Settings that fail on some seed come after those that never do.
-    return sorted(rows, key=lambda row: (row["failed"], -(row["mean_return"] or 0)))
+    return sorted(rows, key=lambda row: (row["failed"], row["excess"], -(row["mean_return"] or 0)))
 
 
 def require_own_outcome(training: Training) -> None:
@@ -48,6 +48,14 @@ def require_own_outcome(training: Training) -> None:
 
 def closing_return(training: Training) -> float | None:
     return _closing(training).get("mean_return")
+
+
+def closing_excess(trainings: list[Training]) -> float:
+    """Of their mean costs."""
+    each = [found for one in trainings if (found := _closing(one).get("limits"))]
+    most = {key: found["limit"] for key, found in each[0].items()} if each else {}
+    means = {key: statistics.fmean(one[key]["mean"] for one in each) for key in most}
+    return limits.excess(means, most)
 
 
 def _closing(training: Training) -> dict[str, Any]:
@@ -62,6 +70,7 @@ def _row(trial: Trial, runs: list[Training], out: str) -> dict[str, Any]:
         "mean_return": statistics.fmean(returns) if returns else None,
         "confidence_interval": score.interval(returns),
         "seed_returns": returns,
+        "excess": closing_excess(runs),
         "failed": len(runs) - len(returns),
         "capped": sum(_closing(run).get("capped", 0) for run in runs),
         "out": os.path.join(out, f"finalist-{trial.number}"),

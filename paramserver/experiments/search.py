@@ -19,7 +19,12 @@ from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.score import figure
 from paramserver.experiments import many, search_space, strategy, study_file
-from paramserver.experiments.finalists import closing_return, ranked_finalists, require_own_outcome
+from paramserver.experiments.finalists import (
+    closing_excess,
+    closing_return,
+    ranked_finalists,
+    require_own_outcome,
+)
 from paramserver.experiments.scheduler import Scheduler, Training
 from paramserver.experiments.study import Study, report
 from paramserver.experiments.study_file import StudyFile, Trial
@@ -235,8 +240,10 @@ class _Search:
             return
         if event.env_steps >= rungs[0] * (self._defaults["steps"] // strategy.EVALUATIONS):
             trial.checks.append(event.mean_return)
+            trial.check_excesses.append(event.excess)
             if strategy.should_prune(trial, self._study.trials):
                 trial.status, trial.mean_return = "pruned", event.mean_return
+                trial.excess = event.excess
                 training.stop_reason = PRUNED
             self._save()
 
@@ -251,7 +258,7 @@ class _Search:
             require_own_outcome(training)
             trial.diverged = isinstance(training.outcome, Diverged)
             job.overview.ended(training.name, training.outcome)
-            trial.mean_return = closing_return(training)
+            trial.mean_return, trial.excess = closing_return(training), closing_excess([training])
             trial.status = "failed" if trial.mean_return is None else "finished"
             trial.error = str(training.outcome) if trial.mean_return is None else None
         self._save()

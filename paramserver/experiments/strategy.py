@@ -74,16 +74,24 @@ def _by_optuna(space: Space, trials: list[Trial], seed: int) -> dict[str, Any]:
             kind = kinds.IntDistribution if type(values["low"]) is int else kinds.FloatDistribution
             distributions[name] = kind(**values)
 
+    returns = [x for trial in trials for x in (*trial.checks, trial.mean_return or 0)]
+    lowest = min(returns, default=0)
+
+    def value(standing: tuple[float, float]) -> float:
+        """Only the order counts. A trial that breaks a limit lies below all that keep them."""
+        return lowest + standing[0] * (1 + abs(lowest)) if standing[0] else standing[1]
+
     def recorded(trial: Trial) -> Any:
         """One that failed counts as pruned before its first check, which ranks it last."""
         state = {"running": states.RUNNING, "finished": states.COMPLETE}.get(trial.status)
         point = trial.settings.items()
+        checks = {i: value(trial.standing(i)) for i in range(len(trial.checks))}
         return optuna.trial.create_trial(
             state=states.PRUNED if state is None else state,
-            value=trial.mean_return if trial.status == "finished" else None,
+            value=value(trial.standing()) if trial.status == "finished" else None,
             params={k: space[k].index(v) if isinstance(space[k], list) else v for k, v in point},
             distributions={name: distributions[name] for name in trial.settings},
-            intermediate_values={} if trial.status == "failed" else dict(enumerate(trial.checks)),
+            intermediate_values={} if trial.status == "failed" else checks,
         )
 
     verbosity = optuna.logging.get_verbosity()
@@ -106,9 +114,9 @@ def should_prune(trial: Trial, trials: list[Trial]) -> bool:
     """At its latest check. The first trial runs to its end, as the mark to beat."""
     rung = len(trial.checks) - 1
 
-    def standing(one: Trial) -> tuple[float, int]:
+    def standing(one: Trial) -> tuple[float, float, int]:
         """Chance decides a tie, or a task that many trials solve would let all of them go on."""
-        return one.checks[rung], seeds.derive(one.number, "tie", rung)
+        return *one.standing(rung), seeds.derive(one.number, "tie", rung)
 
     rivals = [standing(other) for other in trials if other.checks[rung:]]
     better = sum(rival > standing(trial) for rival in rivals)

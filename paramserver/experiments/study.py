@@ -36,6 +36,7 @@ def report(study: Study, steps: int) -> str:
             t["status"] != "finished",
             t["status"] == "failed",
             -len(t["checks"]),
+            t["excess"],
             -(t["mean_return"] or 0),
         )
     )
@@ -49,9 +50,11 @@ def report(study: Study, steps: int) -> str:
         trial, final = study.trials[number], finals.get(number, {})
         again = _number(final.get("mean_return"))
         again += f" ({final['failed']} failed)" if final.get("failed") else ""
+        again += " (over a limit)" if final.get("excess") else ""
+        status = trial["status"] + (", over a limit" if trial["excess"] else "")
         figures = _number(trial["mean_return"]), again, span(final.get("confidence_interval"))
         values = (as_typed(trial["settings"].get(name, "as given")) for name in names)
-        rows.append([str(number), trial["status"], *figures, *values])
+        rows.append([str(number), status, *figures, *values])
     counts = ", ".join(
         f"{n} {status}" for status, n in Counter(t["status"] for t in study.trials).items()
     )

@@ -31,6 +31,15 @@ class Trial:
     env_steps: int = 0
     error: str | None = None
     diverged: bool = False
+    # With limits: the `excess` that goes with each check, and with `mean_return`.
+    check_excesses: list[float] = field(default_factory=list)
+    excess: float = 0.0
+
+    def standing(self, check: int | None = None) -> tuple[float, float]:
+        """Higher is better, at its end or at a check. The limits come first."""
+        if check is None:
+            return -self.excess, self.mean_return or 0
+        return -sum(self.check_excesses[check : check + 1]), self.checks[check]
 
 
 @dataclass

@@ -47,19 +47,30 @@ def plot(
     path = None if out is None else Path(out).expanduser()
     if path is not None and path.suffix.lower() not in (".png", ".svg"):
         raise InputError(f"the file to write must end in .png or .svg, and {out} does not.")
-    groups = curves.grouped(_read(runs, x, y, "eval" if evaluations else "train"))
+    kind = "eval" if evaluations else "train"
+    groups = curves.grouped(_read(runs, x, y, kind))
+    limited = (key for group in groups for key in _limits(group) if y in ("return", "success"))
+    keys = list(dict.fromkeys(limited))
     pyplot = extras.require("matplotlib.pyplot", "plot", "plot")
     level = None if baseline is None else _level(baseline, y, groups[0], env, evaluations)
     from matplotlib.ticker import EngFormatter, PercentFormatter
 
     with pyplot.rc_context(_STYLE):
-        figure: Figure = pyplot.figure(figsize=(7, 4.2), dpi=130, layout="constrained")
+        figure: Figure = pyplot.figure(
+            figsize=(7, 4.2 + 2 * len(keys)), dpi=130, layout="constrained"
+        )
         pyplot.close(figure)  # A notebook shows the returned figure, and would show it twice.
-        axes, lines = figure.add_subplot(), []
-        for group in groups:
-            xs, mean, low, high = curves.band(group)
-            lines += axes.plot(xs, mean, marker="o" if len(xs) < 15 else None, markersize=4)
-            axes.fill_between(xs, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
+        sizes: Any = {"height_ratios": [2, *[1] * len(keys)], "sharex": True, "squeeze": False}
+        axes, *panels = figure.subplots(1 + len(keys), **sizes)[:, 0]
+        lines = [_draw(axes, group, f"C{i}") for i, group in enumerate(groups)]
+        for panel, key in zip(panels, keys, strict=True):
+            panel.set_ylabel(key)
+            for i, group in enumerate(groups):
+                costs = [curves.read(run.folder, x, f"cost/{key}", kind) for run in group]
+                if costs := [curve for curve in costs if len(curve.x)]:
+                    _draw(panel, costs, f"C{i}")
+                if key in _limits(group):
+                    panel.axhline(_limits(group)[key], color=f"C{i}", linestyle="--", linewidth=1)
         labels = curves.labels(groups)
         if level is not None:
             lines.append(axes.axhline(level[1], color="black", linestyle="--", linewidth=1))
@@ -67,7 +78,8 @@ def plot(
         axes.legend(lines, labels, fontsize="small")
         envs = {str(group[0].settings.get("env")) for group in groups} - {UNSAVED}
         episodes = f" in {'evaluation' if evaluations else 'training'}"
-        axes.set(title=envs.pop() if len(envs) == 1 else "", xlabel=x, ylabel=y + episodes)
+        axes.set(title=envs.pop() if len(envs) == 1 else "", ylabel=y + episodes)
+        figure.axes[-1].set_xlabel(x)
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if x == "steps" else "{x:g}")
         if y == "success":
@@ -77,6 +89,16 @@ def plot(
             figure.savefig(image := io.BytesIO(), format=path.suffix[1:].lower())
             files.save(path, image.getvalue())
     return figure
+
+
+def _draw(axes: Any, group: list[curves.Curve], color: str) -> Any:
+    xs, mean, low, high = curves.band(group)
+    axes.fill_between(xs, low, high, color=color, alpha=0.2, linewidth=0)
+    return axes.plot(xs, mean, color=color, marker="o" if len(xs) < 15 else None, markersize=4)[0]
+
+
+def _limits(group: list[curves.Curve]) -> dict[str, float]:
+    return dict(group[0].settings.get("limits", {}))
 
 
 def _level(

@@ -182,5 +182,5 @@ def test_a_bad_controller_gets_its_cause(solo, controller, message):
 
 
 def test_several_agents_take_no_controller():
-    with pytest.raises(paramserver.InputError, match="a controller plays one agent"):
+    with pytest.raises(paramserver.InputError, match="controller needs one agent"):
         planned(agent_toys.Shifts, controller=timid)

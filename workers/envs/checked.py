@@ -92,6 +92,7 @@ class CheckedEnv(ABC):
     def configure(self, setups: list[EnvSetup]) -> None:
         """There is one for all agents, or one for each."""
         self._exact, self._info_keys = setups[0].exact, (*infos.SUCCESS_KEYS, *setups[0].log_info)
+        self._cost_keys = setups[0].costs
         streams = (self.description.vector_size or 1) * self.description.streams_per_env
         views, self._rules = self.description.by_agent, dict[int, Rule]()
         for stream in range(streams):
@@ -134,6 +135,16 @@ class CheckedEnv(ABC):
             return self._read(result, into, row)
         except ValueError as error:
             raise EnvFault(f"returned bad data from step: {error}.") from None
+
+    def _readable(self, info: dict[str, Any]) -> dict[str, Any]:
+        """A step's info. A cost that is no number must not pass for 0."""
+        info = infos.readable(info, self._info_keys)
+        for key in self._cost_keys:
+            cost = 0 if info.get(key) is None else infos.number(info[key])
+            if cost is None or abs(cost) > convert.FLOAT32_MAX:
+                given = convert.brief(info[key])
+                raise ValueError(f"info[{key!r}] is {given}, and a cost must be a finite number")
+        return info
 
     def _ask_rule(self, stream: int) -> Any:
         rule = self._rules[stream]

@@ -11,7 +11,7 @@ from paramserver.core.env_slot import EnvSlot
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.convert import FLOAT32_MAX
 from paramserver.core.spaces.observations import ObservationLayout
-from workers.envs import infos, masks
+from workers.envs import masks
 from workers.envs.checked import CheckedEnv, finite_reward, flag, from_reset, from_step, user_call
 from workers.envs.describe import MASK_KEYS, describe
 
@@ -80,7 +80,7 @@ class SingleEnv(CheckedEnv):
             truncated = flag("truncated", truncated)
         truncated = truncated or self._steps >= self._time_limit
         info = info if isinstance(info, dict) else {}
-        info = info and infos.readable(info, self._info_keys)
+        info = info and self._readable(info)
         self._observe(observation, info, terminated or truncated, into, row)
         if self._may_be_plain and self._masks.is_idle and type(observation) is np.ndarray:
             self._plain_dtype = observation.dtype if observation.dtype.kind == "f" else None

@@ -134,7 +134,7 @@ class VectorEnv(CheckedEnv):
         if np.count_nonzero(moved):
             success = np.where(moved, infos.successes(final, self._size), success)
         each = [
-            infos.readable(infos.of_env(final if moved[i] else info, i), self._info_keys)
+            self._readable(infos.of_env(final if moved[i] else info, i))
             for i in range(self._size if self._reads_info else 0)
         ]
         return success, each

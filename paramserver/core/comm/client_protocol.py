@@ -1,6 +1,7 @@
 """What passes between rank 0 and whoever asked for the job."""
 
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, Protocol
 
 from paramserver.core.comm.messages import Job, Message
@@ -44,6 +45,7 @@ class ScoreRequest(Message):
     self_play: bool = False
     # With the job's seed, it decides the episodes.
     purpose: str = "score"
+    limits: dict[str, float] = field(default_factory=dict)
 
 
 class CheckRequest(Message):

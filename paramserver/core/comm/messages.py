@@ -140,6 +140,8 @@ class EnvSetup(Message):
     rule: bytes | None = None
     # It is only asked what it would do.
     controller: Contestant | None = None
+    # The keys of `log_info` that each row holds too, as the columns `cost/KEY`.
+    costs: tuple[str, ...] = ()
 
 
 class Hello(Message):

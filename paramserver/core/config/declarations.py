@@ -114,6 +114,11 @@ class Settings:
     log_info: Setting[Names] = _job(
         _NAMES, "keys of the env's info dict to log", (), Trait.PLAYED | Trait.PER_SEED
     )
+    limits: Setting[dict[str, float] | None] = _job(
+        v.limits,
+        "for keys of info, the most that an episode's sum may be on average, as in too_hot=5",
+        traits=Trait.PLAYED | Trait.SCORES,
+    )
 
     steps: Setting[int | None] = _stopping(
         v.integer(0),
@@ -438,8 +443,8 @@ class Settings:
     )
     eval_episodes: Setting[int | str] = _evaluation(
         v.or_word("auto", EPISODES),
-        "episodes in one evaluation; auto plays 10, or 50 with self_play, and fewer where all "
-        "evaluations would take over a quarter as many steps as training",
+        "episodes in one evaluation; auto plays 10, 20 with limits or 50 with self_play, and "
+        "fewer where all evaluations would take over a quarter as many steps as training",
         "auto",
         Trait.SCORES,
     )
@@ -516,7 +521,13 @@ class Settings:
     def most_eval_episodes(self) -> int:
         if isinstance(self.eval_episodes, int):
             return self.eval_episodes
-        return 50 if self.self_play else 10  # Games are won and lost by chance.
+        # Games are won and lost by chance, and costs may come in rare bursts.
+        return 50 if self.self_play else 20 if self.limits else 10
+
+    @property
+    def info_keys(self) -> Names:
+        """Those that each episode adds up."""
+        return tuple(dict.fromkeys((*self.log_info, *(self.limits or ()))))
 
     @property
     def has_eval_budget(self) -> bool:

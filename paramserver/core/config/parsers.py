@@ -236,6 +236,26 @@ def columns(value: Any) -> dict[str, list[str]]:
     return found
 
 
+@_of_words
+def limits(value: Any) -> dict[str, float]:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = _literal(value)
+    elif isinstance(value, str):
+        pairs = [
+            word.rstrip(",").rpartition("=") for word in re.sub(r"\s*=\s*", "=", value).split()
+        ]
+        value = {key: most for key, _, most in pairs}
+        value = value if len(value) == len(pairs) else None
+    try:
+        if not value or not isinstance(value, Mapping):
+            raise ValueError
+        return {text(key): number()(most) for key, most in value.items()}
+    except ValueError:
+        raise ValueError(
+            "keys of info, each once with a number, as in too_hot=5 wear=0.5"
+        ) from None
+
+
 def controller(value: Any) -> Any:
     if hasattr(value, "predict") and hasattr(value, "act"):
         return value

@@ -70,7 +70,8 @@ def _config_2(old: Any) -> Any:
 
 def _summary_2(old: Any) -> Any:
     unknown = dict.fromkeys(("eval_steps", "envs", "longest_episode", "controller"))
-    return old | unknown | {"format_version": 3, "policy": "last", "effort": "low", "left_out": []}
+    known = {"policy": "last", "effort": "low", "left_out": [], "multipliers": {}}
+    return old | unknown | known | {"format_version": 3}
 
 
 def _study_1(old: Any) -> Any:
