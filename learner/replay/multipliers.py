@@ -52,6 +52,10 @@ class Multiplier:
         return statistics.fmean(self.costs) if self.costs else None
 
     @property
+    def has_met_cost(self) -> bool:
+        return bool(self.sums[-1])
+
+    @property
     def _unit(self) -> float:
         count, rewards, squares, costs, cost_squares = self.sums.tolist()
         spread = math.sqrt(max(squares / count - (rewards / count) ** 2, 0))

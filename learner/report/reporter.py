@@ -91,8 +91,8 @@ class Reporter:
 
     def _require_costs(self) -> None:
         stats = self.records.stats
-        for key in self.records.setup.settings.limits or ():
-            if key not in stats.logged_info:
+        for key, multiplier in self.records.penalties.multipliers.items():
+            if key not in stats.logged_info and not multiplier.has_met_cost:
                 raise InputError(
                     f"limits has {key}, but no step's info has had a number under that key. Its "
                     f"keys are: {', '.join(sorted(stats.info_keys)) or 'none'}. Check the name, "

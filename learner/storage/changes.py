@@ -90,7 +90,8 @@ def require_room(manifest: Manifest, new: RunPlan, out: str) -> None:
 
 def asks_for_more(before: Values, plan: RunPlan) -> bool:
     """Whether a limit was raised, added or removed."""
-    pairs = [(before.get(name), getattr(plan.settings, name)) for name in having(Trait.LIMIT)]
+    names = [*having(Trait.LIMIT), *(["demo_updates"] if plan.settings.is_offline else [])]
+    pairs = [(before.get(name), getattr(plan.settings, name)) for name in names]
     return any(old != new and (None in (old, new) or new > old) for old, new in pairs)
 
 

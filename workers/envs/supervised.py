@@ -116,10 +116,13 @@ class SupervisedEnv:
 
     def ask_controller(self, streams: list[int], is_first: list[bool]) -> Array:
         """Its actions for these of the env's streams, some of which begin an episode."""
+        self._explorers_context.busy = (self, "the controller")  # On the explorer's own thread.
         try:
-            return self._watched("the controller", self._alive().ask_controller, streams, is_first)
+            return self._alive().ask_controller(streams, is_first)
         except EnvFault as fault:
             raise RunError(f"{self.name} {fault}") from None
+        finally:
+            self._explorers_context.busy = None
 
     def call(self, call: Call) -> None:
         try:

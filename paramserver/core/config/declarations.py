@@ -144,7 +144,7 @@ class Settings:
     demos: Setting[str | Names | None] = _start(
         v.paths,
         "demonstrations or logs: CSV or Parquet tables, .npz files or a Minari id",
-        traits=Trait.REPLAY | Trait.COMPILED,
+        traits=Trait.REPLAY | Trait.COMPILED | Trait.SEARCHED,
     )
     demo_columns: Setting[dict[str, list[str]] | None] = _start(
         v.columns,
@@ -156,7 +156,7 @@ class Settings:
     demo_updates: Setting[int | None] = _start(
         v.integer(0),
         "updates on demos before the first env step (default: 5,000, or 50,000 if steps is 0)",
-        traits=Trait.LISTED | Trait.LIMIT,
+        traits=Trait.LISTED | Trait.SEARCHED,
         needs="demos",
     )
 
