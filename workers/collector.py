@@ -7,6 +7,7 @@ import numpy as np
 
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params, take
+from paramserver.core.comm.job_session import JobEnded
 from paramserver.core.comm.messages import Call, OpenEpisode, Start
 from paramserver.core.errors import Error
 from paramserver.core.policy.actor import Actor
@@ -65,6 +66,10 @@ class Collector:
         return self._explorations[-1]
 
     @property
+    def is_concurrent(self) -> bool:
+        return self._envs.is_concurrent
+
+    @property
     def step_bytes(self) -> int:
         return 2 * sum(column.nbytes for column in self._envs.seen.values())
 
@@ -116,19 +121,23 @@ class Collector:
         """Adds the steps that have finished meanwhile."""
         if self._envs.is_concurrent:
             self._envs.close()
-            with suppress(Error):
+            with suppress(Error, JobEnded):
                 self.step(chunk, room=0)
 
     def step(
-        self, chunk: ChunkBuilder, forced: Array | None = None, room: float = math.inf
+        self,
+        chunk: ChunkBuilder,
+        forced: Array | None = None,
+        room: float = math.inf,
+        may_wait: bool = True,
     ) -> None:
         """It goes on until an env has taken a step, and not only been reset or rebuilt.
 
-        Concurrent envs begin at most `room` steps, and are not waited for.
+        Concurrent envs begin at most `room` steps, and are waited for briefly, if at all.
         """
         envs, steps = self._envs, 0
         while not steps:
-            envs.allow(room)
+            envs.allow(room, may_wait)
             if self._setup.exact:
                 place = self._numbers[0], self._episode_number(0), envs.episode(0).length
                 rng = np.random.default_rng([self._seed, *place])

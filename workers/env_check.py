@@ -21,6 +21,7 @@ from workers.players import Players, RandomPlayer
 # It plays until one of the two is reached, and at least the fewest steps.
 _MOST_STEPS, _SECONDS, _FEWEST_STEPS = 2000, 3.0, 3
 _REPEATED = 3
+_SLOW_RESET = 0.25
 # Fewer steps say nothing about what never changes.
 _ENOUGH_STEPS = 20
 _MOST_NAMED = 5
@@ -55,6 +56,13 @@ class EnvCheck:
             problems += self._constant(played)
         if steps == _MOST_STEPS and not played.lengths and not self._env.description.time_limit:
             problems.append("no episode ended. If none ever does, set max_episode_steps.")
+        if played.lengths and again.reset_seconds > max(
+            _SLOW_RESET, sum(played.step_seconds) / len(played.lengths)
+        ):
+            problems.append(
+                "a reset takes longer than the steps of its episode, and effort=auto times only "
+                "steps. Make a program persistent, or set effort yourself."
+            )
         times = statistics.median(played.step_seconds[1:]), again.reset_seconds
         said = sorted(played.info_keys), self._env.mask_source
         return Findings(steps, played.lengths, *times, *said, problems)
@@ -63,7 +71,7 @@ class EnvCheck:
         played, envs = _Played(), batch_of([self._env], self._setups)
         players, began = self._players(envs, np.random.default_rng(seed)), time.monotonic()
         envs.start([seed])
-        played.reset_seconds = time.monotonic() - began
+        played.reset_seconds, deadline = time.monotonic() - began, time.monotonic() + _SECONDS
         self._note(played, envs)
         while len(played.step_seconds) < most:
             actions, began = players.act()["action"], time.monotonic()
@@ -78,7 +86,7 @@ class EnvCheck:
             if over := result.ended + result.failed:
                 envs.reset(over, [seed + len(played.step_seconds)])
             self._poll()
-            if sum(played.step_seconds) > _SECONDS and len(played.step_seconds) >= _FEWEST_STEPS:
+            if time.monotonic() > deadline and len(played.step_seconds) >= _FEWEST_STEPS:
                 break
         return played
 

@@ -107,10 +107,23 @@ class Explorer(Role):
                     collector.self_play.use(message.place, weights)
             case m.EvalEpisode():
                 self._flush()
-                results = self._eval_runner.play(message, self.session.poll)
+                self._served_at = time.monotonic()
+                results = self._eval_runner.play(message, self._between_evaluation_steps)
                 self._report_other_steps()
                 for result in results:
                     self._send(result)
+
+    def _between_evaluation_steps(self) -> None:
+        """Concurrent envs go on training meanwhile."""
+        self.session.poll()
+        if self._collectors and self._collectors[0].is_concurrent:
+            inbox = self.session.inbox
+            while inbox and isinstance(inbox[0], m.Grant):
+                self._accept(inbox.popleft())
+            self._seconds += time.monotonic() - self._served_at
+            for _ in range(2):  # The first takes in finished steps, and the second starts more.
+                self.work(may_wait=False)
+            self._served_at = time.monotonic()
 
     def _report_other_steps(self, last: bool = False) -> None:
         self._send(m.OtherSteps(sum(player.steps for player in self._other_players), last))
@@ -162,7 +175,7 @@ class Explorer(Role):
                 self._version = grant.version
                 collector.use(weights)
 
-    def work(self) -> bool:
+    def work(self, may_wait: bool = True) -> bool:
         chunk = self._chunk
         if self._sent + chunk.steps >= self._limit:
             return False
@@ -170,7 +183,7 @@ class Explorer(Role):
         if not chunk.steps:
             self._oldest = self._version
         for collector in self._collectors:
-            collector.step(chunk, room=self._limit - self._sent - chunk.steps)
+            collector.step(chunk, room=self._limit - self._sent - chunk.steps, may_wait=may_wait)
         self._seconds += time.monotonic() - began
         is_full = chunk.steps >= min(self._most_steps, self._limit - self._sent)
         if is_full or self._seconds >= self._chunk_seconds:

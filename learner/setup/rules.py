@@ -122,7 +122,7 @@ def _enough_updates(run: Draft) -> Values:
 
 def _fill_time(run: Draft) -> Values:
     """A range around the effort's updates. The explorers wait only if the learner is far slower
-    than was estimated. More updates than those of `high` overfit a small replay.
+    than was estimated. More updates than those of `high` overfit the replay.
     """
     _, usual = run.settings.updates_per_step
     most = usual if run.effort.level == "high" else 2 * usual

@@ -1,5 +1,6 @@
 """Simulators that own their loop: callbacks in Python, and programs."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from pathlib import Path
 
@@ -169,6 +171,47 @@ def test_a_faulty_program_is_named_with_the_end_of_its_log(quirk, message):
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
+def test_two_ranks_that_both_take_themselves_for_the_first_are_found():
+    one = '{ echo 0 0 0 0; while read action <&3; do echo 0 0 0 0; done; } > "$O" 3< "$A"'
+    both = f"O=$PARAMSERVER_OBSERVATIONS A=$PARAMSERVER_ACTIONS; {one} & {one} & wait"
+    with pytest.raises(paramserver.RunError, match="Let one rank alone open the pipes"):
+        play(paramserver.ProgramEnv(["sh", "-c", both], *bridged.SPACES), steps=10_000)
+
+
+def test_a_program_may_finish_its_work_and_leaves_no_scratch_files():
+    script = """
+        echo "$TMPDIR" > "$0.tmp"; touch "$TMPDIR/junk"
+        exec > "$PARAMSERVER_OBSERVATIONS" < "$PARAMSERVER_ACTIONS"
+        echo 0 0 0 0; read action; echo 1 0 0 0; sleep 1.5; touch "$0"
+    """
+    play(paramserver.ProgramEnv(["sh", "-c", script, Path("done").absolute()], *bridged.SPACES), 1)
+    assert Path("done").exists() and not Path(Path("done.tmp").read_text().strip()).exists()
+
+
+def test_training_goes_on_while_its_explorer_plays_an_evaluations_episode(solo):
+    def make():
+        def simulate(decide, seed):
+            deadline = time.monotonic() + 60
+            while paramserver.env_slot().evaluation and time.monotonic() < deadline:
+                decide([0, 0], 0)
+                time.sleep(0.005)
+                deadline = -1 if Path("trained").exists() else deadline
+            decide([0, 0], 0)
+            decide([0, 0], float(deadline == -1), terminated=True)
+
+        return paramserver.CallbackEnv(simulate, *bridged.SPACES)
+
+    def note(event):
+        if event.env_steps >= 50:
+            Path("trained").touch()
+
+    given = {**COLLECT, "steps": 60, "envs_per_explorer": 2, "eval_every": 10**6}
+    summary = solo.train(
+        make, callback=note, **given | {"updates_per_step": 1, "learning_starts": 10}
+    ).summary
+    assert summary["learning"]["random_return"] == 1  # They play first, and saw the training.
+
+
 def test_no_shell_reads_the_command_and_each_copy_has_its_own_folder(scratch):
     Path("case").mkdir()
     Path("mesh").write_text("7")
@@ -213,7 +256,7 @@ def test_a_program_that_hangs_is_restarted(solo, capsys, given):
 @pytest.mark.ranks
 @pytest.mark.parametrize(
     ("launcher", "victim", "envs"),
-    [([], "job", 2), (mpiexec(2), "explorer", 1), (mpiexec(2), "learner", 2)],
+    [([], "job", 2), ([], "all", 2), (mpiexec(2), "explorer", 1), (mpiexec(2), "learner", 2)],
 )
 def test_no_process_of_a_program_outlives_the_job(launcher, victim, envs, scratch):
     kwargs = {"quirk": "children", "mark": str(Path("forked").absolute())}
@@ -222,9 +265,13 @@ def test_no_process_of_a_program_outlives_the_job(launcher, victim, envs, scratc
         until(Path("forked").exists)
         if victim == "job":
             job.process.send_signal(signal.SIGINT)
+        elif victim == "all":  # As a scheduler does. The launcher passes no signal on.
+            for process in (one for one in job.processes() if "mpiexec" not in one.name()):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.terminate()
         else:
             job.rank(int(victim == "explorer")).kill()
-        job.end(75 if victim == "job" else None)
+        job.end(None if launcher else 75)
     assert not list(scratch.glob("paramserver-program-*"))
 
 

@@ -99,7 +99,7 @@ class EnvBatch(ABC):
     def reset(self, envs: list[int], seeds: list[int]) -> None:
         """For the envs that the last step has ended or lost."""
 
-    def allow(self, steps: float) -> None:  # noqa: B027
+    def allow(self, steps: float, may_wait: bool) -> None:  # noqa: B027
         """Before each step: how many more the explorer's credit has room for."""
 
     def close(self) -> None:  # noqa: B027

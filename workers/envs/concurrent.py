@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -46,7 +45,9 @@ class ConcurrentEnvs(EnvList):
         self._orders: list[SimpleQueue[Any]] = [SimpleQueue() for _ in envs]
         # For each env, how many calls it has yet to finish.
         self._open = [0] * self.size
-        self._idle: deque[int] = deque()
+        # Those that need an action, the one that has waited longest first.
+        self._idle: list[int] = []
+        self._may_wait = True
         self._stepping = 0
         for index, env in enumerate(envs):
             env.move_to_thread()
@@ -68,7 +69,7 @@ class ConcurrentEnvs(EnvList):
         while any(self._open):
             self._poll()
             self._collect(_WAIT_SECONDS)
-        self._idle = deque(range(self.size))
+        self._idle = list(range(self.size))
 
     def reset(self, envs: list[int], seeds: list[int]) -> None:
         for index, seed in zip(envs, seeds, strict=True):
@@ -80,16 +81,18 @@ class ConcurrentEnvs(EnvList):
         for index, env in enumerate(self._envs):
             self._submit(index, "call", env.call, call)
 
-    def allow(self, steps: float) -> None:
-        count = int(min(len(self._idle), max(steps - self._stepping, 0)))
-        self.acting = np.array(sorted(self._idle.popleft() for _ in range(count)), int)
+    def allow(self, steps: float, may_wait: bool) -> None:
+        free = [env for env in self._idle if not self._open[env]]
+        starting = free[: int(min(len(free), max(steps - self._stepping, 0)))]
+        self._idle = [env for env in self._idle if env not in starting]
+        self.acting, self._may_wait = np.array(sorted(starting), int), may_wait
 
     def step(self, actions: Array) -> StepResult:
         starting = np.arange(self.size)[self.acting].tolist()
         for index, move in zip(starting, self._actions.each(actions[starting]), strict=True):
             self._submit(index, "step", self._envs[index].step, move, self._own[index], 0)
         self._stepping += len(starting)
-        steps = self._collect(_WAIT_SECONDS)
+        steps = self._collect(_WAIT_SECONDS if self._may_wait else 0)
         return self._transitions([done.env for done in steps], [done.result for done in steps])
 
     def _collect(self, seconds: float) -> list[_Done]:

@@ -19,7 +19,7 @@ from workers.envs.single import SingleEnv
 from workers.envs.vector import VectorEnv
 
 # A bridge enforces `env_timeout` itself, since it can say more. It gets this much longer for that.
-BRIDGE_GRACE = 35.0
+BRIDGE_GRACE = 25.0
 
 
 def build(factory: Factory, slot: env_slot.EnvSlot, seed: int, timeout: float = 0) -> CheckedEnv:

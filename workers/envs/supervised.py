@@ -14,12 +14,15 @@ from paramserver.core.comm.job_session import JobEnded
 from paramserver.core.comm.messages import Call, EnvSetup, Job, Note
 from paramserver.core.env_slot import EnvSlot
 from paramserver.core.errors import DiskError, InputError, RunError
+from paramserver.core.system import signals
 from workers.envs import kinds
 from workers.envs.checked import CheckedEnv, DiskFault, EnvFault
 from workers.envs.factory import Factory
 from workers.envs.isolation import SubprocessEnv
 
 T = TypeVar("T")
+# A scheduler's signal may end a bridge's program just before it reaches us. That is no fault.
+_SIGNAL_SECONDS = 0.2
 
 
 @dataclass
@@ -126,7 +129,8 @@ class SupervisedEnv:
 
     def call(self, call: Call) -> None:
         try:
-            self._watched(call.method, self._alive().call, call.method, call.arguments)
+            if self._env is not None:  # One that has failed gets all calls when it is rebuilt.
+                self._watched(call.method, self._env.call, call.method, call.arguments)
         except EnvFault as fault:
             raise RunError(f"{self.name} {fault}") from None
         if self._context.job.max_restarts:
@@ -180,7 +184,9 @@ class SupervisedEnv:
 
     def _discard(self, fault: EnvFault) -> None:
         """Drops the faulty simulator, or ends the job if it has no restart left."""
-        if self._is_closed:
+        if self.grace and not self._is_closed:
+            time.sleep(_SIGNAL_SECONDS)
+        if self._is_closed or (self.grace and signals.received()):
             raise JobEnded
         allowed = self._context.job.max_restarts
         text = f"{self.name}{f', at its step {self._steps},' if self._steps else ''} {fault}"

@@ -14,11 +14,19 @@ import tempfile
 import time
 from pathlib import Path
 
+from paramserver.core.bridges import keeper
 from paramserver.core.errors import SimulatorError
+from paramserver.core.formats import files
 from paramserver.core.system import launcher_env
 
 OBSERVATIONS, ACTIONS = "PARAMSERVER_OBSERVATIONS", "PARAMSERVER_ACTIONS"
-_KEEPER = Path(__file__).with_name("keeper.py")
+_SHARED_MEMORY = Path("/dev/shm")
+SEVERAL_WRITERS = (
+    "Let one rank alone open the pipes, and write one line for each action. If each rank takes "
+    "itself for rank 0, the command needs the path of the mpiexec of the program's own MPI"
+)
+# After each of a copy's first lines, it is checked who has the pipe open.
+_CHECKED_LINES = 3
 _LOG_BYTES, _LOG_LINES = 4000, 20
 _LONGEST_LINE = 64 * 2**20
 # A launcher leaves its ranks on the cores that it was given, which they may share.
@@ -42,7 +50,13 @@ def copy_folder(source: Path, target: Path) -> None:
     """Links stay links, so a large mesh need not be copied."""
 
     def is_own(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if Path(folder, name) == target.parent]
+        """This copy, runs and virtual environments."""
+        paths = (Path(folder, name) for name in names)
+        return [
+            path.name
+            for path in paths
+            if path == target.parent or (path / "pyvenv.cfg").exists() or files.manifests(path)
+        ]
 
     shutil.copytree(source, target, symlinks=True, ignore=is_own)
     for link in [path for path in target.rglob("*") if path.is_symlink()]:
@@ -59,8 +73,14 @@ class Program:
         self._command, self._source, self._timeout = command, source, timeout or math.inf
         self._home = Path(tempfile.mkdtemp(prefix="paramserver-program-")).resolve()
         self.folder, self._log = self._home / "work", self._home / "log"
+        # An MPI job that is cut off leaves its files behind, so it gets folders of its own.
+        self._scratch = {"TMPDIR": str(self._home / "tmp")}
+        if os.access(_SHARED_MEMORY, os.W_OK):
+            names = (f"OMPI_MCA_btl_{part}_backing_directory" for part in ("vader", "sm"))
+            self._scratch |= dict.fromkeys(names, str(_SHARED_MEMORY / self._home.name))
+        self._unchecked = _CHECKED_LINES
         self._keeper = subprocess.Popen(
-            [sys.executable, "-IS", _KEEPER, self._home],
+            [sys.executable, "-IS", keeper.__file__, self._home, *set(self._scratch.values())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -94,13 +114,20 @@ class Program:
         variables = {name: str(path) for name, path in self._paths.items()}
         variables |= {"PARAMSERVER_SEED": str(seed), "PWD": str(self.folder)}
         where = {"cwd": str(self.folder), "log": str(self._log)}
-        self._order({"args": self._command, "env": environment() | variables, **where})
+        self._order(
+            {"args": self._command, "env": environment() | self._scratch | variables, **where}
+        )
         self._pending, self._has_written, self.is_running = bytearray(), False, True
+        self._awaits_episode = False
 
     def _order(self, order: object) -> None:
-        self._orders.write(json.dumps(order).encode() + b"\n")
+        with contextlib.suppress(BrokenPipeError):  # The keeper was killed, which `_ended` tells.
+            self._orders.write(json.dumps(order).encode() + b"\n")
 
-    def write(self, line: str) -> None:
+    def write(self, line: str, is_seed: bool = False) -> None:
+        self._awaits_episode = is_seed and self._has_written
+        if (self._reader.read(2**16) or b"").strip():
+            raise self.failure(f"wrote a line out of turn. {SEVERAL_WRITERS}.")
         data, deadline = f"{line}\n".encode(), time.monotonic() + self._timeout
         while data := data[self._writer.write(data) or 0 :]:
             if not self._wait(self._writable, deadline):
@@ -116,7 +143,23 @@ class Program:
             if len(self._pending) > _LONGEST_LINE:
                 raise self.failure(f"wrote over {_LONGEST_LINE >> 20} MiB without ending its line.")
         line, self._pending, self._has_written = bytes(self._pending.strip()), bytearray(), True
+        if self._unchecked:
+            self._unchecked -= 1
+            if (writers := self._writers()) > 1:
+                raise self.failure(f"has {writers} processes on its pipe. {SEVERAL_WRITERS}.")
         return line
+
+    def _writers(self) -> int:
+        """A process that has only inherited the pipe does not count."""
+        holders, count = set(), 0
+        for pid, parent in keeper.descendants(self._keeper.pid):
+            with contextlib.suppress(OSError):
+                if self._paths[OBSERVATIONS] in map(
+                    Path.readlink, Path(f"/proc/{pid}/fd").iterdir()
+                ):
+                    count += parent not in holders
+                    holders.add(pid)
+        return count
 
     def _wait(self, poll: "select.poll", deadline: float) -> bool:
         """Whether the pipe is ready in time. What an ended program has written is still read."""
@@ -148,6 +191,8 @@ class Program:
         how = f"died of {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
         if not self._has_written:
             return f"{how} before it wrote a line to ${OBSERVATIONS}."
+        if self._awaits_episode:
+            return f"{how} after an episode. Let it read the next seed, or turn persistent off."
         return f"{how} before it ended its episode with a status of 1 or 2."
 
     def _ended(self) -> int | str:

@@ -11,12 +11,13 @@ from gymnasium.spaces import Discrete
 
 from paramserver.core.bridges import spaces
 from paramserver.core.bridges.bridge import Bridge, Report
-from paramserver.core.bridges.program import Program
+from paramserver.core.bridges.program import SEVERAL_WRITERS, Program
 from paramserver.core.errors import InputError
 
 _GOES_ON, _TERMINATED, _TRUNCATED = 0, 1, 2
-# After its last line, a program gets this long to write its results and exit.
-_EXIT_SECONDS, _CLOSING_SECONDS = 30.0, 1.0
+# After its last line, a program gets this long to write its results and exit. A persistent one
+# has had that time already, and only needs to notice the end of its pipe.
+_EXIT_SECONDS, _PERSISTENT_EXIT_SECONDS = 20.0, 1.0
 # Fortran may write 1.5D+03, and 1.5-100 where the exponent has three digits.
 _FORTRAN_EXPONENT = re.compile(rb"(?<=[\d.])(?:[dD]|(?=[+-]\d{3}\b))")
 
@@ -59,7 +60,7 @@ class ProgramEnv(Bridge):
             program.stop(_EXIT_SECONDS if has_ended else 0)
             program.start(seed)
         if self._persistent:
-            program.write(str(seed))
+            program.write(str(seed), is_seed=True)
         return self._report(program)
 
     def _answer(self, action: Any) -> Report:
@@ -80,10 +81,7 @@ class ProgramEnv(Bridge):
 
     def _parsed(self, line: bytes) -> Report:
         if b"\n" in line:
-            raise ValueError(
-                "it has several lines for one action. Write one, and from one rank alone. If each "
-                "rank takes itself for rank 0, name the mpiexec of the program's own MPI"
-            )
+            raise ValueError(f"it has several lines for one action. {SEVERAL_WRITERS}")
         numbers, end = _numbers(line), 2 + self._size
         if len(numbers) != end + len(self._info):
             parts = f"the status, the reward, {self._size} for the observation"
@@ -104,7 +102,7 @@ class ProgramEnv(Bridge):
         if program is not None:
             try:
                 if self._has_ended:
-                    program.stop(_CLOSING_SECONDS)
+                    program.stop(_PERSISTENT_EXIT_SECONDS if self._persistent else _EXIT_SECONDS)
             finally:
                 program.close()
 
