@@ -96,7 +96,7 @@ class Sampler(ABC):
         if self.settings.controller is None:
             return self._shown(None, taken, 0)
         leeway = self.handover(progress).leeway
-        if leeway > WIDEST_LEEWAY and not self.on_policy:
+        if leeway > WIDEST_LEEWAY and self.rewards.terminated and not self.on_policy:
             return self._shown(taken, taken, WIDEST_LEEWAY)
         return self._shown(self.buffer.take("shown", slots), taken, leeway)
 

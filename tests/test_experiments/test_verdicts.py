@@ -80,7 +80,7 @@ def test_cut_episodes_give_no_verdict():
         return comparison._Entry(name, ["random"], scores=[played])
 
     base = entry("base", 0, 0)
-    rows = [comparison._row(e, base, []) for e in (base, entry("a", 5, 0), entry("b", 5, 1))]
+    rows = [comparison._row(e, base, [], {}) for e in (base, entry("a", 5, 0), entry("b", 5, 1))]
     assert [row["verdict"] for row in rows] == ["baseline", "better", "cannot tell"]
     assert "were cut off (1 of b), so they give no verdict" in comparison.report(rows)
 

@@ -65,7 +65,7 @@ def test_a_stopped_run_on_logs_resumes_exactly_and_exports(solo, given):
     write_log(episodes=20)
     given = {**BRIEF, **given, "demos": "log.csv", "deterministic": True}
     assert solo.train(out="whole", **given).summary["updates"] == 256
-    stopped = solo.train(out="parts", callback=toys.stop_at_once, **given).summary
+    stopped = solo.train(out="parts", callback=lambda event: event.run.stop(), **given).summary
     assert stopped["status"] == "stopped" and stopped["updates"] < 256
     Path("log.csv").unlink()
     solo.train(out="parts", resume=True, unset=["callback"])
