@@ -32,6 +32,8 @@ HELD_OUT = {
 }
 # With RL Zoo's scores. They do not count towards the mean.
 DISCRETE = {"LunarLander-v3": 242, "MountainCar-v0": -110, "Acrobot-v1": -77}
+# These get more seeds, to show whether a single run gets lost.
+MANY_SEEDS = dict.fromkeys(("HalfCheetah-v5", "BipedalWalker-v3"), range(10))
 
 
 def measure(env, seed):
@@ -67,6 +69,16 @@ def report(kept):
     publish("scores.md", "suite", heads, rows)
 
 
+def report_seeds(kept):
+    rows = []
+    for env, seeds in MANY_SEEDS.items():
+        keys = (f"{env} {seed}" for seed in seeds)
+        if returns := sorted(kept.found[key]["return"] for key in keys if key in kept.found):
+            lowest = f"{returns[0] / statistics.median(returns):.0%}"
+            rows.append([env, "; ".join(f"{value:,.0f}" for value in returns), lowest])
+    publish("scores.md", "seeds", ["Task", "Returns, sorted", "Lowest, of the median"], rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--afresh", action="store_true", help="drop what has been measured")
@@ -75,7 +87,10 @@ if __name__ == "__main__":
     options = parser.parse_args()
     ENVIRONMENT.setdefault("MUJOCO_GL", "disable")
     kept = Kept("suite", options.afresh)
-    for seed, env in itertools.product(SEEDS, (*TUNED_ON, *HELD_OUT, *DISCRETE)):
+    runs = list(itertools.product(SEEDS, (*TUNED_ON, *HELD_OUT, *DISCRETE)))
+    runs += [(seed, env) for env, seeds in MANY_SEEDS.items() for seed in seeds]
+    for seed, env in runs:
         if options.only in env and not options.page:
             kept(f"{env} {seed}", functools.partial(measure, env, seed))
     report(kept)
+    report_seeds(kept)
