@@ -11,8 +11,8 @@ from paramserver.core.config.declarations import HANDOVER_UNTIL
 _LEAST_LEEWAY, _HALFWAY_LEEWAY = 0.01, 0.1
 # The leash leaves room for exploring, on top of twice the leeway.
 _SHORTEST_LEASH = 0.03
-# Where episodes terminate, a policy is held to the actions of its replay once its leeway is
-# this wide. Set wholly free, it would leap to actions that its critics overrate, and lose its skill.
+# Where episodes terminate, a policy is held to the actions of its replay once its leeway is this
+# wide. Set wholly free, it would leap to actions that its critics overrate, and lose its skill.
 WIDEST_LEEWAY = 0.3
 
 
