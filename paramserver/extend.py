@@ -31,7 +31,7 @@ from learner.algorithms.common import (
     td_target,
     without_last_output,
 )
-from learner.networks.kernels import elementwise, normal
+from learner.kernels.xla_forms import elementwise, normal, permutations
 from learner.networks.network import Network
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.rollout_sampler import RolloutSampler
@@ -66,6 +66,7 @@ __all__ = [
     "defaults_of",
     "elementwise",
     "normal",
+    "permutations",
     "pull",
     "pull_loss",
     "scheduled",

@@ -110,7 +110,7 @@ class ActorCritic(Algorithm):
 
     def values(self, critics: Params, obs: Inputs, action: Array) -> Array:
         """(critics, batch, critic_outputs)"""
-        return jnp.stack([self.critic.apply(one, obs, action) for one in critics])
+        return self.critic.apply_each(critics, obs, action)
 
     def next_values(self, state: State, batch: Batch, action: Array) -> Array:
         """As `values`, by the target critics. A cap keeps their errors from compounding."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from learner.algorithms.common import Optimizer
-from learner.networks import kernels
+from learner.kernels import xla_forms
 from learner.networks.network import Network, Reader
 from learner.replay.replay_sampler import ReplaySampler, demo_share
 from learner.replay.sampler import Sampler
@@ -133,7 +133,7 @@ class Algorithm(ABC):
     def distribution(self, outputs: Array, params: Params, mask: Array | None) -> Any:
         """What `head` makes of the outputs of the policy network `params`."""
         head = HEADS[str(self.head(self.actions))]
-        return head(self.actions, outputs, params, mask, kernels.Namespace())
+        return head(self.actions, outputs, params, mask, xla_forms.Namespace())
 
     @classmethod
     def action_defaults(cls, actions: ActionLayout) -> dict[str, Any]:

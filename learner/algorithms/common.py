@@ -9,7 +9,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from learner.algorithms.soap import scale_by_soap
+from learner.algorithms import soap
+from learner.kernels import optimizer
 from paramserver.core.arrays import Params
 from paramserver.core.config.declarations import Settings
 from paramserver.core.spaces.actions import ActionLayout
@@ -68,24 +69,42 @@ class Optimizer:
         self, settings: Settings, eps: float = 1e-8, method: str = "adam", share: float = 1.0
     ) -> None:
         self._settings, self._share = settings, share
-        self._method = scale_by_soap(eps) if method == "soap" else optax.scale_by_adam(eps=eps)
+        self._eps, self._is_soap = eps, method == "soap"
 
     def init(self, params: Params, target: bool = False) -> TrainState:
-        return TrainState(params, self._method.init(params), params if target else None)
+        adam = optax.scale_by_adam().init
+        state = soap.init(adam(jax.tree.leaves(params))) if self._is_soap else adam(params)
+        return TrainState(params, state, params if target else None)
 
     def step(
         self, model: TrainState, progress: Array, loss: Callable[..., tuple[Array, Any]], *args: Any
     ) -> tuple[TrainState, Array, Any]:
         """One step down `loss(params, *args)`. Returns the new model and both results of `loss`."""
         (value, extra), grads = jax.value_and_grad(loss, has_aux=True)(model.params, *args)
-        if limit := self._settings.max_grad_norm:
-            grads, _ = optax.clip_by_global_norm(limit).update(grads, optax.EmptyState())
-        moves, optimizer = self._method.update(grads, model.optimizer)
         rate = self._share * scheduled(self._settings.learning_rate, progress)
-        params = jax.tree.map(
-            lambda x, move: (x - rate * move).astype(x.dtype), model.params, moves
+        state, longest = model.optimizer, self._settings.max_grad_norm or 0
+        if self._is_soap:
+            if longest:  # The covariances are those of the clipped gradients.
+                grads, _ = optax.clip_by_global_norm(longest).update(grads, optax.EmptyState())
+            state = soap.follow(state, jax.tree.leaves(grads))
+            params, adam = self._adam(model.params, state.adam, grads, rate, 0, state.bases)
+            state = state._replace(adam=adam)
+        else:
+            params, state = self._adam(model.params, state, grads, rate, longest)
+        return model._replace(params=params, optimizer=state), value, extra
+
+    def _adam(
+        self, params: Params, adam: Any, grads: Params, rate: Any, longest: float, bases: Any = None
+    ) -> tuple[Params, Any]:
+        trees, count = (params, adam.mu, adam.nu), optax.safe_increment(adam.count)
+        each = list(zip(*map(jax.tree.leaves, (*trees, grads)), strict=True))
+        arrays = [optimizer.Moving(*x, *(bases[i] if bases else ())) for i, x in enumerate(each)]
+        moved = optimizer.step(arrays, count, rate, self._eps, longest)
+        params, means, squares = (
+            jax.tree.unflatten(jax.tree.structure(tree), [array[i] for array in moved])
+            for i, tree in enumerate(trees)
         )
-        return model._replace(params=params, optimizer=optimizer), value, extra
+        return params, adam._replace(count=count, mu=means, nu=squares)
 
 
 def without_last_output(params: Params) -> Params:

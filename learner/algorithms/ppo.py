@@ -19,6 +19,7 @@ from learner.algorithms.common import (
     td_target,
     without_last_output,
 )
+from learner.kernels.xla_forms import permutations
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.arrays import Params
 from paramserver.core.config.declarations import Settings, defaults_of
@@ -188,7 +189,7 @@ class PPO(Algorithm):
             return (after, going), metrics
 
         key, shuffle_key = jax.random.split(state["key"])
-        order = jax.random.bits(shuffle_key, (settings.n_epochs, sequences)).argsort(axis=1)
+        order = permutations(shuffle_key, settings.n_epochs, sequences)
         minibatches = order[:, self.groups(sequences)].reshape(self.updates_in(count), -1)
         (model, _), metrics = jax.lax.scan(step, (state["networks"], jnp.array(True)), minibatches)
         means = {name: values.mean() for name, values in metrics.items()}

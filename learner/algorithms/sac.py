@@ -21,7 +21,7 @@ from learner.algorithms.common import (
     stochastic_head,
     td_target,
 )
-from learner.networks.kernels import elementwise, normal
+from learner.kernels.xla_forms import elementwise, normal
 from paramserver.core.arrays import Params
 from paramserver.core.config.declarations import Settings, defaults_of
 from paramserver.core.policy.inputs import Inputs

@@ -2,17 +2,17 @@
 
 A layer's inputs are strongly correlated, so Adam's steps mostly go back and forth along a few
 directions. In these bases they are not, and a critic fits its targets in far fewer updates.
+This file keeps the bases. `kernels/optimizer.py` takes the step in them.
 """
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
+from learner.kernels.optimizer import rotate
 from learner.networks import sharing
-from paramserver.core.arrays import Params
 
 # The updates between two gradients that enter the covariances, and between two new bases.
 _OBSERVE_EVERY, _REFRESH_EVERY = 4, 128
@@ -37,35 +37,17 @@ class SoapState(NamedTuple):
     bases: list[Sides]
 
 
-def rotate(x: Array, bases: Sides) -> Array:
-    """From the matrix's own axes into `bases`."""
-    x = x if bases.inputs is None else bases.inputs.T @ x
-    return x if bases.outputs is None else x @ bases.outputs
+def init(adam: Any) -> SoapState:
+    """`adam` is Adam's first state for the list of the parameters' arrays."""
+    bases = list(map(_identities, adam.mu))
+    return SoapState(adam, jax.tree.map(jnp.zeros_like, bases), bases)
 
 
-def transposed(bases: Sides) -> Sides:
-    """The rotation back."""
-    return Sides(*(None if basis is None else basis.T for basis in bases))
-
-
-def scale_by_soap(eps: float) -> optax.GradientTransformation:
-    adam = optax.scale_by_adam(eps=eps)
-
-    def init(params: Params) -> SoapState:
-        leaves = jax.tree.leaves(params)
-        bases = list(map(_identities, leaves))
-        return SoapState(adam.init(leaves), jax.tree.map(jnp.zeros_like, bases), bases)
-
-    def update(grads: Params, state: Any, params: Params = None) -> tuple[Params, SoapState]:
-        leaves, structure = jax.tree.flatten(grads)
-        state = jax.lax.cond(
-            state.adam.count % _OBSERVE_EVERY == 0, _observed, lambda state, _: state, state, leaves
-        )
-        rotated, moments = adam.update(list(map(rotate, leaves, state.bases)), state.adam)
-        moves = map(rotate, jax.tree.leaves(rotated), map(transposed, state.bases))
-        return jax.tree.unflatten(structure, moves), state._replace(adam=moments)
-
-    return optax.GradientTransformation(init, update)
+def follow(state: SoapState, grads: list[Array]) -> SoapState:
+    """The state in which to take the next step."""
+    is_due = state.adam.count % _OBSERVE_EVERY == 0
+    followed: SoapState = jax.lax.cond(is_due, _observed, lambda state, _: state, state, grads)
+    return followed
 
 
 def _identities(x: Array) -> Sides:

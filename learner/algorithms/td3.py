@@ -8,7 +8,7 @@ from jax import Array
 from learner.algorithms.actor_critic import ActorCritic, few_steps_recipe
 from learner.algorithms.base import CLONING, Batch, Loss, State
 from learner.algorithms.common import squared_error, td_target
-from learner.networks.kernels import normal
+from learner.kernels.xla_forms import normal
 from paramserver.core.arrays import Params
 from paramserver.core.spaces.actions import ActionLayout
 

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from learner.networks import kernels, memory, sharing
+from learner.kernels import dense, xla_forms
+from learner.networks import memory, sharing
 from learner.networks.encoder import Encoder
 from paramserver.core.arrays import Params
 from paramserver.core.config.run_plan import NetworkSpec
@@ -29,6 +30,11 @@ class Reader(NamedTuple):
     encoder: Encoder | None = None
     # The built-in one's, for each image.
     convolutions: Sequence[Convolutions] = ()
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether anything is learnt before the dense layers."""
+        return bool(self.encoder or self.convolutions or self.spec.recurrent)
 
 
 @dataclass(frozen=True)
@@ -62,9 +68,9 @@ class Network:
             )
             width += size + self.is_critic * len(memory.CLOCK_SCALES)
         sizes = [width + self.reads_action * self.actions.width, *spec.hidden, self.outputs]
-        dense = list(itertools.pairwise(sizes))
+        matrices = list(itertools.pairwise(sizes))
         # One draw for the whole network compiles far sooner than one for each layer.
-        shapes = [shape for layers, _ in encoders for shape in layers] + dense
+        shapes = [shape for layers, _ in encoders for shape in layers] + matrices
         count = sum(math.prod(shape) + shape[-1] for shape in shapes)
         noise = jax.random.uniform(key, (count,), jnp.float32, -1, 1)
         used = 0
@@ -83,29 +89,40 @@ class Network:
         normalised = spec.norm_depth if spec.layer_norm else 0
         return params | {
             "encoders": [[layer(shape, 2**0.5) for shape in layers] for layers, _ in encoders],
-            "layers": [layer(s, 1.0, i < normalised) for i, s in enumerate(dense[:-1])]
-            + [layer(dense[-1], self.last_gain)],
+            "layers": [layer(s, 1.0, i < normalised) for i, s in enumerate(matrices[:-1])]
+            + [layer(matrices[-1], self.last_gain)],
         }
 
     def apply(self, params: Params, inputs: Inputs, action: Array | None = None) -> Array:
         """(batch, outputs). `action` is as `ActionLayout.encode` gives it."""
-        return sharing.by_rows(self._apply, params, inputs, action)
+        return self.apply_each([params], inputs, action)[0]
 
-    def _apply(self, params: Params, inputs: Inputs, action: Array | None) -> Array:
-        xp, spec = kernels.Namespace(self.precision), self.reader.spec
+    def apply_each(
+        self, members: Sequence[Params], inputs: Inputs, action: Array | None = None
+    ) -> Array:
+        """(members, batch, outputs), for several sets of parameters. Threads may share them."""
+        return sharing.by_rows(self._apply_each, list(members), inputs, action)
+
+    def _apply_each(self, members: list[Params], inputs: Inputs, action: Array | None) -> Array:
+        readers = members if self.reader.has_weights else members[:1]
+        x = jnp.stack([self._dense_inputs(params, inputs, action) for params in readers])
+        layers = [params["layers"] for params in members]
+        return dense.outputs(layers, x, self.reader.spec.activation, self.precision)
+
+    def _dense_inputs(self, params: Params, inputs: Inputs, action: Array | None) -> Array:
+        xp = xla_forms.Namespace(self.precision)
         pieces = self._features(xp, params, inputs)
-        if (kind := spec.recurrent) is not None:
+        if (kind := self.reader.spec.recurrent) is not None:
             before = self._features(xp, params, inputs.history.inputs)
             carry = memory.carries(xp, kind, params["memory"], before, inputs.history)
             pieces.append(recurrent.advance(xp, kind, params["memory"], pieces, carry)[0])
             pieces += [memory.clock(inputs.history)] if self.is_critic else []
         pieces += [] if action is None else [action]
-        outputs: Array = networks.outputs(xp, params, pieces, spec.activation)
-        return outputs
+        return jnp.concatenate(pieces, axis=-1)
 
     def _features(self, xp: Any, params: Params, inputs: Inputs) -> list[Array]:
         if (encoder := self.reader.encoder) is None:
-            return networks.features(xp, params, inputs, kernels.correlate)
+            return networks.features(xp, params, inputs, xla_forms.correlate)
         return [encoder.apply(params["encoder"], inputs.parts)]
 
 

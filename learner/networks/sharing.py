@@ -14,6 +14,7 @@ from paramserver.core.arrays import Params
 def by_rows(function: Callable[..., Array], params: Params, *rows: Any) -> Array:
     """`function(params, *rows)`, of which each learner computes an equal part.
 
+    The rows are the second axis of the result.
     The parameters enter as one flat array, so that their gradient takes one exchange.
     """
     mesh = jax.sharding.get_abstract_mesh()
@@ -24,7 +25,7 @@ def by_rows(function: Callable[..., Array], params: Params, *rows: Any) -> Array
     shared: Callable[..., Array] = jax.shard_map(
         lambda flat, rows: function(unravel(flat), *rows),
         in_specs=(PartitionSpec(), parts),
-        out_specs=parts,
+        out_specs=PartitionSpec(None, *mesh.axis_names),
         check_vma=False,
     )
     return shared(flat, rows)

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from learner.kernels import library
 from paramserver.core.config.run_plan import NetworkSpec, PolicyPlan, RunPlan
 
 MULTIPLICATIONS_PER_PIXEL = 100
@@ -16,6 +17,8 @@ _OVERHEAD = 3e6
 # Each row of a batch meets a weight so often: forwards, backwards and in target networks.
 _CRITIC_PASSES, _ACTOR_PASSES, _ROLLOUT_PASSES = 4.5, 2, 3
 _SOAP_COST = 1.3
+# The fused kernels make an update at least this much quicker.
+_FUSED_GAIN = 1.5
 
 
 def learner_speed() -> float:
@@ -25,7 +28,8 @@ def learner_speed() -> float:
         began = time.perf_counter()
         matrix @ matrix
         seconds.append(time.perf_counter() - began)
-    return 128**3 / float(np.median(seconds))
+    gain = _FUSED_GAIN if library.for_cpu().instructions else 1
+    return gain * 128**3 / float(np.median(seconds))
 
 
 def learner_seconds(plan: RunPlan, speed: float) -> float:

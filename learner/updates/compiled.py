@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from learner.algorithms.base import Metrics, State
+from learner.kernels import library
 from learner.replay.transitions import Sample
 from learner.setup.run_setup import PolicySetup
 from learner.setup.user_code import is_users
@@ -170,7 +171,8 @@ def for_policy(setup: PolicySetup, placement: Placement) -> CompiledAlgorithm:
     fixed = {name: getattr(settings, name) for name in sorted(names)}
     spaces = *setup.observed, *setup.central, setup.actions.space
     networks = setup.run.plan.actor, setup.run.plan.critic
-    key = setup.run.algorithm, codec.encode([fixed, spaces, networks]), placement.key
+    where = placement.key, library.choice()
+    key = setup.run.algorithm, codec.encode([fixed, spaces, networks]), where
     kept = _kept.pop(key, None)
     _kept[key] = kept or CompiledAlgorithm(setup, Settings.of(fixed), placement)
     if len(_kept) > _MOST_KEPT:

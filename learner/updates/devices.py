@@ -116,7 +116,11 @@ def disconnect() -> None:
 
 def compiler_options(platform: str, deterministic: bool) -> dict[str, Any]:
     if platform == "cpu":
-        return {"xla_cpu_prefer_vector_width": 512}
+        # That pass removes the barriers of `xla_forms` before they can keep operations apart.
+        return {
+            "xla_cpu_prefer_vector_width": 512,
+            "xla_disable_hlo_passes": "cse_barrier_expander",
+        }
     # Learners compile at different times, so none may wait for the others' timings of kernels.
     options: dict[str, Any] = {"xla_gpu_shard_autotuning": False}
     if deterministic:  # A GPU otherwise adds in any order, and picks its kernels by timing them.

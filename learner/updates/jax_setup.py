@@ -6,15 +6,13 @@ from typing import Any
 import jax
 import jax.extend.backend
 
+from learner.kernels import library
 from learner.setup.run_setup import RunSetup
 from learner.setup.user_code import is_users
-from learner.updates import compile_cache
+from learner.updates import compile_cache, threads
 from paramserver.core.config.declarations import Settings
 from paramserver.core.system import resources
 
-# XLA reads it when a backend starts. A value that the user has set is left alone.
-_THREADS_VARIABLE = "PJRT_NPROC"
-_USERS_THREADS = os.environ.get(_THREADS_VARIABLE)
 # Handing a smaller product to another thread takes longer than computing it.
 _WORK_PER_THREAD = 4e6
 _configured: tuple[str, bool, int] | None = None
@@ -24,20 +22,31 @@ def configure(setup: RunSetup, card: int = 0) -> None:
     """`card` is the GPU that this learner may use."""
     global _configured
     settings = setup.settings
-    # Learners are taken to share their cores, unless SLURM has given each task its own.
-    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else setup.learners
-    wanted = min(setup.work // _WORK_PER_THREAD // setup.learners, resources.cores() // sharing)
-    threads = _USERS_THREADS or str(max(int(wanted), 1))
-    now = threads, settings.device == "cpu", card
+    count = threads.USERS_COUNT or str(_xla_threads(setup))
+    now = count, settings.device == "cpu", card
     # The user's own code may have started a backend before the first job.
     if _configured != now and (_configured or settings.network or is_users(settings.algo)):
         jax.extend.backend.clear_backends()
     if settings.device == "cpu" or (_configured and _configured[1]):
         jax.config.update("jax_platforms", "cpu" if now[1] else os.environ.get("JAX_PLATFORMS"))
     _configured = now
-    os.environ[_THREADS_VARIABLE] = threads
+    os.environ[threads.VARIABLE] = count
     jax.config.update("jax_cuda_visible_devices", str(card))
     compile_cache.enable()
+
+
+def _xla_threads(setup: RunSetup) -> int:
+    """The fused kernels have threads of their own. XLA's split sums, which changes their bits."""
+    readers = [
+        one for policy in setup.policies for one in (policy.shapes.actor, policy.shapes.critic)
+    ]
+    is_fused = library.for_cpu().instructions and not any(one.has_weights for one in readers)
+    if is_fused or setup.settings.deterministic:
+        return 1
+    # Learners are taken to share their cores, unless SLURM has given each task its own.
+    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else setup.learners
+    wanted = min(setup.work // _WORK_PER_THREAD // setup.learners, resources.cores() // sharing)
+    return max(int(wanted), 1)
 
 
 def precision(settings: Settings, device: Any) -> str:
@@ -45,4 +54,8 @@ def precision(settings: Settings, device: Any) -> str:
     if settings.precision != "auto":
         return settings.precision
     alone_on_cpu = device.platform == "cpu" and settings.learners == 1
-    return "bfloat16" if alone_on_cpu and resources.quick_bfloat16() else "float32"
+    is_quick = resources.quick_bfloat16() and library.for_cpu().instructions in (
+        None,
+        "avx512_bf16",
+    )
+    return "bfloat16" if alone_on_cpu and is_quick else "float32"

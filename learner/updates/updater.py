@@ -15,6 +15,7 @@ from learner.setup.run_setup import RunSetup
 from learner.updates import compiled, saved_state
 from learner.updates.devices import Placement
 from learner.updates.saved_state import is_network, named, storable
+from learner.updates.threads import Threads
 from learner.updates.worker_thread import WorkerThread
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Columns, Params
@@ -59,6 +60,7 @@ class Updater:
         self._states: list[State] = [state for state, _ in started]
         self._weights = [weights for _, weights in started]
         self._thread = WorkerThread("updater")
+        self._kernel_threads = Threads(settings.explorers, setup.learners)
         self._running: deque[futures.Future[Update]] = deque()
         self._compiling: futures.Future[None] | None = None
         self.diverged = False
@@ -89,6 +91,7 @@ class Updater:
 
     def start(self, samples: Samples, progress: float, done_before: int) -> None:
         """`samples` are this learner's slices. They move to the device while the last call runs."""
+        self._kernel_threads.follow()
         inputs = self._inputs(samples, progress)
         self._running.append(self._thread.submit(lambda: self._run(samples, *inputs, done_before)))
 

@@ -52,6 +52,7 @@ def _ask(ranks: "RemoteRanks", explorer: int, size: int) -> tuple[float, m.Echo]
 
 def report(ranks: "RemoteRanks", world_size: int) -> Checked:
     echoes = [_ask(ranks, explorer, 0)[1] for explorer in range(ranks.size)]
+    from learner.kernels import library
     from learner.updates import devices
 
     device, here = devices.local("auto", 0), socket.gethostname()
@@ -60,6 +61,7 @@ def report(ranks: "RemoteRanks", world_size: int) -> Checked:
         f"World:   {world_size} ranks on {len({here, *ranks.hosts.values()})} host(s)",
         f"Learner: rank 0 on {here}, {resources.cores()} core(s), "
         f"{resources.ram() / 2**30:.1f} GiB, device {device.platform} ({device.device_kind})",
+        f"Updates: {library.choice()}",
     ]
     advice = [BOUND] if is_bound() else []
     if device.platform == "cpu" and shutil.which("nvidia-smi"):

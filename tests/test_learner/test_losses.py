@@ -10,7 +10,7 @@ from scipy import optimize, signal, special, stats
 
 from learner.algorithms import ALGORITHMS, cloning, common, dqn, ppo, sac, tqc
 from learner.algorithms.base import Batch, Shapes
-from learner.networks import kernels
+from learner.kernels import xla_forms
 from learner.networks.network import Reader
 from learner.server import parameter_noise
 from learner.updates import normalizer
@@ -131,7 +131,7 @@ def test_td3_takes_the_lower_critic_at_a_smoothed_action():
     critics = [linear([[1], [0]], [0]), linear([[0], [0]], [0])]
     state = {"actor": model(None, linear([[0]], [0])), "critic": model(critics, targets)}
     loss, _ = algorithm("td3").critic_loss(critics, state, batch([[0.0], [0.0]]), KEY)
-    noise = np.clip(0.2 * jax.random.normal(KEY, (2,))[0], -0.5, 0.5)
+    noise = np.clip(0.2 * xla_forms.normal(KEY, (2,))[0], -0.5, 0.5)
     y = 1 + 0.5 * (3 + noise)
     close(loss, ((1 - y) ** 2 + 3 * (2 + 1) ** 2) / 2 + (y**2 + 3 * 1) / 2)
 
@@ -151,7 +151,7 @@ def test_sac_losses():
     critics = [linear([[1], [2]], [0]), linear([[1], [2]], [-1])]
     state = {"actor": model(linear([[0.1, 0]], [0, 0])), "critic": model(critics, critics)}
     agent, rows = algorithm("sac", ent_coef=0.3), batch([[0.5], [-0.5]])
-    noise, std = np.array(jax.random.normal(KEY, (2, 1)))[:, 0], np.exp(-1.5)
+    noise, std = np.array(xla_forms.normal(KEY, (2, 1)))[:, 0], np.exp(-1.5)
 
     def soft_value(s):
         action = np.tanh(0.1 * s + std * noise)
@@ -294,7 +294,7 @@ def test_ppo_loss():
 def test_masked_choices_have_no_probability_and_no_entropy():
     logits, mask = jnp.log(A([[1.0, 3, 50, 1, 1]])), A([[True, True, False, True, True]])
     actions = ActionLayout(Space("MultiDiscrete", np.zeros(2, int), np.array([2, 1])))
-    policy = Categorical(actions, logits, mask=mask, xp=kernels.Namespace())
+    policy = Categorical(actions, logits, mask=mask, xp=xla_forms.Namespace())
     log_prob, entropy = policy.log_prob_and_entropy(A([[1, 0]]))
     close(log_prob, np.log(0.75 * 0.5))
     close(entropy, stats.entropy([1, 3]) + np.log(2))
@@ -331,7 +331,7 @@ def test_convolution_and_layer_norm(xp):
     w = kernel.reshape(2, 2, 2, 2).swapaxes(1, 2)[..., None, None]
     encoder = {"encoders": [[{"w": xp.asarray(w), "b": 100}]]}
     inputs = Inputs(None, (xp.asarray(255 * image[None, ..., None]),))
-    correlate = networks.correlate if xp is np else kernels.correlate
+    correlate = networks.correlate if xp is np else xla_forms.correlate
     result = networks.features(xp, encoder, inputs, correlate)[1] - 100
     close(result[0], signal.correlate2d(image, kernel, "valid")[::2, ::2].ravel(), 1e-4)
 
@@ -348,7 +348,7 @@ def test_the_hand_written_gradients_of_a_convolution_are_those_of_xla():
     rng = np.random.default_rng(0)
     cells, w, slope = (A(rng.normal(size=s)) for s in ((2, 5, 7, 6), (2, 2, 6, 3), (2, 4, 6, 3)))
     order = "NHWC", "HWIO", "NHWC"
-    ours, pull = jax.vjp(lambda x, w: kernels.correlate(jnp, x, w), cells, w)
+    ours, pull = jax.vjp(lambda x, w: xla_forms.correlate(jnp, x, w), cells, w)
     theirs, expected = jax.vjp(
         lambda x, w: jax.lax.conv_general_dilated(x, w, (1, 1), "VALID", None, None, order),
         cells,
@@ -374,7 +374,7 @@ def test_parameter_noise_settles_at_the_distance_that_it_was_given():
 def test_bfloat16_products_and_their_gradients_are_those_of_rounded_numbers():
     rng = np.random.default_rng(0)
     x, w, slope = (rng.normal(size=s).astype(np.float32) for s in ((5, 128), (128, 130), (5, 130)))
-    matmul = kernels.Namespace("bfloat16").matmul
+    matmul = xla_forms.Namespace("bfloat16").matmul
     y, backward = jax.vjp(matmul, x, w)
     rx, rw, rslope = (a.astype(jnp.bfloat16).astype(np.float64) for a in (x, w, slope))
     for got, expected in zip(

@@ -2,19 +2,23 @@
 
 import jax
 import numpy as np
+import optax
 
-from learner.algorithms.soap import scale_by_soap
+from learner.algorithms.common import Optimizer
+from paramserver.core.config.declarations import Settings
 
 
 def moves(grads):
     """Of each of a sequence of gradients, and the last state."""
-    soap = scale_by_soap(1e-8)
+    soap = Optimizer(Settings.of({"learning_rate": 1.0, "max_grad_norm": 0}), method="soap")
+    zeros = jax.tree.map(lambda x: 0 * x[0], grads)
 
     def step(state, grad):
-        move, state = soap.update(grad, state)
-        return state, move
+        model = soap.init(zeros)._replace(optimizer=state)
+        model, _, _ = soap.step(model, 0, lambda x: (optax.tree.vdot(x, grad), None))
+        return model.optimizer, jax.tree.map(lambda x: -x, model.params)
 
-    state, found = jax.lax.scan(step, soap.init(jax.tree.map(lambda x: x[0], grads)), grads)
+    state, found = jax.lax.scan(step, soap.init(zeros).optimizer, grads)
     return found, state
 
 

@@ -156,7 +156,7 @@ def test_each_entry_of_an_action_has_its_own_softmax_and_its_own_best(counts, se
 def test_the_work_of_compiling_does_not_grow_with_the_entries_of_an_action():
     import jax
 
-    from learner.networks.kernels import Namespace
+    from learner.kernels.xla_forms import Namespace
 
     def operations(counts):
         actions = layout_of(gymnasium.spaces.MultiDiscrete(counts))

@@ -19,7 +19,7 @@ _ZERO = np.array(0, np.float32)
 ACTIVATIONS = {
     "relu": lambda xp, x: xp.maximum(x, _ZERO),
     "tanh": lambda xp, x: xp.tanh(x),
-    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
+    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.where(x > 0, _ZERO, x))),
     "silu": lambda xp, x: x * (0.5 + 0.5 * xp.tanh(0.5 * x)),
 }
 

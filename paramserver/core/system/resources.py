@@ -1,5 +1,6 @@
 """The cores and the memory that this job may use, which can be far less than the machine has."""
 
+import functools
 import math
 import os
 import resource
@@ -45,10 +46,16 @@ def address_space_left() -> float:
     return limit - psutil.Process().memory_info().vms if limit > 0 else math.inf
 
 
+@functools.cache
+def processor_flags() -> frozenset[str]:
+    """The words of Linux's description of the processor, such as avx2 and AuthenticAMD."""
+    described = _PROCESSOR.read_text() if _PROCESSOR.exists() else ""
+    return frozenset(described.partition("\n\n")[0].split())
+
+
 def quick_bfloat16() -> bool:
     """Whether bfloat16 products beat float32 ones. On Intel's processors they were no quicker."""
-    described = _PROCESSOR.read_text() if _PROCESSOR.exists() else ""
-    return "avx512_bf16" in described and "AuthenticAMD" in described
+    return processor_flags() >= {"avx512_bf16", "AuthenticAMD"}
 
 
 def _variable(name: str) -> int:

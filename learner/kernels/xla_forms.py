@@ -13,7 +13,7 @@ from jax import Array, lax
 from paramserver.core.policy import networks
 
 # Narrower layers gain nothing, and this leaves the first and the last of most networks exact.
-_NARROWEST = 128
+NARROWEST_ROUNDED = 128
 
 
 class Namespace:
@@ -31,7 +31,9 @@ class Namespace:
         return getattr(jnp, name)
 
     def matmul(self, x: Array, w: Array) -> Array:
-        return _rounded_product(x, w) if self._rounds and min(w.shape) >= _NARROWEST else x @ w
+        return (
+            _rounded_product(x, w) if self._rounds and min(w.shape) >= NARROWEST_ROUNDED else x @ w
+        )
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -89,10 +91,32 @@ def _narrowing_backward(kept: tuple[Array, Array], slope: Array) -> tuple[Array,
 _narrowing.defvjp(lambda cells, w: (_narrowing(cells, w), (cells, w)), _narrowing_backward)
 
 
+def random_words(key: Array, count: int) -> Array:
+    """Uniform uint32, as a hash of the key and the place. JAX's generators take ten times as long.
+
+    Each round is MurmurHash3's finaliser, in which every bit affects all others.
+    """
+    words = lax.iota(jnp.uint32, count)
+    for word in jax.random.key_data(key):
+        words ^= word
+        words = (words ^ words >> 16) * np.uint32(0x85EBCA6B)
+        words = (words ^ words >> 13) * np.uint32(0xC2B2AE35)
+        words ^= words >> 16
+    return words
+
+
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
     """Standard normal noise. Left alone, XLA works it out anew in every expression that uses it."""
-    noise: Array = lax.optimization_barrier(jax.random.normal(key, (math.prod(shape),)))
+    steps = (random_words(key, math.prod(shape)) >> 9).astype(jnp.int32).astype(jnp.float32)
+    noise: Array = lax.optimization_barrier(math.sqrt(2) * lax.erf_inv((steps + 0.5) / 2**22 - 1))
     return noise.reshape(shape)
+
+
+def permutations(key: Array, count: int, size: int) -> Array:
+    """(count, size). Each place is sorted within a random word, since `argsort` is far slower."""
+    low = np.uint32(2 ** (size - 1).bit_length() - 1)
+    words = random_words(key, count * size).reshape(count, size) & ~low
+    return (jnp.sort(words | lax.iota(jnp.uint32, size), stable=False) & low).astype(jnp.int32)
 
 
 def elementwise(function: Callable[..., Any], *arrays: Array) -> Any:

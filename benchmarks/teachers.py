@@ -1,0 +1,71 @@
+"""Half-trained SAC policies that stand in for a user's controller, and the logs of their play.
+
+Both take minutes to make, so they are kept in `runs/teachers`.
+"""
+
+import collections
+import os
+import statistics
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from common import HERE
+
+import paramserver
+
+FOLDER = Path(os.environ.get("TEACHERS", HERE.parent / "runs" / "teachers"))
+_STEPS, _EVERY, _EPISODES = 250_000, 2_500, 10
+
+
+def episode_return(env, act, seed):
+    """`act` is None for random actions."""
+    (seen, _), total, over = env.reset(seed=seed), 0.0, False
+    env.action_space.seed(seed)
+    while not over:
+        action = env.action_space.sample() if act is None else act(seen)
+        seen, reward, terminated, truncated, _ = env.step(action)
+        total, over = total + reward, terminated or truncated
+    return float(total)
+
+
+def mean_return(env, act, episodes=30):
+    return statistics.fmean(episode_return(env, act, 1000 + i) for i in range(episodes))
+
+
+def teacher(name, wanted):
+    """The path of the policy of one training whose return is nearest to `wanted`."""
+    path, run = FOLDER / f"{name}-{wanted}.msgpack", FOLDER / name
+    if not run.exists():
+        options = {"steps": _STEPS, "save_every": _EVERY, "eval_every": 0, "explorers": 1}
+        paramserver.train(name, seed=1, presets=False, effort="low", out=run, quiet=True, **options)
+    if not path.exists():
+        env = gymnasium.make(name)
+        nearest = min(
+            (run / "policies").iterdir(),
+            key=lambda one: abs(mean_return(env, paramserver.load(one).act, _EPISODES) - wanted),
+        )
+        path.write_bytes(nearest.read_bytes())
+    return path
+
+
+def logs(name, wanted, steps=200_000):
+    """The path of whole episodes of `teacher`, with its sampling noise, and their mean return."""
+    path = FOLDER / f"{name}-{wanted}.npz"
+    if not path.exists():
+        env, policy = gymnasium.make(name), paramserver.load(teacher(name, wanted))
+        table = collections.defaultdict(list)
+        while len(table["rewards"]) < steps:
+            (seen, _), over = env.reset(seed=len(table["rewards"])), False
+            while not over:
+                action = policy.predict(seen, deterministic=False)[0]
+                after, reward, terminated, truncated, _ = env.step(action)
+                row = {"observations": seen, "actions": action, "next_observations": after}
+                row |= {"rewards": reward, "terminations": terminated, "truncations": truncated}
+                for column, value in row.items():
+                    table[column].append(value)
+                seen, over = after, terminated or truncated
+        np.savez(path, **table)
+    table = np.load(path)
+    episodes = (table["terminations"] | table["truncations"]).sum()
+    return path, float(table["rewards"].sum() / episodes)
