@@ -36,3 +36,18 @@ class Synthetic(gymnasium.Env):
                 raise RuntimeError("the simulator broke")
             seen = seen * np.inf if self.fault == "inf" else seen[:1]
         return seen, float(action[0] * seen[0]), False, self.t == self.length, {}
+
+
+class Screen(Synthetic):
+    """The same, seen as an image."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (64, 64, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.images = self.np_random.integers(256, size=(64, 64, 64, 3), dtype=np.uint8)
+        return self.images[0], {}
+
+    def step(self, action):
+        _, *rest = super().step(action)
+        return self.images[self.t % 64], *rest

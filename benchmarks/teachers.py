@@ -33,19 +33,24 @@ def mean_return(env, act, episodes=30):
     return statistics.fmean(episode_return(env, act, 1000 + i) for i in range(episodes))
 
 
-def teacher(name, wanted):
-    """The path of the policy of one training whose return is nearest to `wanted`."""
+def teacher(name, wanted, steady=False):
+    """The path of the policy of one training whose mean return is nearest to `wanted`.
+
+    For a `steady` one, each episode's distance counts. Some policies either run or fall at once.
+    """
+
+    def distance(policy):
+        act = paramserver.load(policy).act
+        errors = np.array([episode_return(env, act, 1000 + i) - wanted for i in range(_EPISODES)])
+        return abs(errors).mean() if steady else abs(errors.mean())
+
     path, run = FOLDER / f"{name}-{wanted}.msgpack", FOLDER / name
+    env = gymnasium.make(name)
     if not run.exists():
         options = {"steps": _STEPS, "save_every": _EVERY, "eval_every": 0, "explorers": 1}
         paramserver.train(name, seed=1, presets=False, effort="low", out=run, quiet=True, **options)
     if not path.exists():
-        env = gymnasium.make(name)
-        nearest = min(
-            (run / "policies").iterdir(),
-            key=lambda one: abs(mean_return(env, paramserver.load(one).act, _EPISODES) - wanted),
-        )
-        path.write_bytes(nearest.read_bytes())
+        path.write_bytes(min((run / "policies").iterdir(), key=distance).read_bytes())
     return path
 
 

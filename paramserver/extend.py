@@ -31,7 +31,7 @@ from learner.algorithms.common import (
     td_target,
     without_last_output,
 )
-from learner.kernels.xla_forms import elementwise, normal, permutations
+from learner.kernels.xla_forms import discounted_sums, elementwise, normal, permutations, short_scan
 from learner.networks.network import Network
 from learner.replay.replay_sampler import ReplaySampler
 from learner.replay.rollout_sampler import RolloutSampler
@@ -64,12 +64,14 @@ __all__ = [
     "TrainState",
     "cloning_loss",
     "defaults_of",
+    "discounted_sums",
     "elementwise",
     "normal",
     "permutations",
     "pull",
     "pull_loss",
     "scheduled",
+    "short_scan",
     "squared_error",
     "stochastic_head",
     "take",

@@ -19,7 +19,7 @@ from learner.algorithms.common import (
     td_target,
     without_last_output,
 )
-from learner.kernels.xla_forms import permutations
+from learner.kernels.xla_forms import discounted_sums, permutations
 from learner.replay.rollout_sampler import RolloutSampler
 from paramserver.core.arrays import Params
 from paramserver.core.config.declarations import Settings, defaults_of
@@ -40,12 +40,7 @@ def gae(
     reward: Array, discount: Array, continues: Array, value: Array, next_value: Array, lam: float
 ) -> Array:
     errors = td_target(reward, discount, next_value) - value
-
-    def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        advantage = row[0] + row[1] * later
-        return advantage, advantage
-
-    return jax.lax.scan(step, jnp.zeros(()), (errors, lam * discount * continues), reverse=True)[1]
+    return discounted_sums(errors, lam * discount * continues)
 
 
 def clipped_objective(log_ratio: Array, advantage: Array, clip: Array) -> Array:

@@ -10,6 +10,7 @@ from learner.algorithms.actor_critic import few_steps_recipe
 from learner.algorithms.base import Batch, Loss, State
 from learner.algorithms.common import td_target
 from learner.algorithms.sac import SAC
+from learner.kernels.xla_forms import short_scan
 from paramserver.core.spaces.actions import ActionLayout
 
 _DROPPED_PER_CRITIC = 2
@@ -29,7 +30,7 @@ def truncated(quantiles: Array, dropped: int) -> Array:
         return held, atom
 
     pooled = jnp.concatenate(list(quantiles), axis=-1).T
-    return jax.lax.scan(sift, list(pooled[:dropped]), pooled[dropped:])[1].T
+    return short_scan(sift, list(pooled[:dropped]), pooled[dropped:])[1].T
 
 
 def quantile_huber_loss(quantiles: Array, atoms: Array, weight: Array) -> Array:
@@ -49,7 +50,7 @@ def quantile_huber_loss(quantiles: Array, atoms: Array, weight: Array) -> Array:
         pull = jnp.where(error < 0, 1 - levels, levels) * clipped
         return (sums[0] + pull * (error - clipped / 2), sums[1] - pull), None
 
-    (loss, slope), _ = jax.lax.scan(add, (jnp.zeros_like(fixed),) * 2, atoms.T)
+    (loss, slope), _ = short_scan(add, (jnp.zeros_like(fixed),) * 2, atoms.T)
     return (weight * (loss + slope * (quantiles - fixed))).mean() / atoms.shape[-1]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 
+from learner.kernels import xla_forms
 from learner.kernels.build import INSTRUCTION_SETS, library_path
 from paramserver.core.errors import InputError
 from paramserver.core.system import resources
@@ -35,7 +36,7 @@ def supported() -> list[str]:
 
 def choice() -> Choice:
     """For the device that JAX computes on. Asking starts JAX's backend."""
-    return for_cpu() if jax.default_backend() == "cpu" else Choice(None, "the kernels are for CPUs")
+    return for_cpu() if xla_forms.is_cpu() else Choice(None, "the kernels are for CPUs")
 
 
 def for_cpu() -> Choice:

@@ -1,4 +1,8 @@
-"""Forms of common operations that XLA's CPU code runs faster than the obvious ones."""
+"""Forms of common operations that XLA runs faster than the obvious ones.
+
+A CPU is quick at short loops and slow at short rows. A GPU launches kernels for each turn of a
+loop, and has cuDNN for convolutions. So some have a form for each.
+"""
 
 import functools
 import math
@@ -14,6 +18,10 @@ from paramserver.core.policy import networks
 
 # Narrower layers gain nothing, and this leaves the first and the last of most networks exact.
 NARROWEST_ROUNDED = 128
+
+
+def is_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 class Namespace:
@@ -61,6 +69,10 @@ _rounded_product.defvjp(_forward, _backward)
 
 def correlate(xp: Any, cells: Array, w: Array) -> Array:
     """As `networks.correlate`. Where it can, it copies the outputs and not the wider cells."""
+    if not is_cpu():
+        return lax.conv_general_dilated(
+            cells, w, (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC")
+        )
     cells = lax.optimization_barrier(cells)
     if cells.shape[-1] < w.shape[-1] or len(w) > 2:
         return jnp.asarray(networks.correlate(xp, cells, w))
@@ -119,7 +131,30 @@ def permutations(key: Array, count: int, size: int) -> Array:
     return (jnp.sort(words | lax.iota(jnp.uint32, size), stable=False) & low).astype(jnp.int32)
 
 
+def short_scan(step: Callable[[Any, Any], Any], first: Any, xs: Any) -> Any:
+    """`lax.scan`, for some dozens of cheap steps."""
+    return lax.scan(step, first, xs, unroll=1 if is_cpu() else True)
+
+
+def discounted_sums(terms: Array, discounts: Array) -> Array:
+    """Each is its term, plus its discount times the next sum."""
+
+    def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = row[0] + row[1] * later
+        return total, total
+
+    def join(later: Any, earlier: Any) -> tuple[Array, Array]:
+        return earlier[0] + earlier[1] * later[0], earlier[1] * later[1]
+
+    if is_cpu():
+        return lax.scan(step, jnp.zeros(()), (terms, discounts), reverse=True)[1]
+    sums: Array = lax.associative_scan(join, (terms, discounts), reverse=True)[0]
+    return sums
+
+
 def elementwise(function: Callable[..., Any], *arrays: Array) -> Any:
     """`function` of arrays of one shape, computed flat: XLA does not vectorise short rows."""
+    if not is_cpu():
+        return function(*arrays)
     results = function(*lax.optimization_barrier([array.ravel() for array in arrays]))
     return jax.tree.map(lambda y: y.reshape(arrays[0].shape), lax.optimization_barrier(results))

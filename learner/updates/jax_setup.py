@@ -22,7 +22,7 @@ def configure(setup: RunSetup, card: int = 0) -> None:
     """`card` is the GPU that this learner may use."""
     global _configured
     settings = setup.settings
-    count = threads.USERS_COUNT or str(_xla_threads(setup))
+    count = "1" if _needs_one_thread(setup) else threads.USERS_COUNT or str(_xla_threads(setup))
     now = count, settings.device == "cpu", card
     # The user's own code may have started a backend before the first job.
     if _configured != now and (_configured or settings.network or is_users(settings.algo)):
@@ -35,14 +35,14 @@ def configure(setup: RunSetup, card: int = 0) -> None:
     compile_cache.enable()
 
 
+def _needs_one_thread(setup: RunSetup) -> bool:
+    """XLA's threads split sums, which changes their bits. The fused kernels have their own."""
+    shapes = [policy.shapes for policy in setup.policies]
+    is_dense = not any(one.actor.has_weights or one.critic.has_weights for one in shapes)
+    return setup.settings.deterministic or bool(is_dense and library.for_cpu().instructions)
+
+
 def _xla_threads(setup: RunSetup) -> int:
-    """The fused kernels have threads of their own. XLA's split sums, which changes their bits."""
-    readers = [
-        one for policy in setup.policies for one in (policy.shapes.actor, policy.shapes.critic)
-    ]
-    is_fused = library.for_cpu().instructions and not any(one.has_weights for one in readers)
-    if is_fused or setup.settings.deterministic:
-        return 1
     # Learners are taken to share their cores, unless SLURM has given each task its own.
     sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else setup.learners
     wanted = min(setup.work // _WORK_PER_THREAD // setup.learners, resources.cores() // sharing)

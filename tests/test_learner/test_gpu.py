@@ -4,9 +4,12 @@ import subprocess
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import paramserver
+from learner.algorithms import tqc
+from learner.kernels import xla_forms
 from learner.updates import cards, devices
 
 from helpers.commands import run, train_command
@@ -93,6 +96,28 @@ def test_a_card_that_is_out_of_memory_is_not_said_to_be_missing(monkeypatch, dev
     with pytest.raises(paramserver.RunError, match="CUDA_ERROR_OUT_OF_MEMORY") as caught:
         devices.local(device, 0)
     assert "finds no GPU" not in str(caught.value)
+
+
+def test_the_forms_for_a_gpu_agree_with_those_for_a_cpu_and_have_no_loop(monkeypatch):
+    rng = np.random.default_rng(0)
+    shapes = (2, 5, 6, 8), (2, 2, 8, 3), (2, 4, 25), (37,)
+    arrays = [rng.uniform(size=shape).astype(np.float32) for shape in shapes]
+
+    def total(cells, w, quantiles, terms):
+        atoms = jax.lax.stop_gradient(tqc.truncated(quantiles, 4))
+        parts = [xla_forms.correlate(jax.numpy, cells, w), xla_forms.elementwise(abs, terms)]
+        parts += [tqc.quantile_huber_loss(quantiles, atoms, 1.0)]
+        parts += [xla_forms.discounted_sums(terms, terms[::-1])]
+        return sum((part**2).sum() for part in parts), parts
+
+    found = []
+    for is_cpu in (True, False):
+        monkeypatch.setattr(xla_forms, "is_cpu", lambda is_cpu=is_cpu: is_cpu)
+        function = jax.jit(jax.grad(total, range(4), has_aux=True))
+        assert ("stablehlo.while" in function.lower(*arrays).as_text()) == is_cpu
+        found.append(jax.tree.leaves(function(*arrays)))
+    for on_cpu, on_gpu in zip(*found, strict=True):
+        np.testing.assert_allclose(on_gpu, on_cpu, rtol=1e-4)
 
 
 def test_no_learner_waits_for_anothers_compiler_and_a_deterministic_run_has_such_kernels():

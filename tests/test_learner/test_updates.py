@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import paramserver
+from learner.kernels import library
 from learner.updates import compile_cache
 
 import toys
@@ -43,6 +44,21 @@ def test_one_call_on_two_learners_equals_that_on_one(settings, capsys):
     one, two = (checkpoint(out).manifest.states[0] for out in ("1", "again"))
     for name, array in one.items():
         np.testing.assert_allclose(two[name], array, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.ranks
+def test_a_deterministic_run_has_the_same_bits_on_any_threads_and_nearly_so_in_plain_jax():
+    settings = {**SHORT, **SHARED, "steps": 420, "deterministic": True, "precision": "float32"}
+    command = train_command("toys:Walk", **settings, eval_every=0)
+    ways = {"one": {"PJRT_NPROC": "1"}, "three": {"PJRT_NPROC": "3"}}
+    ways["plain"] = {library.VARIABLE: library.PLAIN}
+    said = {out: run([*command, "--out", out], env=env).out for out, env in ways.items()}
+    assert str(library.choice()) in said["one"] and "plain JAX, since" in said["plain"]
+    one, three, plain = (checkpoint(out).manifest.states[0] for out in ways)
+    assert one.keys() == plain.keys() and summary("one")["updates"]
+    for name, array in one.items():
+        np.testing.assert_array_equal(three[name], array, err_msg=name)
+        np.testing.assert_allclose(plain[name], array, rtol=1e-3, atol=1e-4, err_msg=name)
 
 
 @pytest.mark.ranks
