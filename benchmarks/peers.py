@@ -10,11 +10,11 @@ from pathlib import Path
 from common import ENVIRONMENT, HERE, timed
 
 SB3, SBX, RLLIB, CONTRIB = "Stable-Baselines3", "SBX", "RLlib", "sb3-contrib"
-RLTOOLS = "RLtools"
-_SCRIPTS = {RLLIB: "peer_rllib.py", RLTOOLS: "peer_rltools.py"}
+RLTOOLS, D3RLPY = "RLtools", "d3rlpy"
+_SCRIPTS = {RLLIB: "peer_rllib.py", RLTOOLS: "peer_rltools.py", D3RLPY: "peer_d3rlpy.py"}
 _MODULES = {SB3: "stable_baselines3", SBX: "sbx", CONTRIB: "sb3_contrib"}
 _PACKAGES = ["sb3-contrib", "sbx-rl", "ray[rllib]", "gymnasium-robotics", "mujoco<3.12", "mpe2"]
-_PACKAGES += ["rltools[mkl]"]
+_PACKAGES += ["rltools[mkl]", "ml-dtypes!=0.7.0"]
 _VENV = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers"))
 # SBX gets what we give ourselves: compiled code that is kept, and a quick import.
 _CACHE = {
@@ -25,10 +25,13 @@ _CACHE = {
 
 def run(peer, **arguments):
     """The whole command's seconds, and its result."""
-    python = _VENV / "bin/python"
+    # d3rlpy pins an older Gymnasium than the others use.
+    venv = _VENV / "d3rlpy" if peer == D3RLPY else _VENV
+    packages = ["d3rlpy", "mujoco<3.12", "imageio"] if peer == D3RLPY else _PACKAGES
+    python = venv / "bin/python"
     if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", _VENV], check=True)
-        subprocess.run([python, "-m", "pip", "install", *_PACKAGES, "ml-dtypes!=0.7.0"], check=True)
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([python, "-m", "pip", "install", *packages], check=True)
     if arguments["measure"] == "race":
         arguments["launched"] = time.time()
     if arguments["measure"] != "subprocesses" and peer in _MODULES:

@@ -54,23 +54,31 @@ def teacher(name, wanted, steady=False):
     return path
 
 
+def record(env, act, steps, path):
+    """Writes whole episodes, of at least so many steps in all."""
+    table = collections.defaultdict(list)
+    while len(table["rewards"]) < steps:
+        (seen, _), over = env.reset(seed=len(table["rewards"])), False
+        while not over:
+            action = act(seen)
+            after, reward, terminated, truncated, _ = env.step(action)
+            row = {"actions": action, "rewards": reward}
+            row |= {"terminations": terminated, "truncations": truncated}
+            for name, value in {"observations": seen, "next_observations": after}.items():
+                is_dict = isinstance(value, dict)
+                row |= {f"{name}/{k}": x for k, x in value.items()} if is_dict else {name: value}
+            for column, value in row.items():
+                table[column].append(np.array(value))
+            seen, over = after, terminated or truncated
+    np.savez(path, **table)
+
+
 def logs(name, wanted, steps=200_000):
-    """The path of whole episodes of `teacher`, with its sampling noise, and their mean return."""
+    """The path of logs of `teacher`, with its sampling noise, and their episodes' mean return."""
     path = FOLDER / f"{name}-{wanted}.npz"
     if not path.exists():
-        env, policy = gymnasium.make(name), paramserver.load(teacher(name, wanted))
-        table = collections.defaultdict(list)
-        while len(table["rewards"]) < steps:
-            (seen, _), over = env.reset(seed=len(table["rewards"])), False
-            while not over:
-                action = policy.predict(seen, deterministic=False)[0]
-                after, reward, terminated, truncated, _ = env.step(action)
-                row = {"observations": seen, "actions": action, "next_observations": after}
-                row |= {"rewards": reward, "terminations": terminated, "truncations": truncated}
-                for column, value in row.items():
-                    table[column].append(value)
-                seen, over = after, terminated or truncated
-        np.savez(path, **table)
+        predict = paramserver.load(teacher(name, wanted)).predict
+        record(gymnasium.make(name), lambda x: predict(x, deterministic=False)[0], steps, path)
     table = np.load(path)
     episodes = (table["terminations"] | table["truncations"]).sum()
     return path, float(table["rewards"].sum() / episodes)

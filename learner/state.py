@@ -114,7 +114,7 @@ class RunState:
         for one, weights, masked in zip(*policies, strict=True):
             spec = replace(one.actor.spec, needs_masks=masked and one.env.mask_key is None)
             each[one.agent] = Actor(spec), {k: weights[k] for k in ("network", "normalizer")}
-        return policy.to_bytes(policy.Policy(each, policy.Origin(self.server.steps)))
+        return policy.to_bytes(policy.Policy(each, policy.Provenance(self.server.steps)))
 
     def last_policy(self) -> Snapshot:
         """If an evaluation reached the target, its policy counts, though training went on."""

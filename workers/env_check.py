@@ -24,7 +24,6 @@ _REPEATED = 3
 _SLOW_RESET = 0.25
 # Fewer steps say nothing about what never changes.
 _ENOUGH_STEPS = 20
-_MOST_NAMED = 5
 
 
 @dataclass
@@ -120,7 +119,7 @@ class EnvCheck:
                 "controller or demos, or reward progress too."
             )
         if places := np.flatnonzero(np.ptp(played.vectors, axis=0) == 0).tolist():
-            names = self._layout.entry_names(places[:_MOST_NAMED])
-            more = f" and {len(places) - len(names)} more" if len(places) > len(names) else ""
-            found.append(f"{', '.join(names)}{more} never changed. Check that this is meant.")
+            found.append(
+                f"{self._layout.entry_names(places)} never changed. Check that this is meant."
+            )
         return found

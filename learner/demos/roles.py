@@ -23,7 +23,6 @@ _NEEDED, _SEVERAL = (
     ("observation", "action", "reward"),
     ("observation", "action", "episode", "info"),
 )
-ROLES = tuple(_USUAL)
 _MOST_LISTED = 30
 
 

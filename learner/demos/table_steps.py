@@ -11,6 +11,7 @@ import numpy as np
 from learner.demos import roles, table
 from learner.demos.source import MASKS, Counts, Source, Steps
 from paramserver.core.arrays import Array
+from paramserver.core.config.parsers import COLUMN_ROLES
 from paramserver.core.config.run_plan import PolicyPlan
 from paramserver.core.errors import InputError
 from paramserver.core.spaces.space import Path, Space
@@ -71,7 +72,7 @@ def _pieces(path: str, given: roles.Roles, policy: PolicyPlan, counts: Counts) -
         acted = _Parts(file, "action", policy.env.action_space.leaves())
         count = file.load()
         yield {"count": count}
-        places = {role: file.places(role) for role in roles.ROLES}
+        places = {role: file.places(role) for role in COLUMN_ROLES}
         usual, dropped, is_empty = None, Counter[str](), np.ones(len(file.names), bool)
         for rows in file.pieces(count):
             usual = usual or _usual_time(rows, places)

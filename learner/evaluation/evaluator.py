@@ -44,7 +44,7 @@ class EvalResult:
     score: Score
     env_steps: int
     updates: int
-    best: bool
+    best: bool = False
     rescored: bool = False
     closing: bool = False
     limits: Limits | None = None
@@ -57,7 +57,7 @@ class EvalResult:
 
     @property
     def excess(self) -> float:
-        return float(of_limits(self.score, self.limits).get("excess", 0))
+        return float(self.digest.get("excess", 0))
 
 
 @dataclass
@@ -292,9 +292,7 @@ class Evaluator:
 
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
-        result = EvalResult(
-            score, *self._frozen, False, closing=self._closing, limits=settings.limits
-        )
+        result = EvalResult(score, *self._frozen, closing=self._closing, limits=settings.limits)
         best = not self._closing and _rank_key(result.digest) >= _rank_key(self.state.best)
         result = replace(result, best=best)
         if not self._closing:

@@ -7,7 +7,7 @@ loop, and has cuDNN for convolutions. So some have a form for each.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,9 @@ from paramserver.core.policy import networks
 
 # Narrower layers gain nothing, and this leaves the first and the last of most networks exact.
 NARROWEST_ROUNDED = 128
+
+Carry = TypeVar("Carry")
+Output = TypeVar("Output")
 
 
 def is_cpu() -> bool:
@@ -131,7 +134,9 @@ def permutations(key: Array, count: int, size: int) -> Array:
     return (jnp.sort(words | lax.iota(jnp.uint32, size), stable=False) & low).astype(jnp.int32)
 
 
-def short_scan(step: Callable[[Any, Any], Any], first: Any, xs: Any) -> Any:
+def short_scan(
+    step: Callable[[Carry, Any], tuple[Carry, Output]], first: Carry, xs: Any
+) -> tuple[Carry, Output]:
     """`lax.scan`, for some dozens of cheap steps."""
     return lax.scan(step, first, xs, unroll=1 if is_cpu() else True)
 

@@ -57,7 +57,7 @@ class Replay:
 
     @property
     def demos(self) -> ring.Ring | None:
-        return getattr(self.samplers[0], "demos", None)
+        return self.samplers[0].demos
 
     def add(self, rows: Columns) -> None:
         """An env may give its first action mask at any step. The replay gets its columns then."""

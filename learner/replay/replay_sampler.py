@@ -44,7 +44,6 @@ class ReplaySampler(Sampler):
         self.buffer = ReplayBuffer(self._columns, size)
         self._hindsight = Hindsight(self.buffer, goals) if goals else None
         self._priorities = Priorities(size) if settings.prioritized else None
-        self.demos: Ring | None = None
         self._demo_hindsight: Hindsight | None = None
         self.update_ratio = ratio = self._update_ratio()
         if settings.deterministic:

@@ -57,6 +57,7 @@ class Sampler(ABC):
         """A subclass goes on to make `buffer` and `update_ratio`."""
         self.buffer: ReplayBuffer
         self.update_ratio: UpdateRatio
+        self.demos: ring.Ring | None = None
         # Each env's steps in a round, or None if explorers collect while the learner updates.
         self.round_steps: int | None = None
         # The transitions that a round must have.

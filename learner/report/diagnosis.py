@@ -14,7 +14,6 @@ _FAR = 3
 _AT_BOUND = 0.85
 # Nats for each entry of a Box, which is a spread of about 0.02; and a share of a choice's most.
 _LOWEST_ENTROPY, _LOWEST_SHARE = -2.5, 0.03
-_MOST_NAMED = 5
 # These causes are not one policy's.
 _OF_THE_RUN = ("no_reward", "zero_sum")
 
@@ -122,13 +121,12 @@ def _stuck_actions(setup: PolicySetup, _: History, last: Period) -> str | None:
 
 
 def _constant_inputs(setup: PolicySetup, history: History, _: Period) -> str | None:
-    names = setup.layout.entry_names(history.constant_inputs[:_MOST_NAMED])
+    names = setup.layout.entry_names(history.constant_inputs.tolist())
     if not names:
         return None
-    more = len(history.constant_inputs) - len(names)
     return (
-        f"{', '.join(names)}{f' and {more} more' if more else ''} never changed. Check that the "
-        "env updates its observation, and that --observation-keys has what the policy needs."
+        f"{names} never changed. Check that the env updates its observation, and that "
+        "--observation-keys has what the policy needs."
     )
 
 

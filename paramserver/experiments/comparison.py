@@ -24,7 +24,7 @@ from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
-from paramserver.core.limits import Limits, excess
+from paramserver.core.limits import Limits, costs, excess
 from paramserver.core.policy.matchup import Contestant
 from paramserver.core.score import Score, figure
 from paramserver.experiments.difference import difference, interval, verdict
@@ -61,7 +61,8 @@ class _Entry:
         return None if np.isnan(values).any() else values
 
     def excess(self, limits: Limits) -> float:
-        return excess({key: float(self.info(f"{key}/sum").mean()) for key in limits}, limits)
+        means = {key: float(np.mean([costs(one, key) for one in self.scores])) for key in limits}
+        return excess(means, limits)
 
 
 def compare(

@@ -11,7 +11,7 @@ from paramserver.core.config import parsers, settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.core.policy.actor import Actor
-from paramserver.core.policy.policy import Policy, by_agent, load, of_agent, origin
+from paramserver.core.policy.policy import Policy, by_agent, load, of_agent, provenance
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL, Space
 from paramserver.core.system import extras
@@ -57,7 +57,9 @@ def export(
         outputs = _outputs(graph, actor, weights, masked)
         results |= {prefix + name: value for name, value in outputs.items()}
     model = graph.model(results, batch_size)
-    named = {key: str(value) for key, value in asdict(origin(whole)).items() if value is not None}
+    named = {
+        key: str(value) for key, value in asdict(provenance(whole)).items() if value is not None
+    }
     library.helper.set_model_props(model, named)
     model.doc_string = "; ".join(f"{key}: {value}" for key, value in named.items())
     library.checker.check_model(model, full_check=True)

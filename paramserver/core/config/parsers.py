@@ -15,7 +15,16 @@ from typing import Any
 Parser = Callable[[Any], Any]
 _LARGEST = 10**15
 _MOST_POINTS = 100
-_ROLES = ("observation", "action", "reward", "episode", "time", "terminated", "truncated", "info")
+COLUMN_ROLES = (
+    "observation",
+    "action",
+    "reward",
+    "episode",
+    "time",
+    "terminated",
+    "truncated",
+    "info",
+)
 # The parsers whose flags take several words.
 OF_WORDS: set[Parser] = set()
 
@@ -213,7 +222,7 @@ def paths(value: Any) -> str | tuple[str, ...]:
 @_of_words
 def columns(value: Any) -> dict[str, list[str]]:
     """The names for each role. Those of one part of a Dict are under `role.key`."""
-    if isinstance(value, str) and value.lstrip().startswith("{"):
+    if _is_dict_text(value):
         value = _literal(value)
     elif isinstance(value, str):
         before, *pairs = re.split(r"(?:^|\s)([\w.]+)\s*=", value)
@@ -225,8 +234,8 @@ def columns(value: Any) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for key, given in value.items():
         role, dot, part = str(key).strip().partition(".")
-        if (role := role.lower().removesuffix("s")) not in _ROLES:
-            raise ValueError(f"columns for these roles: {', '.join(_ROLES)}")
+        if (role := role.lower().removesuffix("s")) not in COLUMN_ROLES:
+            raise ValueError(f"columns for these roles: {', '.join(COLUMN_ROLES)}")
         if isinstance(given, Mapping):
             found |= columns({f"{key}.{inner}": names for inner, names in given.items()})
         else:
@@ -238,7 +247,7 @@ def columns(value: Any) -> dict[str, list[str]]:
 
 @_of_words
 def limits(value: Any) -> dict[str, float]:
-    if isinstance(value, str) and value.lstrip().startswith("{"):
+    if _is_dict_text(value):
         value = _literal(value)
     elif isinstance(value, str):
         pairs = [
@@ -287,7 +296,7 @@ def network(value: Any) -> Any:
 @_of_words
 def keywords(value: Any) -> dict[str, Any]:
     """A dict, as such or written as JSON, as a Python literal, or as `key=value` words."""
-    if isinstance(value, str) and value.lstrip().startswith("{"):
+    if _is_dict_text(value):
         value = _literal(value)
     elif isinstance(value, str | list):
         words = [value] if isinstance(value, str) else value
@@ -298,6 +307,10 @@ def keywords(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise ValueError("""keyword arguments, such as size=5 or '{"size": 5}'""")
     return dict(value)
+
+
+def _is_dict_text(value: Any) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith("{")
 
 
 def _literal(source: str) -> Any:

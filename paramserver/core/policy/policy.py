@@ -21,7 +21,7 @@ Trained = tuple[Actor, Params]
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """Where a policy comes from, as far as is known. Its file holds only the steps."""
 
     env_steps: int | None = None
@@ -31,9 +31,11 @@ class Origin:
 class Policy:
     """Maps observations to actions. `paramserver.load` and `paramserver.train` make one."""
 
-    def __init__(self, by_agent: dict[str | None, Trained], origin: Origin | None = None) -> None:
+    def __init__(
+        self, by_agent: dict[str | None, Trained], provenance: Provenance | None = None
+    ) -> None:
         """The network under None serves every agent."""
-        self._origin = origin or Origin()
+        self._provenance = provenance or Provenance()
         self._by_agent = by_agent
         self._rng = np.random.default_rng()
 
@@ -157,8 +159,8 @@ def by_agent(policy: Policy) -> dict[str | None, Trained]:
     return policy._by_agent
 
 
-def origin(policy: Policy) -> Origin:
-    return policy._origin
+def provenance(policy: Policy) -> Provenance:
+    return policy._provenance
 
 
 def of_agent(policy: Policy, agent: Any) -> Trained:
@@ -172,7 +174,7 @@ def of_agent(policy: Policy, agent: Any) -> Trained:
 def to_bytes(policy: Policy) -> bytes:
     each = by_agent(policy).items()
     policies = [{"agent": name, "spec": actor.spec, "weights": w} for name, (actor, w) in each]
-    return files.seal("policy", {"policies": policies, "env_steps": origin(policy).env_steps})
+    return files.seal("policy", {"policies": policies, "env_steps": provenance(policy).env_steps})
 
 
 def from_bytes(data: bytes, source: object = "the policy", run: str | None = None) -> Policy:
@@ -185,7 +187,7 @@ def from_bytes(data: bytes, source: object = "the policy", run: str | None = Non
         if not each:
             raise ValueError("it holds no network")
         steps = content.get("env_steps")
-        return Policy(each, Origin(None if steps is None else int(steps), run))
+        return Policy(each, Provenance(None if steps is None else int(steps), run))
 
 
 def load(path: str | os.PathLike[str], best: bool = False, last: bool = False) -> Policy:

@@ -7,7 +7,7 @@ shape (height, width, channels): whole numbers if its space has bytes, and else 
 import functools
 import math
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -181,14 +181,15 @@ class ObservationLayout:
             if leaf.column == "vector":
                 convert.require_finite(leaf.name, vector[..., leaf.span])
 
-    def entry_names(self, places: Collection[int]) -> list[str]:
-        """Of these places in the column `vector`."""
-        return [
+    def entry_names(self, places: Sequence[int], most: int = 5) -> str:
+        """The first of these places in the column `vector`, and how many more there are."""
+        names = ", ".join(
             label(leaf.name, tuple(map(int, np.unravel_index(place - leaf.span.start, leaf.shape))))
-            for place in places
+            for place in places[:most]
             for leaf in self.leaves
             if leaf.column == "vector" and leaf.span.start <= place < leaf.span.stop
-        ]
+        )
+        return f"{names} and {len(places) - most} more" if len(places) > most else names
 
     def under(self, keys: Collection[Any]) -> list[Leaf]:
         """The leaves below these top-level keys."""
