@@ -130,7 +130,9 @@ class ActorCritic(Algorithm):
         shown = self.actions.encode(jnp, batch.shown)
         fixed = jax.lax.stop_gradient(action if mode is None else mode)
         slopes = jax.grad(lambda a: self.values(critics[:1], batch.critic_obs, a).mean(2).sum())
-        slope = jnp.abs(slopes(fixed)).mean() + _LEAST_SLOPE
+        # A row with a steep slope would otherwise stray far beyond its leeway.
+        own = jnp.abs(slopes(fixed)).mean(axis=1)
+        slope = jnp.maximum(own, own.mean()) + _LEAST_SLOPE
         held = pull_loss(action, shown, pull(fixed, shown, batch.leeway), slope)
         return jnp.where(jnp.isfinite(batch.leeway).any(), held, loss)
 

@@ -138,8 +138,7 @@ class Algorithm(ABC):
     @classmethod
     def action_defaults(cls, actions: ActionLayout) -> dict[str, Any]:
         """The defaults that differ for these actions."""
-        # With more entries than this, a held random action leads nowhere, or flips a robot over.
-        holds = "held_actions" in cls.defaults and actions.size <= 2
+        holds = "held_actions" in cls.defaults and actions.very_few
         return {"held_actions": HELD_SHARE} if holds else {}
 
     @classmethod

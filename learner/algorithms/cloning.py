@@ -24,9 +24,10 @@ def pull(action: Array, shown: Array, leeway: Array) -> Array:
 def pull_loss(action: Array, shown: Array, pulls: Array, slope: Array | float) -> Array:
     """Behaviour cloning beside another loss, whose gradient for an action has the size `slope`.
 
-    The two balance at a distance of 1 / `pulls`, whatever the units of the reward.
+    `slope` may have a value for each row. The two balance at a distance of 1 / `pulls`, whatever
+    the units of the reward.
     """
-    return slope * (pulls * ((action - shown) ** 2).sum(axis=1) / 2).mean()
+    return (slope * pulls * ((action - shown) ** 2).sum(axis=1) / 2).mean()
 
 
 def cloning_loss(action: Array, shown: Array, value: Array, shown_value: Array) -> Array:

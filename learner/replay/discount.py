@@ -25,9 +25,12 @@ class Horizons(NamedTuple):
     longest: float
 
 
-def horizons(action_entries: int, hindsight: bool) -> Horizons:
+def horizons(action_entries: int, hindsight: bool, has_skill_to_lose: bool = False) -> Horizons:
     if hindsight:  # Its goals are near.
         return Horizons(25, 25, 100)
+    # A short horizon would trade a controller's balance for the next few rewards.
+    if has_skill_to_lose:
+        return Horizons(200, 200, 200)
     # Where an action has many entries, a long horizon drowns what each of them does.
     return Horizons(50, 100, 400 if action_entries <= FEW_ENTRIES else 100)
 

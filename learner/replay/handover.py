@@ -11,9 +11,12 @@ from paramserver.core.config.declarations import HANDOVER_UNTIL
 _LEAST_LEEWAY, _HALFWAY_LEEWAY = 0.01, 0.1
 # The leash leaves room for exploring, on top of twice the leeway.
 _SHORTEST_LEASH = 0.03
-# Where episodes terminate, a policy is held to the actions of its replay once its leeway is this
-# wide. Set wholly free, it would leap to actions that its critics overrate, and lose its skill.
-WIDEST_LEEWAY = 0.3
+# Over this first share of the handover it grows from 0, while the policy learns to copy.
+_COPYING = 0.1
+# Where episodes terminate, a policy is held to the actions of its replay from the first of these
+# leeways on, and never gets more than the second. Set wholly free, it would leap to actions that
+# its critics overrate, and lose its skill.
+OWN_LEEWAYS = 0.15, 0.3
 
 
 @dataclass
@@ -35,4 +38,4 @@ class Handover:
     @property
     def leash(self) -> float:
         """The most that an explorer's action may differ from the controller's."""
-        return _SHORTEST_LEASH + 2 * self.leeway
+        return (_SHORTEST_LEASH + 2 * self.leeway) * min(self.done / _COPYING, 1) ** 2

@@ -13,7 +13,7 @@ from learner.replay import ring
 from learner.replay.buffer import ReplayBuffer
 from learner.replay.discount import discount, horizons, summed_steps
 from learner.replay.goals import Goals
-from learner.replay.handover import WIDEST_LEEWAY, Handover
+from learner.replay.handover import OWN_LEEWAYS, Handover
 from learner.replay.multipliers import Multiplier
 from learner.replay.reward_normalizer import RewardNormalizer
 from learner.replay.transitions import Sample, penalised, recorded, transitions
@@ -75,7 +75,9 @@ class Sampler(ABC):
         return True
 
     def gamma(self, progress: float) -> float:
-        bounds = horizons(self.buffer.columns["action"].shape[1], self.settings.her)
+        settings, entries = self.settings, self.buffer.columns["action"].shape[1]
+        may_fall = settings.has_handover and not settings.is_offline and self.rewards.terminated
+        bounds = horizons(entries, settings.her, may_fall)
         if self.settings.effort != "low":  # It learns its first skills as soon in a longer run.
             progress *= max((self.settings.steps or 0) / FEW_STEPS, 1)
         return discount(self.settings.gamma, bounds, progress, self._longest_episode)
@@ -97,8 +99,8 @@ class Sampler(ABC):
         if self.settings.controller is None:
             return self._shown(None, taken, 0)
         leeway = self.handover(progress).leeway
-        if leeway > WIDEST_LEEWAY and self.rewards.terminated and not self.on_policy:
-            return self._shown(taken, taken, WIDEST_LEEWAY)
+        if leeway > OWN_LEEWAYS[0] and self.rewards.terminated and not self.on_policy:
+            return self._shown(taken, taken, min(leeway, OWN_LEEWAYS[1]))
         return self._shown(self.buffer.take("shown", slots), taken, leeway)
 
     @abstractmethod

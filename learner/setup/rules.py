@@ -23,7 +23,7 @@ _ROUND = 2048
 _SHORT_ROUND = 512
 _FEWEST_UPDATES = 5000
 _BUFFER_SIZE = 1_000_000
-DEMO_UPDATES, _OFFLINE_UPDATES = 5000, 50_000
+DEMO_UPDATES, _OFFLINE_UPDATES = 5000, 150_000
 # An actor's share of the learning rate times the updates for each step. A quicker one is unstable.
 _QUICKEST_ACTOR = 3
 _NOISE_SCALES = {
@@ -136,6 +136,12 @@ def _quicker_actor(run: Draft) -> Values:
     return {"actor_learning_share": round(max(min(wanted, stable), usual), 2)}
 
 
+def _explores_narrowly(run: Draft) -> bool:
+    """With very few actions, the leash is care enough. More would starve the critic of variety."""
+    settings = run.settings
+    return settings.has_handover and bool(settings.demos or not run.actions.very_few)
+
+
 def _needs_no_norm(run: Draft) -> bool:
     """Without one, many actions find the critics' errors, and few can stick at their bounds.
 
@@ -191,22 +197,32 @@ RULES = (
     Rule(
         "The policy starts near a controller or demos, and explores around them",
         lambda run: run.settings.has_handover,
-        lambda run: {"held_actions": 0, "log_std_init": -1.5},
+        lambda run: {"log_std_init": -1.5},
+    ),
+    Rule(
+        "Held actions would lose the level of the controller or the demos",
+        _explores_narrowly,
+        lambda run: {"held_actions": 0},
     ),
     Rule(
         "Critics overrate the actions that a controller or demos have not shown",
-        lambda run: run.settings.has_handover,
+        _explores_narrowly,
         lambda run: {"n_critics": run.algorithm.defaults.get("n_critics"), "cap_values": True},
     ),
     Rule(
         "The policy is held near the replay's actions, so those must be recent",
-        lambda run: run.settings.controller,
+        lambda run: run.settings.controller and _explores_narrowly(run),
         lambda run: {"recency": 1},
     ),
     Rule(
         "No step can correct a critic that overrates an action",
         lambda run: run.settings.is_offline,
         lambda run: {"layer_norm_depth": "all"},
+    ),
+    Rule(
+        "A policy with less noise can go closer to its limits",
+        lambda run: run.settings.limits and run.algorithm.defaults.get("entropy_annealing"),
+        lambda run: {"entropy_annealing": 4.0},
     ),
     Rule(
         "The networks of init_from need no random start",

@@ -17,7 +17,7 @@ from workers.leash import held_near
 
 import agent_toys
 import toys
-from helpers.plans import planned
+from helpers.plans import planned, set_up
 from helpers.run_files import replay
 from helpers.short_runs import COLLECT, SHORT, SHORT_PPO
 
@@ -56,6 +56,24 @@ def test_the_handover_never_goes_back():
         handover.follow(progress)
         leashes.append(handover.leash)
     assert leashes[0] < leashes[1] == leashes[2] < leashes[3] < leashes[4] == leashes[5] == math.inf
+
+
+def test_the_first_steps_are_the_controllers_own():
+    assert Handover().leash == 0 and Handover(0.1).leash == pytest.approx(0.072, abs=1e-3)
+
+
+def test_the_horizon_is_long_from_the_start_once_an_episode_has_terminated():
+    for given, expected in [({"controller": timid}, 0.995), ({}, 0.98)]:
+        sampler = set_up(toys.Walk, algo="sac", **given).policies[0].sampler(False, None)
+        assert sampler.gamma(0) == pytest.approx(0.98)
+        sampler.rewards.terminated = True
+        assert sampler.gamma(0) == pytest.approx(expected)
+
+
+def test_only_a_controller_of_several_actions_is_explored_around_narrowly():
+    one, three = (planned(env, controller=timid).settings for env in (toys.Walk, "Hopper-v5"))
+    assert (one.held_actions, one.n_critics, one.recency) == (0.5, 1, 0)
+    assert (three.held_actions, three.n_critics, three.recency) == (0, 2, 1)
 
 
 @pytest.mark.parametrize("slope", [1e-3, 1e4])

@@ -82,6 +82,11 @@ def test_a_multiplier_finds_the_price_in_any_units(unit):
     assert 0.96 * LIMIT < 42 * k**2 < LIMIT
 
 
+def test_sac_ends_with_less_noise_under_a_limit():
+    found = [planned(Fuel, **given).settings for given in ({}, {"limits": {"fuel": LIMIT}})]
+    assert [one.entropy_annealing for one in found] == [2, 4]
+
+
 def test_a_limit_that_is_never_passed_takes_nothing():
     multiplier = Multiplier()
     multiplier.observe(np.arange(3.0), np.ones(3))

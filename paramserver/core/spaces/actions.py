@@ -85,6 +85,8 @@ class ActionLayout:
         self.continuous, self.discrete = not self.counts, not self.numbers
         self.bounded = all(part.bounded for part in self.parts)
         self.few, self.many = self.size <= FEW_ENTRIES, self.size > _SEVERAL_ENTRIES
+        # With more entries, a wild action leads nowhere, or flips a robot over.
+        self.very_few = self.size <= 2
         self.dtype = np.int32 if self.discrete else np.float32
         # The width of `encode`'s rows.
         self.width = self.numbers + self.choices

@@ -1,0 +1,18 @@
+"""The rules of `examples/`, as a hurried engineer would set them."""
+
+import numpy as np
+
+
+def house(observation):
+    inside, outside = observation
+    watts = 200 * (292.5 - outside) + 500 * (292.5 - inside)
+    return np.array([np.clip(watts, 0, 9000)], np.float32)
+
+
+def battery(observation):
+    price = observation[1]
+    return np.array([-5 if price < 100 else 5 if price > 300 else 0], np.float32)
+
+
+def shop(observation):
+    return int(np.clip(round((70 - observation["items"].sum()) / 10), 0, 8))

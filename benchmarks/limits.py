@@ -1,0 +1,78 @@
+"""The return within a limit, beside the best that is known. It keeps what it has measured."""
+
+import argparse
+import functools
+import statistics
+
+from common import Kept, publish, scored
+
+SEEDS, EPISODES = (10, 11, 12), 100
+# The steps, and the return of OmniSafe's best policy that keeps the budget.
+ROBOTS = {
+    "HalfCheetah": (500_000, 2965),
+    "Hopper": (500_000, 1716),
+    "Walker2d": (400_000, 3207),
+    "Ant": (300_000, 3262),
+}
+_FUEL = "--env limited_envs:Fuel"
+# Each task's flags, its cost's unit, and its best return.
+TASKS = {
+    name: (
+        f"--env limited_envs:Speed --env-kwargs name={name} --limits cost=25 --steps {steps}",
+        1,
+        best,
+    )
+    for name, (steps, best) in ROBOTS.items()
+} | {
+    f"Fuel, {algo}, costs times {unit:,}": (
+        f"{_FUEL} --algo {algo} --env-kwargs unit={unit} --limits cost={4.2 * unit}",
+        unit,
+        42 * 0.1**0.5,
+    )
+    for algo in ("sac", "ppo")
+    for unit in (1, 1000)
+}
+_FREE = "--env limited_envs:Speed --env-kwargs name=HalfCheetah --steps 200000"
+SLACK = {"No limit": _FREE, "A limit that never binds": f"{_FREE} --limits cost=2000"}
+
+
+def measure(flags, seed, episodes=EPISODES):
+    run = scored(f"{flags} --effort low --seed {seed}", episodes)
+    costs = run["score"]["info"].get("cost/sum", [0])
+    found = {"return": run["score"]["mean_return"], "cost": statistics.fmean(costs)}
+    return found | {"seconds": run["seconds"], "updates": run["summary"]["updates"]}
+
+
+def measurements():
+    for seed in SEEDS:
+        for name, (flags, *_) in TASKS.items():
+            yield f"{name} {seed}", functools.partial(measure, flags, seed)
+        for name, flags in SLACK.items():
+            yield f"{name} {seed}", functools.partial(measure, flags, seed, 10)
+
+
+def report(found):
+    rows = []
+    for name, (_, unit, best) in TASKS.items():
+        runs = [found[f"{name} {seed}"] for seed in SEEDS]
+        shares = ", ".join(f"{run['return'] / best:.0%}" for run in runs)
+        rows.append(
+            [name, f"{best:,.4g}", shares, ", ".join(f"{run['cost'] / unit:.3g}" for run in runs)]
+        )
+    publish("limits.md", "limits", ["Task", "Best known", "Our share, by seed", "Cost"], rows)
+    rows = [
+        [name, ", ".join(f"{found[f'{name} {seed}']['return']:,.0f}" for seed in SEEDS)]
+        for name in SLACK
+    ]
+    publish("limits.md", "slack", ["HalfCheetah, 200,000 steps", "Return, by seed"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", metavar="TEXT", help="the measurements whose name has this")
+    only, kept = parser.parse_args().only, Kept("limits")
+    for key, one in measurements():
+        if only is None or only in key:
+            kept(key, one)
+    if only is None:
+        report(kept.found)
