@@ -7,6 +7,7 @@ into the folder that PEERS_VENV names.
 import argparse
 
 import equal_work
+import kernels
 import learners
 import overheads
 import pixels
@@ -15,7 +16,7 @@ import scaling
 import slow_simulator
 from common import Kept
 
-_PARTS = equal_work, learners, scaling, overheads, slow_simulator, races, pixels
+_PARTS = kernels, equal_work, learners, scaling, overheads, slow_simulator, races, pixels
 PARTS = {part.__name__: part for part in _PARTS}
 
 if __name__ == "__main__":
