@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from learner.kernels import library
 from learner.ranks import RemoteRanks
 from learner.setup.run_setup import RunSetup
 from learner.updates import cards, devices
@@ -57,7 +58,14 @@ def _meet(ranks: RemoteRanks, setup: RunSetup, card: int) -> None:
     for rank, learner in enumerate(ranks.extra_learners, 1):
         neighbours = hosts[:rank].count(hosts[rank])
         ranks.send(learner, m.LearnerSetup(setup.plan, neighbours, setup.code.pickled))
-    theirs = [ready.card for ready in ranks.gather(m.Ready, ranks.extra_learners)]
+    readies = ranks.gather(m.Ready, ranks.extra_learners)
+    # Different programs might exchange their gradients in different orders, and wait for ever.
+    if any(ready.has_kernels != bool(library.for_cpu().instructions) for ready in readies):
+        raise InputError(
+            f"only some learners have the fused kernels. Set {library.VARIABLE}={library.PLAIN} on "
+            "all of them, or put them on like hosts."
+        )
+    theirs = [ready.card for ready in readies]
     cards.require_distinct([cards.identity(setup.settings.device, card), *theirs], hosts)
     address = devices.free_address(one_host=len(set(hosts)) == 1)
     for learner in ranks.extra_learners:

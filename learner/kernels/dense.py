@@ -33,27 +33,54 @@ class Stacks(NamedTuple):
     layers: tuple[tuple[int, bool], ...]
     activation: str
     precision: str
-    instructions: str | None
+    instructions: str
 
 
 def outputs(members: Sequence[Params], x: Array, activation: str, precision: str) -> Array:
     """(members, rows, outputs): `networks.mlp` of each member's list of layers."""
+    instructions = library.choice().instructions
+    if instructions is None or not _fits(members, x):
+        return _each(members, x, activation, precision)
     layers = tuple((len(layer["b"]), "gain" in layer) for layer in members[0])
     weights = [layer[name] for one in members for layer in one for name in _NAMES if name in layer]
-    stacks = Stacks(len(members), layers, activation, precision, library.choice().instructions)
-    is_float32 = all(array.dtype == jnp.float32 for array in (x, *weights))
-    if stacks.instructions is None or not is_float32:
-        return _plain(stacks, x, *weights)
+    stacks = Stacks(len(members), layers, activation, precision, instructions)
     result: Array = _forward.bind(x, *weights, stacks=stacks)[0]
     return result
 
 
+def _fits(members: Sequence[Params], x: Array) -> bool:
+    """The kernels trust these shapes. JAX broadcasts any others, or names what is wrong."""
+    expected, inputs = [], x.shape[-1]
+    for layer in members[0]:
+        width = jnp.size(layer["b"])
+        has_norm = "gain" in layer and layer is not members[0][-1]
+        expected.append(
+            {"w": (inputs, width), "b": (width,)} | ({"gain": (width,)} if has_norm else {})
+        )
+        inputs = width
+    return (
+        x.ndim == 3
+        and len(x) in (1, len(members))
+        and all(jnp.result_type(a) == jnp.float32 for a in jax.tree.leaves([x, members]))
+        and all(jax.tree.map(jnp.shape, list(one)) == expected for one in members)
+    )
+
+
+def _each(members: Sequence[Params], x: Array, activation: str, precision: str) -> Array:
+    xp = xla_forms.Namespace(precision)
+    return jnp.stack(
+        [networks.mlp(xp, one, x[i % len(x)], activation) for i, one in enumerate(members)]
+    )
+
+
 def _plain(stacks: Stacks, x: Array, *weights: Array) -> Array:
-    xp, rest, each = xla_forms.Namespace(stacks.precision), iter(weights), []
-    for member in range(stacks.members):
-        layers = [{name: next(rest) for name in _NAMES[: 2 + norm]} for _, norm in stacks.layers]
-        each.append(networks.mlp(xp, layers, x[member % len(x)], stacks.activation))
-    return jnp.stack(each)
+    """In float32, whose products have derivatives of every kind."""
+    rest = iter(weights)
+    members = [
+        [{name: next(rest) for name in _NAMES[: 2 + has_norm]} for _, has_norm in stacks.layers]
+        for _ in range(stacks.members)
+    ]
+    return _each(members, x, stacks.activation, "float32")
 
 
 def _options(stacks: Stacks, wants_inputs: bool = False, wants_weights: bool = False) -> Any:
@@ -76,23 +103,25 @@ def _forward_shapes(x: Array, *weights: Array, stacks: Stacks) -> list[Shape]:
 
 
 def _fused_forward(x: Array, *weights: Array, stacks: Stacks) -> list[Array]:
-    target = library.target("dense_forward", str(stacks.instructions))
+    target = library.target("dense_forward", stacks.instructions)
     return primitive.call(target, _forward_shapes(x, stacks=stacks), _options(stacks), x, *weights)
 
 
-def _plain_forward(x: Array, *weights: Array, stacks: Stacks) -> list[Array]:
-    return [_plain(stacks, x, *weights), jnp.zeros(_kept_shape(stacks, x.shape[1]), jnp.float32)]
-
-
 def _forward_batched(args: Sequence[Array], axes: Sequence[Any], stacks: Stacks) -> Any:
-    """A batch of inputs is more rows. Its `kept` is batched, so no backward kernel reads it."""
-    if any(axis is not None for axis in axes[1:]):
-        return primitive.batched(_plain_forward, args, axes, stacks=stacks)
-    x = jnp.moveaxis(args[0], axes[0], 1)
-    _, count, rows, _ = x.shape
-    result = _forward.bind(jax.lax.collapse(x, 1, 3), *args[1:], stacks=stacks)[0]
+    """A batch of inputs is more rows, and a batch of weights takes turns."""
+    batched = {i: jnp.moveaxis(args[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+
+    def one(own: dict[int, Array]) -> Any:
+        return _forward.bind(*(own.get(i, arg) for i, arg in enumerate(args)), stacks=stacks)
+
+    if batched.keys() != {0}:
+        return jax.lax.map(one, batched), [0, 0]
+    count, _, rows, _ = batched[0].shape
+    x = jax.lax.collapse(batched[0].swapaxes(0, 1), 1, 3)
+    result = _forward.bind(x, *args[1:], stacks=stacks)[0]
     result = result.reshape(stacks.members, count, rows, result.shape[-1])
-    return [result, jnp.zeros((count, *_kept_shape(stacks, rows)), jnp.float32)], [1, 0]
+    # Hardly anything reads this `kept`, and JAX then drops its loop.
+    return [result, jax.lax.map(one, batched)[1]], [1, 0]
 
 
 def _forward_jvp(args: Sequence[Array], tangents: Sequence[Any], stacks: Stacks) -> Any:
@@ -136,7 +165,7 @@ def _fused_backward(
     wants_inputs, wants_weights = varied[0] == 0, varied[-1] > 0
     shapes = {0: (stacks.members, *x.shape[1:])} if wants_inputs else {}
     shapes |= {i: w.shape for i, w in enumerate(weights, 1) if wants_weights}
-    target = library.target("dense_backward", str(stacks.instructions))
+    target = library.target("dense_backward", stacks.instructions)
     args = _options(stacks, wants_inputs, wants_weights), slope, kept, x, *weights
     _room, *results = primitive.call(target, [kept.shape, *shapes.values()], *args)
     gradients = dict(zip(shapes, results, strict=True))
@@ -151,7 +180,7 @@ def _plain_backward(
     return list(jax.vjp(_of_varied(stacks, args, varied), *(args[i] for i in varied))[1](slope))
 
 
-_forward = primitive.primitive("dense", _forward_shapes, _fused_forward, _plain_forward)
+_forward = primitive.primitive("dense", _forward_shapes, _fused_forward)
 ad.primitive_jvps[_forward] = _forward_jvp
 batching.primitive_batchers[_forward] = _forward_batched
 

@@ -36,10 +36,19 @@ def supported() -> list[str]:
 
 def choice() -> Choice:
     """For the device that JAX computes on. Asking starts JAX's backend."""
-    return for_cpu() if xla_forms.is_cpu() else Choice(None, "the kernels are for CPUs")
+    if not xla_forms.is_cpu():
+        return Choice(None, "the kernels are for CPUs")
+    expected = for_cpu()
+    try:
+        if expected.instructions is not None:
+            _loaded(expected.instructions)  # Before the backend starts, XLA would not check it.
+    except (OSError, RuntimeError) as error:
+        return Choice(None, f"the kernels did not load: {error}")
+    return expected
 
 
 def for_cpu() -> Choice:
+    """What a CPU will get if it loads. This can be asked before the backend starts."""
     allowed, wanted = [*supported(), PLAIN], os.environ.get(VARIABLE)
     if wanted and wanted not in allowed:
         raise InputError(
@@ -53,10 +62,6 @@ def for_cpu() -> Choice:
     instructions = wanted or allowed[0]
     if not library_path(instructions).exists():
         return Choice(None, "the kernels were not built. `pip install -v` shows why")
-    try:
-        _loaded(instructions)
-    except (OSError, RuntimeError) as error:
-        return Choice(None, f"the kernels did not load: {error}")
     return Choice(instructions)
 
 

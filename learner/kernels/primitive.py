@@ -14,9 +14,15 @@ Form = Callable[..., Sequence[Array]]
 
 
 def primitive(
-    name: str, shapes: Callable[..., Sequence[tuple[int, ...]]], compiled: Form, plain: Form
+    name: str,
+    shapes: Callable[..., Sequence[tuple[int, ...]]],
+    compiled: Form,
+    plain: Form | None = None,
 ) -> Primitive:
-    """All three functions take the same float32 arrays, and the same static keywords."""
+    """All three functions take the same float32 arrays, and the same static keywords.
+
+    Without a `plain` form, the caller adds the rules for `vmap` and `jvp`.
+    """
     made = Primitive(name)
     made.multiple_results = True
     made.def_impl(compiled)
@@ -24,8 +30,9 @@ def primitive(
         lambda *args, **static: [ShapedArray(s, "float32") for s in shapes(*args, **static)]
     )
     mlir.register_lowering(made, mlir.lower_fun(compiled, multiple_results=True))
-    ad.primitive_jvps[made] = functools.partial(_jvp, plain)
-    batching.primitive_batchers[made] = functools.partial(batched, plain)
+    if plain is not None:
+        ad.primitive_jvps[made] = functools.partial(_jvp, plain)
+        batching.primitive_batchers[made] = functools.partial(_batched, plain)
     return made
 
 
@@ -34,7 +41,7 @@ def _jvp(plain: Form, args: Sequence[Array], tangents: Sequence[Any], **static: 
     return jax.jvp(functools.partial(plain, **static), tuple(args), filled)
 
 
-def batched(plain: Form, args: Sequence[Array], axes: Sequence[int | None], **static: Any) -> Any:
+def _batched(plain: Form, args: Sequence[Array], axes: Sequence[int | None], **static: Any) -> Any:
     results = jax.vmap(functools.partial(plain, **static), tuple(axes))(*args)
     return results, [0] * len(results)
 

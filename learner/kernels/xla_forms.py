@@ -152,7 +152,7 @@ def discounted_sums(terms: Array, discounts: Array) -> Array:
         return earlier[0] + earlier[1] * later[0], earlier[1] * later[1]
 
     if is_cpu():
-        return lax.scan(step, jnp.zeros(()), (terms, discounts), reverse=True)[1]
+        return lax.scan(step, jnp.zeros_like(terms[0]), (terms, discounts), reverse=True)[1]
     sums: Array = lax.associative_scan(join, (terms, discounts), reverse=True)[0]
     return sums
 

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from learner.kernels import library
 from learner.setup.run_setup import RunSetup
 from learner.setup.user_code import UserCode
 from learner.updates import cards, devices, jax_setup
@@ -27,7 +28,10 @@ class ExtraLearner(Role):
                     device, before * session.job.learners, message.neighbours_before
                 )
                 jax_setup.configure(self._setup, self._card)
-                session.send(m.Ready(card=cards.identity(device, self._card)))
+                has_kernels = library.for_cpu().instructions is not None
+                session.send(
+                    m.Ready(card=cards.identity(device, self._card), has_kernels=has_kernels)
+                )
             case m.LearnerAddress():
                 devices.connect(message.address, session.job.learners, session.channel.rank)
                 device = devices.local(self._setup.settings.device, self._card)

@@ -22,7 +22,7 @@ def configure(setup: RunSetup, card: int = 0) -> None:
     """`card` is the GPU that this learner may use."""
     global _configured
     settings = setup.settings
-    count = "1" if _needs_one_thread(setup) else threads.USERS_COUNT or str(_xla_threads(setup))
+    count = str(_xla_threads(setup))
     now = count, settings.device == "cpu", card
     # The user's own code may have started a backend before the first job.
     if _configured != now and (_configured or settings.network or is_users(settings.algo)):
@@ -35,18 +35,18 @@ def configure(setup: RunSetup, card: int = 0) -> None:
     compile_cache.enable()
 
 
-def _needs_one_thread(setup: RunSetup) -> bool:
-    """XLA's threads split sums, which changes their bits. The fused kernels have their own."""
+def _xla_threads(setup: RunSetup) -> int:
+    if setup.settings.deterministic:  # XLA's threads split sums, which changes their bits.
+        return 1
+    if given := threads.users_count():
+        return given
     shapes = [policy.shapes for policy in setup.policies]
     is_dense = not any(one.actor.has_weights or one.critic.has_weights for one in shapes)
-    return setup.settings.deterministic or bool(is_dense and library.for_cpu().instructions)
-
-
-def _xla_threads(setup: RunSetup) -> int:
-    # Learners are taken to share their cores, unless SLURM has given each task its own.
-    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else setup.learners
-    wanted = min(setup.work // _WORK_PER_THREAD // setup.learners, resources.cores() // sharing)
-    return max(int(wanted), 1)
+    # The kernels have threads of their own, but a user's algorithm may have other networks too.
+    if is_dense and library.for_cpu().instructions and not is_users(setup.settings.algo):
+        return 1
+    wanted = setup.work // _WORK_PER_THREAD // setup.learners
+    return max(int(min(wanted, threads.own_cores(setup.learners))), 1)
 
 
 def precision(settings: Settings, device: Any) -> str:
@@ -54,7 +54,7 @@ def precision(settings: Settings, device: Any) -> str:
     if settings.precision != "auto":
         return settings.precision
     alone_on_cpu = device.platform == "cpu" and settings.learners == 1
-    is_quick = resources.quick_bfloat16() and library.for_cpu().instructions in (
+    is_quick = resources.quick_bfloat16() and library.choice().instructions in (
         None,
         "avx512_bf16",
     )

@@ -10,14 +10,26 @@ import time
 import psutil
 
 from learner.kernels import library
+from paramserver.core.errors import InputError
 from paramserver.core.system import resources
 
 # XLA reads it when a backend starts. A value that the user has set holds for the kernels too.
 VARIABLE = "PJRT_NPROC"
-USERS_COUNT = os.environ.get(VARIABLE)
+_USERS_VALUE = os.environ.get(VARIABLE)
 _SECONDS = 0.25
 # A core counts as free while others use less than this share of it.
 _TOLERATED = 0.25
+
+
+def users_count() -> int | None:
+    if _USERS_VALUE and not (_USERS_VALUE.isdecimal() and int(_USERS_VALUE)):
+        raise InputError(f"{VARIABLE} is {_USERS_VALUE!r}. Give a number of threads, or unset it.")
+    return int(_USERS_VALUE) if _USERS_VALUE else None
+
+
+def own_cores(learners: int) -> int:
+    """Learners are taken to share their cores, unless SLURM has given each task its own."""
+    return resources.cores() // (1 if "SLURM_CPUS_PER_TASK" in os.environ else learners)
 
 
 def count(free: float, most: int) -> int:
@@ -29,7 +41,7 @@ class Threads:
     def __init__(self, explorers: int, learners: int) -> None:
         self._instructions = library.choice().instructions
         self._cores = os.sched_getaffinity(0) if self._instructions else set()
-        self._most = resources.cores() // learners
+        self._most = own_cores(learners)
         # Under a quota, or beside other trainings, idle cores say nothing of what is left for us.
         if resources.cores() < len(self._cores):
             self._most -= explorers
@@ -49,4 +61,4 @@ class Threads:
 
     def _set(self, found: int) -> None:
         if self._instructions:
-            library.set_threads(self._instructions, int(USERS_COUNT or found))
+            library.set_threads(self._instructions, users_count() or found)

@@ -114,6 +114,23 @@ def test_a_network_without_inputs_gives_its_biases(instructions):
     close(with_gradients(dense.outputs, *made), with_gradients(plain, *made))
 
 
+def test_other_shapes_never_reach_a_kernel_and_are_broadcast_or_refused_as_in_plain_jax():
+    rng = np.random.default_rng(0)
+    one, wider = layers(rng, [10, 8, 2], 1), layers(rng, [10, 9, 2], 1)
+    with pytest.raises(TypeError, match="contracting dimensions"):
+        dense.outputs([one], jnp.ones((1, 4, 7)), "relu", "float32")
+    for members, shape in [([one], (1, 10)), ([one], (1, 3, 4, 10)), ([one, wider], (1, 4, 10))]:
+        made = jax.device_put([members, normal(rng, *shape)])
+        close(dense.outputs(*made, "relu", "float32"), plain(*made, "relu", "float32"))
+
+
+def test_jvp_works_at_bfloat16(instructions):
+    rng = np.random.default_rng(0)
+    members, x = [layers(rng, [128, 128], 0)], normal(rng, 1, 2, 128)
+    _, moved = jax.jvp(lambda x: dense.outputs(members, x, "relu", "bfloat16"), (x,), (x,))
+    close(moved, x @ members[0][0]["w"])
+
+
 def test_any_number_of_threads_gives_the_same_bits(instructions):
     rng = np.random.default_rng(0)
     members = [layers(rng, [23, 257, 129, 1], 1) for _ in range(2)]
@@ -182,6 +199,9 @@ def transformed(form, members, x):
         "vmap of weights": jax.vmap(apply, (0, None))(stacked, x),
         "vmap of grad": jax.vmap(jax.grad(loss), (None, 0))(members, many),
         "grad of vmap": jax.grad(lambda m: jax.vmap(loss, (None, 0))(m, many).sum())(members),
+        "pullbacks in turn": jax.lax.map(
+            lambda pull: pull(1.0), jax.vmap(lambda x: jax.vjp(loss, members, x)[1])(many)
+        ),
         "jvp": jax.jvp(apply, (members, x), (members, x)),
         "jacobian": jax.jacrev(apply, 1)(members, x),
         "hessian": jax.hessian(loss, 1)(members, x),
@@ -235,6 +255,13 @@ def test_without_the_kernels_the_reason_is_given(monkeypatch, tmp_path):
 )
 def test_threads_take_only_cores_that_are_nearly_free(free, most, expected):
     assert threads.count(free, most) == expected
+
+
+@pytest.mark.parametrize("value", ["auto", "2.0", "0"])
+def test_a_count_of_threads_that_is_none_is_named(monkeypatch, value):
+    monkeypatch.setattr(threads, "_USERS_VALUE", value)
+    with pytest.raises(InputError, match=f"PJRT_NPROC is '{value}'. Give a number"):
+        threads.users_count()
 
 
 def test_noise_is_normal_and_independent_between_keys_and_places():

@@ -62,6 +62,15 @@ def test_a_deterministic_run_has_the_same_bits_on_any_threads_and_nearly_so_in_p
 
 
 @pytest.mark.ranks
+@pytest.mark.skipif(not library.supported(), reason="this processor has no kernels")
+def test_learners_with_and_without_the_kernels_are_refused():
+    on_rank_1 = f'[ "$PMI_RANK" = 1 ] && export {library.VARIABLE}=plain; exec "$@"'
+    command = train_command("toys:Walk", **SHORT | SHARED, learners=2)
+    job = run([*mpiexec(3), "sh", "-c", on_rank_1, "sh", *command], 2)
+    assert "only some learners have the fused kernels" in job.err
+
+
+@pytest.mark.ranks
 def test_two_learners_find_new_bases_for_soap_together():
     settings = {**SHORT, **SHARED, "optimizer": "soap", "steps": 900, "eval_every": 0}
     paramserver.train(toys.Walk, out="run", learners=2, explorers=1, **settings)

@@ -227,12 +227,13 @@ class Start(Message):
 class Ready(Message):
     """`mask_source` says where the envs have given action masks, if their first reset did.
 
-    An extra learner names the `card` that it would use.
+    An extra learner names the `card` that it would use, and says whether it `has_kernels`.
     """
 
     mask_source: str | None = None
     eval_env: EnvDescription | None = None
     card: str | None = None
+    has_kernels: bool = False
 
 
 class Grant(Message):
