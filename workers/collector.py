@@ -9,6 +9,7 @@ from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params, take
 from paramserver.core.comm.job_session import JobEnded
 from paramserver.core.comm.messages import Call, OpenEpisode, Start
+from paramserver.core.config.declarations import HELD_HANDOVER_UNTIL, HELD_UNTIL
 from paramserver.core.errors import Error
 from paramserver.core.policy.actor import Actor
 from paramserver.core.spaces import observations
@@ -76,6 +77,7 @@ class Collector:
     def set_progress(self, progress: float, leash: float) -> None:
         if self._leash is not None:
             self._leash.length = leash
+            progress *= HELD_UNTIL / HELD_HANDOVER_UNTIL  # No action is held off the leash.
         for exploration in self._explorations:
             exploration.set_progress(progress)
 

@@ -6,7 +6,7 @@ Distances are those of the learner's actions, whose numbers lie between -1 and 1
 import math
 from dataclasses import dataclass
 
-from paramserver.core.config.declarations import HANDOVER_UNTIL
+from paramserver.core.config.declarations import HANDOVER_UNTIL, HELD_HANDOVER_UNTIL
 
 _LEAST_LEEWAY, _HALFWAY_LEEWAY = 0.01, 0.1
 # The leash leaves room for exploring, on top of twice the leeway.
@@ -25,8 +25,9 @@ class Handover:
 
     done: float = 0.0
 
-    def follow(self, progress: float) -> None:
-        self.done = min(max(self.done, progress / HANDOVER_UNTIL), 1.0)
+    def follow(self, progress: float, holds_actions: bool = False) -> None:
+        until = HELD_HANDOVER_UNTIL if holds_actions else HANDOVER_UNTIL
+        self.done = min(max(self.done, progress / until), 1.0)
 
     @property
     def leeway(self) -> float:

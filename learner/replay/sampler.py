@@ -84,7 +84,7 @@ class Sampler(ABC):
 
     def handover(self, progress: float) -> Handover:
         if not self.settings.is_offline:
-            self._handover.follow(progress)
+            self._handover.follow(progress, bool(self.settings.held_actions))
         return self._handover
 
     def _shown(self, actions: Array | None, taken: Array, leeway: float) -> Sample:

@@ -58,6 +58,13 @@ def test_the_handover_never_goes_back():
     assert leashes[0] < leashes[1] == leashes[2] < leashes[3] < leashes[4] == leashes[5] == math.inf
 
 
+def test_a_run_that_holds_actions_takes_over_sooner():
+    sooner, later = Handover(), Handover()
+    sooner.follow(0.15, holds_actions=True)
+    later.follow(0.25)
+    assert sooner.done == later.done == 0.5
+
+
 def test_the_first_steps_are_the_controllers_own():
     assert Handover().leash == 0 and Handover(0.1).leash == pytest.approx(0.072, abs=1e-3)
 

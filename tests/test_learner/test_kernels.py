@@ -18,6 +18,8 @@ from learner.updates import threads
 from paramserver.core.errors import InputError
 from paramserver.core.policy import networks
 
+from helpers.testbeds import require
+
 SANITIZED = "PARAMSERVER_TEST_SANITIZED"
 # Around the sizes of a vector, a tile, a panel and a block.
 SIZES = [1, 2, 5, 7, 8, 15, 16, 17, 33, 64, 65, 128, 129, 257, 290]
@@ -227,6 +229,7 @@ def test_jaxs_transformations_pass_through_the_kernels(monkeypatch):
 
 
 def test_they_pass_under_address_sanitizer(tmp_path):
+    require("gcc")
     for name in library.supported():
         build.build(name, tmp_path / f"{name}.so", ("gcc", "-fsanitize=address"))
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
