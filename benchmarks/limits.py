@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import statistics
 
 from common import Kept, publish, scored
 
@@ -38,8 +37,8 @@ SLACK = {"No limit": _FREE, "A limit that never binds": f"{_FREE} --limits cost=
 
 def measure(flags, seed, episodes=EPISODES):
     run = scored(f"{flags} --effort low --seed {seed}", episodes)
-    costs = run["score"]["info"].get("cost/sum", [0])
-    found = {"return": run["score"]["mean_return"], "cost": statistics.fmean(costs)}
+    cost = run["score"].get("info", {}).get("cost/sum")
+    found = {"return": run["score"]["mean_return"], "cost": cost}
     return found | {"seconds": run["seconds"], "updates": run["summary"]["updates"]}
 
 

@@ -23,7 +23,9 @@ _ROUND = 2048
 _SHORT_ROUND = 512
 _FEWEST_UPDATES = 5000
 _BUFFER_SIZE = 1_000_000
-DEMO_UPDATES, _OFFLINE_UPDATES = 5000, 150_000
+DEMO_UPDATES = 5000
+# Numbers gain from more. Choices then drift to ones that the logs never showed.
+_OFFLINE_UPDATES, _OFFLINE_UPDATES_OF_CHOICES = 150_000, 50_000
 # An actor's share of the learning rate times the updates for each step. A quicker one is unstable.
 _QUICKEST_ACTOR = 3
 _NOISE_SCALES = {
@@ -165,7 +167,7 @@ def _demo_updates(run: Draft) -> int | None:
     if settings.demos is None or "demo_updates" not in run.algorithm.defaults:
         return None
     if settings.is_offline:
-        return _OFFLINE_UPDATES
+        return _OFFLINE_UPDATES if run.actions.continuous else _OFFLINE_UPDATES_OF_CHOICES
     is_wanted = settings.updates_per_step[1] and not settings.init_from
     return DEMO_UPDATES if is_wanted else 0
 

@@ -157,7 +157,8 @@ class Settings:
     )
     demo_updates: Setting[int | None] = _start(
         v.integer(0),
-        "updates on demos before the first env step (default: 5,000, or 150,000 if steps is 0)",
+        "updates on demos before the first env step (default: 5,000; if steps is 0, "
+        "150,000, or 50,000 with discrete actions)",
         traits=Trait.LISTED | Trait.SEARCHED,
         needs="demos",
     )
