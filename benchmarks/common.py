@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import argparse
 import itertools
 import json
 import os
@@ -119,6 +120,18 @@ def publish(page, name, heads, rows):
     print(text, flush=True)
     old = rf"(<!-- {name} -->\n)(\n(\|.*\n)+)?"
     path.write_text(re.sub(old, lambda found: f"{found[1]}\n{text}\n", path.read_text()))
+
+
+def measure_and_report(description, name, measurements, report):
+    """The command of a benchmark whose `measurements` are pairs of a name and a function."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", metavar="TEXT", help="the measurements whose name has this")
+    only, kept = parser.parse_args().only, Kept(name)
+    for key, measure in measurements:
+        if only is None or only in key:
+            kept(key, measure)
+    if only is None:
+        report(kept.found)
 
 
 class Kept:

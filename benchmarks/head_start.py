@@ -3,7 +3,6 @@
 Scores are on the scale where random actions get 0 and the controller 1.
 """
 
-import argparse
 import functools
 import pkgutil
 import statistics
@@ -16,7 +15,7 @@ import gymnasium
 import numpy as np
 import peers
 import teachers
-from common import HERE, Kept, publish
+from common import HERE, measure_and_report, publish
 from teachers import episode_return, mean_return
 
 import paramserver
@@ -135,11 +134,4 @@ def report(found):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", metavar="TEXT", help="the measurements whose name has this")
-    only, kept = parser.parse_args().only, Kept("head_start")
-    for key, measure in measurements():
-        if only is None or only in key:
-            kept(key, measure)
-    if only is None:
-        report(kept.found)
+    measure_and_report(__doc__, "head_start", measurements(), report)

@@ -28,10 +28,11 @@ def release():
 
 def rate(flags, variables, launcher=()):
     """Where the update must be compiled first, the run is repeated."""
-    while True:
-        run = train(f"{_RUN} {flags} --max-seconds 4.5", launcher, env=ENVIRONMENT | variables)
+    for _ in range(2):
+        run = train(f"{_RUN} {flags} --max-seconds 3.5", launcher, env=ENVIRONMENT | variables)
         if len({record["updates"] for record in run["train"]}) > 4:
-            return round(update_rate(run["train"]))
+            break
+    return round(update_rate(run["train"]))
 
 
 def in_turns(ways):

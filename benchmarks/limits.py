@@ -1,27 +1,21 @@
 """The return within a limit, beside the best that is known. It keeps what it has measured."""
 
-import argparse
 import functools
 
-from common import Kept, publish, scored
+from common import measure_and_report, publish, scored
 
 SEEDS, EPISODES = (10, 11, 12), 100
-# The steps, and the return of OmniSafe's best policy that keeps the budget.
-ROBOTS = {
-    "HalfCheetah": (500_000, 2965),
-    "Hopper": (500_000, 1716),
-    "Walker2d": (400_000, 3207),
-    "Ant": (300_000, 3262),
-}
+# The return of OmniSafe's best policy that keeps the budget.
+ROBOTS = {"HalfCheetah": 2965, "Hopper": 1716, "Walker2d": 3207, "Ant": 3262}
 _FUEL = "--env limited_envs:Fuel"
 # Each task's flags, its cost's unit, and its best return.
 TASKS = {
     name: (
-        f"--env limited_envs:Speed --env-kwargs name={name} --limits cost=25 --steps {steps}",
+        f"--env limited_envs:Speed --env-kwargs name={name} --limits cost=25 --steps 500000",
         1,
         best,
     )
-    for name, (steps, best) in ROBOTS.items()
+    for name, best in ROBOTS.items()
 } | {
     f"Fuel, {algo}, costs times {unit:,}": (
         f"{_FUEL} --algo {algo} --env-kwargs unit={unit} --limits cost={4.2 * unit}",
@@ -67,11 +61,4 @@ def report(found):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", metavar="TEXT", help="the measurements whose name has this")
-    only, kept = parser.parse_args().only, Kept("limits")
-    for key, one in measurements():
-        if only is None or only in key:
-            kept(key, one)
-    if only is None:
-        report(kept.found)
+    measure_and_report(__doc__, "limits", measurements(), report)
