@@ -84,8 +84,7 @@ class Optimizer:
         rate = self._share * scheduled(self._settings.learning_rate, progress)
         state, longest = model.optimizer, self._settings.max_grad_norm or 0
         if self._is_soap:
-            if longest:  # The covariances are those of the clipped gradients.
-                grads, _ = optax.clip_by_global_norm(longest).update(grads, optax.EmptyState())
+            grads = optimizer.clipped(grads, longest)  # The covariances are those of these.
             state = soap.follow(state, jax.tree.leaves(grads))
             params, adam = self._adam(model.params, state.adam, grads, rate, 0, state.bases)
             state = state._replace(adam=adam)

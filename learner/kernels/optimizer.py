@@ -43,6 +43,13 @@ def step(
     return [Moving(next(results), next(results), next(results), *array[3:]) for array in arrays]
 
 
+def clipped(gradients: Any, longest: float) -> Any:
+    """A tree of gradients, cut to the length `longest` unless that is 0."""
+    if not longest:
+        return gradients
+    return optax.clip_by_global_norm(longest).update(gradients, optax.EmptyState())[0]
+
+
 def _grouped(flat: Sequence[Array]) -> list[Moving]:
     size = len(Moving._fields)
     return [Moving(*flat[first : first + size]) for first in range(0, len(flat), size)]
@@ -66,9 +73,7 @@ def _plain(
     rate: Array, count: Array, *flat: Array, eps: float, longest: float, instructions: str | None
 ) -> list[Array]:
     arrays = _grouped(flat)
-    gradients = [array.gradient for array in arrays]
-    if longest:
-        gradients, _ = optax.clip_by_global_norm(longest).update(gradients, optax.EmptyState())
+    gradients = clipped([array.gradient for array in arrays], longest)
     before = optax.ScaleByAdamState(
         count.astype(jnp.int32) - 1, [a.means for a in arrays], [a.squares for a in arrays]
     )

@@ -17,7 +17,7 @@ _OVERHEAD = 3e6
 # Each row of a batch meets a weight so often: forwards, backwards and in target networks.
 _CRITIC_PASSES, _ACTOR_PASSES, _ROLLOUT_PASSES = 4.5, 2, 3
 _SOAP_COST = 1.3
-# The fused kernels make an update at least this much quicker.
+# With the fused kernels, an update is about this much quicker than the figures above say.
 _FUSED_GAIN = 1.5
 
 
