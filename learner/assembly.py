@@ -13,6 +13,7 @@ from learner.ranks import RemoteRanks
 from learner.replay.goals import GoalEnv, Goals
 from learner.replay.handover import Handover
 from learner.replay.origin import Origin
+from learner.replay.penalties import Penalties
 from learner.replay.replay import Replay
 from learner.replay.replay_sampler import ReplaySampler
 from learner.server.open_episodes import MAX_REPLAYED, OpenEpisodes
@@ -71,7 +72,8 @@ class Assembly:
             readies = ranks.gather(m.Ready, range(ranks.size))
             ranks.env()  # Spare ranks have only now shown theirs.
         self.mask_source = next(filter(None, (ready.mask_source for ready in readies)), None)
-        replay = self._replay(origin, goals)
+        penalties = Penalties(settings, self.start.parts.multipliers)
+        replay = self._replay(origin, goals, penalties)
 
         eval_envs = [ready.eval_env for ready in readies if ready.eval_env]
         eval_setup = EvalSetup()
@@ -81,7 +83,7 @@ class Assembly:
                 eval_envs[0], opponent, settings.self_play, settings.info_keys
             )
             eval_setup = replace(eval_setup, controller=self.request.controller)
-        run = RunState(setup, episodes, updater, replay, eval_setup, self.start.parts)
+        run = RunState(setup, episodes, updater, replay, penalties, eval_setup, self.start.parts)
         first_policy = _loaded(run)
         for env in eval_envs:
             if problem := matchup.misfit(first_policy, env) or env.unlike(eval_envs[0]):
@@ -158,7 +160,7 @@ class Assembly:
         layout = self.setup.policies[0].layout
         return Goals(layout, env.compute_reward, env.compute_terminated, origin.add)
 
-    def _replay(self, origin: Origin, goals: Goals | None) -> Replay:
+    def _replay(self, origin: Origin, goals: Goals | None, penalties: Penalties) -> Replay:
         plan, policies, saved = self.setup.plan, self.setup.policies, self.start.parts.replay
         last, source = self.sources.last, self.sources.replay_from
         known = [True] if self.mask_source and len(policies) == 1 else saved.masked
@@ -168,7 +170,8 @@ class Assembly:
                 stored_rows.require_masks(source, plan)
             masked |= any(source.manifest.parts.replay.masked)
         self.demos = demos = demo_copy.find(plan, self.sources, origin, masked, self.say)
-        samplers = [one.sampler(masked or bool(demos and demos.masked), goals) for one in policies]
+        masked |= bool(demos and demos.masked)
+        samplers = [one.sampler(masked, goals, penalties.multipliers) for one in policies]
         if demos and isinstance(samplers[0], ReplaySampler):
             samplers[0].add_demos(demos.pieces, demos.most)
         replay = Replay(samplers, [one.actions.choices for one in policies], origin, known)

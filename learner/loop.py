@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from learner.controls import RunControls
-from learner.evaluation.evaluator import EvalResult, Snapshot
+from learner.evaluation.ranking import EvalResult, Snapshot
 from learner.ranks import RemoteRanks, explained
 from learner.report.log import strict_json
 from learner.report.records import Ending
@@ -149,9 +149,7 @@ class Loop:
         run, server, evaluator = self._run, self._server, self._evaluator
         if (result := evaluator.result()) is not None:
             self._latest = result
-            run.stats.evaluated(result)
-            if not (result.closing or result.rescored):
-                run.penalties.evaluated(result.score)
+            run.evaluated(result)
             self._reporter.evaluation(result)
             if result.best:
                 self._writer.write_best()
@@ -161,8 +159,7 @@ class Loop:
         if not (server.closed or server.collected) and (server.settled or not server.in_rounds):
             length = run.stats.episode_length or run.setup.env.time_limit or server.steps
             if evaluator.is_due(server.steps, run.stats.seconds, length):
-                snapshot = Snapshot(run.policy_file(), server.steps, server.updates)
-                evaluator.begin(snapshot, server.steps)
+                evaluator.begin(run.snapshot(), server.steps)
         if evaluator.task is not None:
             for explorer, episode in evaluator.task.hand_out():
                 self._ranks.send(explorer, episode)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from learner.report.log import Log
 from learner.state import RunState
 from learner.storage import demo_copy
-from learner.storage.checkpoints import Checkpoint, CheckpointWriter, Say
+from learner.storage.checkpoint_writer import CheckpointWriter
+from learner.storage.checkpoints import Checkpoint, Say
 from learner.storage.manifest import Manifest
 from paramserver.core.config import toml_file
 from paramserver.core.config.run_plan import RunPlan

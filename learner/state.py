@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from learner.evaluation.evaluator import Evaluator, Snapshot
+from learner.evaluation.evaluator import Evaluator
+from learner.evaluation.ranking import EvalResult, Snapshot
 from learner.evaluation.task import EvalSetup
 from learner.replay.penalties import Penalties
 from learner.replay.replay import Replay
@@ -30,11 +31,13 @@ class RunState:
         episodes: OpenEpisodes,
         updater: Updater,
         replay: Replay,
+        penalties: Penalties,
         eval_setup: EvalSetup,
         saved: SavedParts,
     ) -> None:
         """The parts given are restored already."""
         self.setup, self.episodes, self.updater, self.replay = setup, episodes, updater, replay
+        self.penalties = penalties
         self.settings = settings = setup.settings
         scale = sum(settings.noise_scale) / 2
         self.noise = ParameterNoise(setup.policies[0].actor, scale, saved.noise_gain)
@@ -54,8 +57,6 @@ class RunState:
         )
         self.stats = RunStats(setup, saved.stats)
         self.evaluator = Evaluator(settings, self.server.rule, eval_setup, saved.evaluator)
-        self.penalties = Penalties(settings, saved.multipliers)
-        replay.samplers[0].multipliers = self.penalties.multipliers
         self.opponents = OpponentPool(settings.self_play, saved.opponents)
 
     @property
@@ -74,6 +75,7 @@ class RunState:
 
     @property
     def leash(self) -> float:
+        """Reading it moves the handover on, also while no batch is drawn."""
         return self.replay.samplers[0].handover(self.progress).leash
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
@@ -103,6 +105,12 @@ class RunState:
         if ready.episodes:
             self.evaluator.state.lengths.add(ready.episodes["length"].tolist())
 
+    def evaluated(self, result: EvalResult) -> None:
+        """Only a new policy's score on the shared episodes says how training goes."""
+        if not (result.closing or result.rescored):
+            self.stats.evaluated(result)
+            self.penalties.evaluated(result.score)
+
     def for_explorers(self, weights: list[Params], has_learnt: bool = True) -> list[Params]:
         if has_learnt:
             weights = [self.replay.origin.for_explorers(own, i) for i, own in enumerate(weights)]
@@ -116,10 +124,12 @@ class RunState:
             each[one.agent] = Actor(spec), {k: weights[k] for k in ("network", "normalizer")}
         return policy.to_bytes(policy.Policy(each, policy.Provenance(self.server.steps)))
 
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.policy_file(), self.server.steps, self.server.updates)
+
     def last_policy(self) -> Snapshot:
         """If an evaluation reached the target, its policy counts, though training went on."""
-        at_target = self.evaluator.state.at_target
-        return at_target or Snapshot(self.policy_file(), self.server.steps, self.server.updates)
+        return self.evaluator.state.at_target or self.snapshot()
 
     def chosen_policy(self) -> Snapshot:
         """The one that the user gets."""

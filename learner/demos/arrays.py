@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from learner.demos.source import MASKS, Source, Steps
+from learner.demos.source import MASKS, Source, Steps, nested
 from paramserver.core.errors import InputError
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.observations import ObservationLayout
@@ -66,11 +66,7 @@ def _npz_steps(
     for name, masks in zip(("observations", "next_observations"), MASKS, strict=True):
         steps[masks] = file[masks] if masks in file else _below(file, f"{name}/{mask_key}")
         paths += [(name, *leaf.path) for leaf in layout.leaves]
-    for path in paths:
-        node = steps
-        for parent in path[:-1]:
-            node = node.setdefault(parent, {})
-        node[path[-1]] = file["/".join(map(str, path))]
+    steps |= nested({path: file["/".join(map(str, path))] for path in paths})
     return steps
 
 

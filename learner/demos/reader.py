@@ -10,6 +10,7 @@ from learner.demos import arrays, roles, table, table_steps
 from learner.demos.source import MASKS, Counts, Source, Steps
 from learner.replay import capacity
 from learner.replay.replay_sampler import NO_MASKS
+from learner.replay.ring import observation_names
 from paramserver.core.arrays import Array, Columns, take
 from paramserver.core.config.declarations import Settings
 from paramserver.core.config.run_plan import PolicyPlan
@@ -165,7 +166,7 @@ def _numbered(pieces: Iterator[Columns]) -> Iterator[Columns]:
 
 def _jumps(rows: Columns, following: Columns) -> Array:
     found = np.zeros(len(rows["reward"]), bool)
-    for name in (name for name in following if name == "vector" or name.startswith("image")):
+    for name in observation_names(following):
         after, seen = rows[f"next_{name}"], following[name]
         if name == "vector":  # One of the two arrays may have been saved as float32.
             after, seen = after.astype(np.float32), seen.astype(np.float32)

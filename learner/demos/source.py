@@ -5,9 +5,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from paramserver.core.spaces.space import Path
+
 # The arrays of an `.npz` file by their names, with dicts for the parts of a Dict.
 Steps = dict[str, Any]
 MASKS = ("action_masks", "next_action_masks")
+
+
+def nested(leaves: dict[Path, Any]) -> Any:
+    """Dicts within dicts, with each leaf under its path. An empty path gives the leaf itself."""
+    root: dict[Any, Any] = {}
+    for path, leaf in leaves.items():
+        *parents, last = (None, *path)
+        node = root
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[last] = leaf
+    return root[None]
 
 
 class Source(NamedTuple):

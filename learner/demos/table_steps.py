@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from learner.demos import roles, table
-from learner.demos.source import MASKS, Counts, Source, Steps
+from learner.demos.source import MASKS, Counts, Source, Steps, nested
 from paramserver.core.arrays import Array
 from paramserver.core.config.parsers import COLUMN_ROLES
 from paramserver.core.config.run_plan import PolicyPlan
@@ -141,11 +141,6 @@ class _Parts:
         ]
 
     def of(self, rows: Array) -> Any:
-        root: dict[Any, Any] = {}
-        for path, shape, places in self._parts:
-            *parents, last = (None, *path)
-            node = root
-            for parent in parents:
-                node = node.setdefault(parent, {})
-            node[last] = rows[:, places].reshape(len(rows), *shape)
-        return root[None]
+        return nested(
+            {path: rows[:, own].reshape(len(rows), *shape) for path, shape, own in self._parts}
+        )

@@ -1,22 +1,19 @@
-"""Evaluation during training: when it happens, what it found, and which policy is the best."""
+"""Evaluation during training: what is played, when, and on how many episodes."""
 
 import math
-import statistics
 import zlib
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
-from learner.evaluation.budget import FEWEST_CLOSING, EpisodeLengths, EvalBudget
+from learner.evaluation.budget import FEWEST_CLOSING, EvalBudget
+from learner.evaluation.ranking import EvalResult, SavedEvaluator, Snapshot
 from learner.evaluation.schedule import EvalSchedule
 from learner.evaluation.task import EvalSetup, EvalTask
 from learner.server.credit import CreditRule
 from paramserver.core import seeds
 from paramserver.core.comm.messages import LONG_CAP, SHORT_CAP
 from paramserver.core.config.declarations import Settings
-from paramserver.core.limits import Limits
-from paramserver.core.limits import digest as of_limits
 from paramserver.core.policy.matchup import RANDOM, Contestant
-from paramserver.core.score import Score, digest
+from paramserver.core.score import Score
 
 # An explorer this much slower than the fastest would only hold an evaluation up.
 _TOO_SLOW = 5
@@ -24,72 +21,6 @@ _TOO_SLOW = 5
 _RANDOM_EPISODES = 5
 # An episode may take as many steps as the whole run, and at least this many.
 _LEAST_CAP = 100_000
-# The best policy replaces the last where it leads by more than this many standard errors.
-_ERRORS = 2
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A policy's file, as it was after these steps and updates."""
-
-    policy: bytes
-    env_steps: int
-    updates: int
-
-
-@dataclass(frozen=True)
-class EvalResult:
-    """The score of the policy that was frozen at `env_steps` and `updates`."""
-
-    score: Score
-    env_steps: int
-    updates: int
-    best: bool = False
-    rescored: bool = False
-    closing: bool = False
-    limits: Limits | None = None
-
-    @property
-    def digest(self) -> dict[str, Any]:
-        return (
-            digest(self.score) | of_limits(self.score, self.limits) | {"env_steps": self.env_steps}
-        )
-
-    @property
-    def excess(self) -> float:
-        return float(self.digest.get("excess", 0))
-
-
-@dataclass
-class SavedEvaluator:
-    # The schedule's. Costs are kept under the name of their unit.
-    last: int = 0
-    spent: dict[str, float] = field(default_factory=dict)
-    began: dict[str, float] = field(default_factory=dict)
-    # The policy that reached the target.
-    at_target: Snapshot | None = None
-    # The best policy, the digest of its score, and its returns.
-    best_policy: bytes | None = None
-    best: dict[str, Any] | None = None
-    best_returns: list[float] = field(default_factory=list)
-    # The steps of a best policy whose score came from another env.
-    unscored: int | None = None
-    random_returns: list[float] | None = None
-    # The steps of the latest policy that has played the shared episodes, and whether it did clearly
-    # worse than the best.
-    ranked: int | None = None
-    fell_back: bool = False
-    is_endless: bool = False
-    # The checksum of the opponent's policy.
-    opponent: int | None = None
-    # The simulator's steps in all evaluations that were played to their end.
-    steps: int = 0
-    lengths: EpisodeLengths = field(default_factory=EpisodeLengths)
-
-    def forget_scores(self) -> None:
-        self.random_returns = self.ranked = None
-        if self.best is not None:
-            self.unscored, self.best = self.best["env_steps"], None
 
 
 class Evaluator:
@@ -188,20 +119,7 @@ class Evaluator:
         return missing if self._budget else []
 
     def better_than_last(self, steps: int) -> Snapshot | None:
-        """The best policy, if it has proved better.
-
-        `steps` are the last policy's. If that was not evaluated, the latest evaluation speaks for
-        it, but for no longer than the fall had lasted by then.
-        """
-        best, ranked, policy = self.state.best, self.state.ranked, self.state.best_policy
-        if self.state.at_target is not None or not (best and ranked and policy):
-            return None
-        # Unlike the best, a last policy that was not evaluated is not known to keep the limits.
-        is_safer = best.get("excess") == 0 and ranked != steps
-        has_fallen = self.state.fell_back and steps - ranked <= ranked - best["env_steps"]
-        if not (is_safer or has_fallen):
-            return None
-        return Snapshot(policy, best["env_steps"], best.get("updates", 0))
+        return self.state.better_than_last(steps)
 
     def begin(self, snapshot: Snapshot, steps: int, closing: bool = False) -> None:
         """All but the closing evaluation share their seeds, so only their scores are ranked.
@@ -261,7 +179,8 @@ class Evaluator:
         return min(max(settings.steps or 0, _LEAST_CAP), LONG_CAP)
 
     def result(self) -> EvalResult | None:
-        task, settings = self.task, self._settings
+        """The score of a policy that has just played its last episode. Baselines give None."""
+        task = self.task
         if task is None or not task.done:
             return None
         score = task.score()
@@ -279,48 +198,24 @@ class Evaluator:
         if (policy := task.matchup.ours.policy) is None:
             self.state.random_returns = score.returns
             return None
-        if self._closing:
-            self._closing_episodes = len(score.returns)
-        elif self.state.unscored is not None:
-            result = EvalResult(
-                score, *self._frozen, best=True, rescored=True, limits=settings.limits
-            )
-            self._set_best(result, policy)
-            self.state.unscored, self.state.fell_back = None, False
-            return result
-        self._schedule.finish(self._frozen[0], self._note_cost(task, sum(score.lengths)))
+        return self._policy_result(task, Snapshot(policy, *self._frozen), score)
 
+    def _policy_result(self, task: EvalTask, played: Snapshot, score: Score) -> EvalResult:
+        state, settings, closing = self.state, self._settings, self._closing
+        limits = settings.limits
+        if closing:
+            self._closing_episodes = len(score.returns)
+        elif state.unscored is not None:
+            state.set_best(played, score, limits)
+            return EvalResult(score, *self._frozen, best=True, rescored=True, limits=limits)
+        self._schedule.finish(played.env_steps, self._note_cost(task, sum(score.lengths)))
+        best = not closing and state.rank(played, score, limits)
+        result = EvalResult(score, *self._frozen, best=best, closing=closing, limits=limits)
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
-        result = EvalResult(score, *self._frozen, closing=self._closing, limits=settings.limits)
-        best = not self._closing and _rank_key(result.digest) >= _rank_key(self.state.best)
-        result = replace(result, best=best)
-        if not self._closing:
-            self.state.ranked = result.env_steps
-            self.state.fell_back = not best and (
-                result.excess > 0 or self._is_clearly_below_best(score)
-            )
-        if on_target and not result.excess and self.state.at_target is None:
-            self.state.at_target = Snapshot(policy, *self._frozen)
-        if best:
-            self._set_best(result, policy)
+        if on_target and not result.excess and state.at_target is None:
+            state.at_target = played
         return result
-
-    def _set_best(self, result: EvalResult, policy: bytes) -> None:
-        self.state.best = result.digest | {"updates": result.updates}
-        self.state.best_policy = policy
-        self.state.best_returns = result.score.returns
-
-    def _is_clearly_below_best(self, score: Score) -> bool:
-        """The best of many scores is partly luck, and the last policy has learnt the longest."""
-        state, count = self.state, len(score.returns)
-        assert state.best is not None
-        rates = state.best["success_rate"] or 0, score.success_rate or 0
-        if rates[0] - rates[1] > _ERRORS * math.sqrt(sum(p * (1 - p) for p in rates) / count):
-            return True
-        gaps = [best - own for best, own in zip(state.best_returns, score.returns, strict=True)]
-        error = statistics.stdev(gaps) / math.sqrt(count) if count > 1 else 0
-        return statistics.fmean(gaps) > _ERRORS * error
 
     def _note_cost(self, task: EvalTask, steps: int) -> float:
         """Returns what it cost, in the schedule's unit."""
@@ -340,12 +235,6 @@ class Evaluator:
             spent={self._unit: self._schedule.spent},
             began={self._clock: self._schedule.began},
         )
-
-
-def _rank_key(result: dict[str, Any] | None) -> tuple[float, ...]:
-    if result is None:
-        return (-math.inf,)
-    return -result.get("excess", 0), result["success_rate"] or 0, result["mean_return"]
 
 
 def _reaches(value: float | None, target: float | None) -> bool:

@@ -19,6 +19,11 @@ def zeros(columns: Schema, rows: int) -> Columns:
     return {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in columns.items()}
 
 
+def observation_names(columns: Columns) -> list[str]:
+    """The columns that hold a row's own observation."""
+    return [name for name in columns if name == "vector" or name.startswith("image")]
+
+
 def _stored(columns: Schema) -> Schema:
     return {name: kind for name, kind in columns.items() if not name.startswith("next_image")}
 

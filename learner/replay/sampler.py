@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -50,6 +50,8 @@ class Sampler(ABC):
     _updates_in: Callable[[int], int]
     _goals: Goals | None = None
     rows_per_step: float = 1
+    # For each limited cost, what a unit of it takes off the reward. `Penalties` moves them.
+    _multipliers: Mapping[str, Multiplier] = field(default_factory=dict)
     # Whether each round's rows are learnt from once. Every learner then gets all of them.
     on_policy: ClassVar[bool] = False
 
@@ -66,8 +68,6 @@ class Sampler(ABC):
         self.rewards = RewardNormalizer()
         self._longest_episode = 0
         self._handover = Handover()
-        # For each limited cost, what a unit of it takes off the reward.
-        self.multipliers: dict[str, Multiplier] = {}
 
     @property
     def is_ready(self) -> bool:
@@ -156,7 +156,7 @@ class Sampler(ABC):
         sample["value_shift"] = np.full(reward.shape, self.rewards.shift, np.float32)
 
     def _transitions(self, rows: ring.Ring, slots: Array, gamma: float) -> Sample:
-        outcome = penalised(rows, recorded(rows), self.multipliers)
+        outcome = penalised(rows, recorded(rows), self._multipliers)
         return transitions(rows, slots, outcome, *self._form(gamma))
 
     def _form(self, gamma: float) -> tuple[float, int, int]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from learner.replay.multipliers import Multiplier
-from learner.replay.ring import NONE, Ring
+from learner.replay.ring import NONE, Ring, observation_names
 from paramserver.core.arrays import Array, Columns
 
 # Gives the reward and the termination of each of the rows in these slots.
@@ -74,8 +74,7 @@ def earlier(ring: Ring, slots: Array, length: int) -> Array:
 
 
 def _stack(ring: Ring, history: Array, then: Array | None = None) -> Columns:
-    names = [name for name in ring.columns if name == "vector" or name.startswith("image")]
-    stack = {name: ring.take(name, history) for name in names}
+    stack = {name: ring.take(name, history) for name in observation_names(ring.columns)}
     if then is not None:
         for name, older in stack.items():
             newest = ring.take(f"next_{name}", then)[:, None]

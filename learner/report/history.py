@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from learner.thinning import most_crowded
 from paramserver.core.arrays import Array, Columns
 
 _BINS = 80
@@ -91,9 +92,8 @@ class History:
 
     def add_score(self, steps: int, returns: list[float]) -> None:
         self.scores.append((steps, returns[:_MOST_RETURNS]))
-        if len(self.scores) > _MOST_SCORES:  # The one that is nearest to its neighbours goes.
-            places = np.array([steps for steps, _ in self.scores])
-            del self.scores[1 + int((places[2:] - places[:-2]).argmin())]
+        if len(self.scores) > _MOST_SCORES:
+            del self.scores[most_crowded([at for at, _ in self.scores])]
 
     @property
     def constant_inputs(self) -> Array:

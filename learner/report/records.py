@@ -4,7 +4,8 @@ import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from learner.evaluation.evaluator import EvalResult, Evaluator
+from learner.evaluation.evaluator import Evaluator
+from learner.evaluation.ranking import EvalResult
 from learner.replay.penalties import Penalties
 from learner.replay.replay import Replay
 from learner.report import diagnosis

@@ -2,7 +2,7 @@
 
 import time
 
-from learner.evaluation.evaluator import EvalResult
+from learner.evaluation.ranking import EvalResult
 from learner.report.log import Log
 from learner.report.records import Records
 from paramserver.core import events

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from learner.evaluation.evaluator import EvalResult
+from learner.evaluation.ranking import EvalResult
 from learner.report.history import History, SavedHistory
 from learner.setup.run_setup import PolicySetup, RunSetup
 from paramserver.core.arrays import take
@@ -94,8 +94,6 @@ class RunStats:
         self._unstored[:] = 0
 
     def evaluated(self, result: EvalResult) -> None:
-        if result.closing or result.rescored:
-            return
         self.history.add_score(result.env_steps, result.score.returns)
         if self._has_opponent:  # Both sides learn, so only a fixed opponent shows progress.
             self.history.add_returns(np.array(result.score.returns))

@@ -1,7 +1,6 @@
 """The earlier policies that self-play trains against."""
 
-import numpy as np
-
+from learner.thinning import most_crowded
 from paramserver.core.arrays import Params
 from paramserver.core.comm.messages import Opponent
 from paramserver.core.formats import codec
@@ -27,8 +26,8 @@ class OpponentPool:
         if not self._pool or steps >= self._pool[-1].steps * (1 + _GROWTH) + _LEAST_STEPS:
             packed, place = codec.encode(weights), len(self._pool)
             if place >= max(min(MAX_OPPONENTS, _MAX_BYTES // len(packed)), 2):
-                ages = np.array([*(opponent.steps for opponent in self._pool), steps])
-                place = self._pool.pop(1 + int((ages[2:] - ages[:-2]).argmin())).place
+                ages = [*(opponent.steps for opponent in self._pool), steps]
+                place = self._pool.pop(most_crowded(ages)).place
             self._pool.append(Opponent(place, steps, packed))
             self._unsent.append(self._pool[-1])
         news, self._unsent = self._unsent, []

@@ -18,9 +18,9 @@ def _wanted(request: TrainRequest) -> str:
 def needs_timing(request: TrainRequest) -> bool:
     """Whether a new run's plan, or the estimate of its time, depends on the clock."""
     values = request.stored | request.given
-    return (
-        _wanted(request) != "low" and not values.get("deterministic") and values.get("steps") != 0
-    )
+    if values.get("deterministic") or planner.is_offline(values):
+        return False
+    return _wanted(request) != "low"
 
 
 def plan(request: TrainRequest, env: EnvDescription, machine: planner.Machine) -> RunPlan:
@@ -31,7 +31,7 @@ def plan(request: TrainRequest, env: EnvDescription, machine: planner.Machine) -
 
     if (wanted := _wanted(request)) != "auto":
         return at(wanted)
-    if request.given.get("steps") == 0:
+    if planner.is_offline(request.stored | request.given):
         return at("low")
     if (timing := machine.timing) is None:
         return at("low", "A deterministic run does not read the clock")

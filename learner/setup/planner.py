@@ -51,14 +51,8 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine, effort: E
     explorers = machine.explorers_for(wanted, algorithm.sampler.on_policy)
     chosen: Values = preset | stored | given | {"algo": algo, "effort": effort.level}
     is_cut = False
-    if (
-        effort.saves_steps
-        and "explorers" not in given
-        and env.time_limit
-        and chosen.get("steps") != 0
-    ):
-        episodes = chosen.get("steps", FIELDS["steps"].default) // env.time_limit
-        most = max(episodes // (chosen.get("envs_per_explorer") or env.vector_size or 1), 1)
+    if effort.saves_steps and "explorers" not in given and not is_offline(chosen):
+        most = _explorers_that_end_episodes(chosen, env) or explorers
         explorers, is_cut = min(explorers, most), most < explorers
     chosen |= {"explorers": explorers} | _of_the_env(env, explorers, given, stored)
     if "max_seconds" in chosen:
@@ -114,6 +108,20 @@ def plan(request: TrainRequest, env: EnvDescription, machine: Machine, effort: E
         timing=machine.timing,
         fills_time=effort.fills_time,
     )
+
+
+def is_offline(values: Values) -> bool:
+    """`Settings.is_offline`, for values that are not settled yet."""
+    return values.get("steps") == 0
+
+
+def _explorers_that_end_episodes(chosen: Values, env: EnvDescription) -> int | None:
+    """The most with which each env has the steps for an episode. None without a time limit."""
+    if not env.time_limit:
+        return None
+    episodes: int = chosen.get("steps", FIELDS["steps"].default) // env.time_limit
+    envs: int = chosen.get("envs_per_explorer") or env.vector_size or 1
+    return max(episodes // envs, 1)
 
 
 def kept_envs_per_explorer(envs: int, explorers: int) -> int:

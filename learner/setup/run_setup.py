@@ -9,6 +9,7 @@ from learner.algorithms.base import Shapes
 from learner.networks.encoder import Encoder
 from learner.networks.network import Reader
 from learner.replay import capacity, goals
+from learner.replay.multipliers import Multiplier
 from learner.replay.sampler import Sampler
 from learner.replay.sequences import IN_SEQUENCES
 from learner.setup import cost
@@ -92,7 +93,12 @@ class PolicySetup(PolicyPlan):
         )
         return Actor(spec)
 
-    def sampler(self, masked: bool, relabelling: goals.Goals | None) -> Sampler:
+    def sampler(
+        self,
+        masked: bool,
+        relabelling: goals.Goals | None,
+        multipliers: dict[str, Multiplier] | None = None,
+    ) -> Sampler:
         settings, algorithm = self.settings, self.run.algorithm
         kind = IN_SEQUENCES[algorithm.sampler] if settings.recurrent else algorithm.sampler
         return kind(
@@ -101,6 +107,7 @@ class PolicySetup(PolicyPlan):
             algorithm(settings, self.shapes).updates_in,
             relabelling,
             self.env.transitions_per_step / len(self.run.policies),
+            multipliers or {},
         )
 
     @property

@@ -52,7 +52,7 @@ def find(plan: RunPlan, sources: Sources, origin: Origin, masked: bool, say: Say
     is_kept = sources.last or (source and source.manifest.plan.settings.is_offline)
     is_kept = is_kept and source and not changes.uncounted_cost(source.manifest.plan, plan)
     if source and is_kept and not settings.changed(source.manifest.plan.values, plan.values, names):
-        try:
+        try:  # Damage must show before the replay has taken any piece, and RAM holds only one.
             count = sum(len(rows["reward"]) for rows in _pieces(source))
         except files.DamagedFileError:
             lost = f"the copy {Path(source.folder, _name(0))} is damaged or missing"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from learner.evaluation.evaluator import SavedEvaluator
+from learner.evaluation.ranking import SavedEvaluator
 from learner.replay.multipliers import Multiplier
 from learner.replay.replay import SavedReplay
 from learner.report.stats import SavedStats
@@ -11,6 +11,10 @@ from learner.server.parameter_server import SavedServer
 from paramserver.core.arrays import Columns
 from paramserver.core.comm.messages import OpenEpisode, Opponent
 from paramserver.core.config.run_plan import RunPlan
+
+
+def manifest_name(number: int) -> str:
+    return f"state-{number:06d}.msgpack"
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _of_offline_run(old: RunPlan, given: Values) -> Values:
     """Its critics know only what the logs show, so the policy must start near those again."""
     names = ("algo", "demos", "demo_columns")
     values = {name: old.values[name] for name in names if name in old.values}
-    return values | ({} if given.get("steps") == 0 else {"demo_updates": rules.DEMO_UPDATES})
+    return values | ({} if planner.is_offline(given) else {"demo_updates": rules.DEMO_UPDATES})
 
 
 def _other(given: Values, name: str, say: Say) -> Checkpoint | None:

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import paramserver
-from learner.evaluation.evaluator import Evaluator, SavedEvaluator, Snapshot
+from learner.evaluation.evaluator import Evaluator
+from learner.evaluation.ranking import SavedEvaluator, Snapshot
 from learner.evaluation.task import EvalSetup
 from learner.server.credit import AsyncCredit
 from paramserver.core.comm.messages import EvalEpisodeResult

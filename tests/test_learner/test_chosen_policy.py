@@ -7,7 +7,8 @@ import onnxruntime
 import pytest
 
 import paramserver
-from learner.evaluation.evaluator import Evaluator, SavedEvaluator, Snapshot
+from learner.evaluation.evaluator import Evaluator
+from learner.evaluation.ranking import SavedEvaluator, Snapshot
 from learner.evaluation.task import EvalSetup
 from learner.report import trend
 from learner.server.credit import RoundCredit

@@ -2,7 +2,8 @@
 
 import pytest
 
-from learner.evaluation.evaluator import Evaluator, SavedEvaluator, Snapshot
+from learner.evaluation.evaluator import Evaluator
+from learner.evaluation.ranking import SavedEvaluator, Snapshot
 from learner.evaluation.task import EvalSetup
 from learner.server.credit import RoundCredit
 from paramserver.core.comm.messages import EvalEpisodeResult
