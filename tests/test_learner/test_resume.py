@@ -290,6 +290,6 @@ def test_replay_from_feeds_another_algorithm_and_outlives_its_source(cluster):
 
 
 def test_runs_survive_being_killed_at_seeded_random_moments():
-    options = ["--kills", 4, "--kills-per-run", 2, "--seed", 1]
-    job = run([sys.executable, ROOT / "benchmarks/faults.py", *options])
+    options = ["faults", "--kills", 4, "--kills-per-run", 2, "--seed", 1]
+    job = run([sys.executable, "-m", "benchmarks", *options], env={"PYTHONPATH": str(ROOT)})
     assert "4 kills, 0 problems" in job.out

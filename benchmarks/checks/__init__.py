@@ -1,0 +1,1 @@
+"""Checks that pass or fail, and are too long or need too much for the tests."""

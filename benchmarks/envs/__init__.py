@@ -1,0 +1,1 @@
+"""The envs, controllers and logs that the benchmarks use."""

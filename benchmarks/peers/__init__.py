@@ -1,0 +1,1 @@
+"""Other trainers. All but `launch` run in a venv that has no paramserver."""

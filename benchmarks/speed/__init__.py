@@ -1,0 +1,1 @@
+"""Speed. Run these with nothing else on the machine."""
