@@ -16,19 +16,25 @@ from helpers.short_runs import COLLECT
 
 
 def test_a_callback_sees_every_event_once_and_can_steer_the_run(cluster):
-    events = []
+    class Telling(toys.Walk):
+        def step(self, action):
+            return *super().step(action)[:4], {"level": self.level}
+
+    events, reached = [], set()
 
     def callback(event):
         events.append(event)
+        if event.kind == "episode" and event.info["level/last"] == 7:
+            reached.add(event.env)
         if event.kind == "evaluation" and event.env_steps < 400:
             event.run.log(difficulty=np.float32(3))
             event.run.call_envs("set_level", level=7)
             event.run.policy().save("seen.msgpack")
-        elif event.env_steps > 1500:
+        elif event.env_steps > 1500 and len(reached) == 6:
             event.run.stop()
 
-    settings = {**COLLECT, "steps": 1e9, "eval_every": 200}
-    result = cluster.train(toys.Walk, out="run", callback=callback, **settings)
+    settings = {**COLLECT, "steps": 1e9, "eval_every": 200, "envs_per_explorer": 2}
+    result = cluster.train(Telling, out="run", callback=callback, log_info=["level"], **settings)
     assert result.summary["status"] == "stopped"
     episodes = [event for event in events if isinstance(event, paramserver.Episode)]
     assert len(episodes) == result.summary["episodes"] and {e.length for e in episodes} == {10}
@@ -69,7 +75,8 @@ def test_calling_a_method_that_envs_lack_names_it(cluster):
 
 def test_the_stored_calls_are_the_latest_of_each_method(solo, capsys):
     def callback(event):
-        if event.env_steps == 0:
+        if event.env_steps == 0 and not Path("called").exists():
+            Path("called").touch()
             event.run.call_envs("observe")
         if event.kind == "episode":
             levels.append(len(levels))

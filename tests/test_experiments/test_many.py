@@ -74,7 +74,7 @@ def test_a_signal_checkpoints_all_and_the_same_command_continues(launcher):
     settings = {**COLLECT, "steps": 3000, "parallel": 2}
     command = seeds_command("toys:Dawdler", [0, 1, 2], launcher, **settings)
     with Job(command) as job:
-        until(lambda: all(len(records(f"run/seed-{seed}")) > 1 for seed in (0, 1)))
+        until(lambda: all(any(r["env_steps"] for r in records(f"run/seed-{s}")) for s in (0, 1)))
         (job.rank(3) if launcher else job.process).send_signal(signal.SIGUSR1)
         assert "The same command goes on" in job.end(75).err
     for seed in (0, 1):

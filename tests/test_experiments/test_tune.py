@@ -52,7 +52,7 @@ def test_a_killed_search_loses_no_trial_has_one_writer_and_keeps_its_settings():
     settings["eval_env_kwargs"] = {}
     command = [*COMMAND, "tune", "--env", "toys:Walk", *flags(settings), "--trials", 5]
     with Job(command) as job:
-        until(lambda: len(trials()) == 3)
+        until(lambda: len(now := trials()) >= 3 and all(t["status"] != "running" for t in now[:2]))
         job.process.send_signal(signal.SIGSTOP)
         assert "is in use by process" in run(command, 2).err
         job.process.kill()

@@ -116,7 +116,7 @@ def test_a_job_whose_rank_is_killed_starts_again_and_finishes(slurm):
 def test_a_cancelled_job_writes_a_checkpoint_and_is_not_requeued(slurm):
     settings = flags({**SLOW, "env": "toys:Walk", "out": "run"})
     job = slurm("sbatch", "--parsable", "-n2", ROOT / "deploy/train.sbatch", *settings)
-    until(lambda: len(records("run")) > 1)
+    until(lambda: any(record["env_steps"] for record in records("run")))
     slurm("scancel", job)
     until(lambda: state(slurm, job) == ["CANCELLED"])
     assert summary("run")["status"] == "stopped"
@@ -183,7 +183,7 @@ def test_two_hosts_train_over_tcp_and_a_cut_link_ends_the_job_with_a_checkpoint(
         assert shares[1:] == [("host2", True)] * 2
 
         with Job(train_command("toys:Walk", launcher, env_timeout=3, **SLOW)) as job:
-            until(lambda: len(records("run")) > 1)
+            until(lambda: any(record["env_steps"] for record in records("run")))
             cut_link()
             job.end()
     assert job.status != 0 and "nothing was heard from rank 2 on host2, rank 3 on host2" in job.err

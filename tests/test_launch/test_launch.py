@@ -229,8 +229,9 @@ def test_a_reader_that_leaves_early_does_not_cost_the_run():
         command = shlex.join(train_command("toys:Walk", launcher, out=out, **settings))
         run(["bash", "-c", f"{command} | head -1"])
     assert summary("alone")["status"] == "finished"
-    # MPICH's launcher kills its ranks at once, so only the checkpoint is left.
-    assert "Resuming" in run(train_command("toys:Walk", **settings)).out
+    # MPICH's launcher kills its ranks at once, so only the checkpoint is left. That may be the
+    # run's last, so the resume asks for more steps.
+    assert "Resuming" in run(train_command("toys:Walk", **settings | {"steps": 2400})).out
 
 
 def test_a_second_signal_leaves_a_callback_that_hangs():

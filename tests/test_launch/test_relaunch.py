@@ -78,9 +78,31 @@ def loop_from_the_manual(*words):
     return ["env", f"PATH={BIN}:{os.environ['PATH']}", "bash", "-c", code, "loop", *words]
 
 
+# A second crash is followed by a relaunch only if a checkpoint has come further since the first.
+CRASHES_ONCE_SAVED = """
+from pathlib import Path
+
+import toys
+from helpers.commands import until
+from paramserver.core.config.stored_run import newest_checkpoint
+
+def saved_steps():
+    return until(lambda: newest_checkpoint(Path("run")))[1]
+
+class Env(toys.Crashing):
+    def step(self, action):
+        if self.steps == 0:
+            self.began_at = saved_steps()
+        if self.slot.number == 0 and Path(f"crash-{self.steps}").exists():
+            until(lambda: saved_steps() > self.began_at)
+        return super().step(action)
+"""
+
+
 def test_the_manuals_loop_relaunches_under_mpiexec():
     crash_at(100, 150)
-    job = run(loop_from_the_manual("--env", "toys:Crashing", *flags(CRASHING | {"steps": 1500})))
+    Path("mine.py").write_text(CRASHES_ONCE_SAVED)
+    job = run(loop_from_the_manual("--env", "mine:Env", *flags(CRASHING | {"steps": 1500})))
     assert (summary("run")["status"], summary("run")["relaunches"]) == ("finished", 2)
     assert "2 relaunch(es)" in job.out and not list(Path().glob("*relaunch*"))
 

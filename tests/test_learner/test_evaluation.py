@@ -81,10 +81,15 @@ def test_the_best_policy_is_the_frozen_one_and_the_closing_score_is_fresh(cluste
 
     periodic, closing = (episode_seeds(0, purpose, 7) for purpose in ("check", "closing"))
     assert not set(periodic) & set(closing)
-    for record, seeds in ((evaluations[-1], periodic), (last, closing)):
-        assert record["returns"] == [play(result.policy, toys.Walk(), seed) for seed in seeds]
-    policy = paramserver.load("run", best=True)
-    assert best["returns"] == [play(policy, toys.Walk(), seed) for seed in periodic]
+    policies = {name: paramserver.load("run", **{name: True}) for name in ("best", "last")}
+    # Which of the two the run gives depends on the ranks' timing.
+    for record, policy, seeds in (
+        (best, policies["best"], periodic),
+        (evaluations[-1], policies["last"], periodic),
+        (last, policies[result.summary["policy"]], closing),
+        (last, result.policy, closing),
+    ):
+        assert record["returns"] == [play(policy, toys.Walk(), seed) for seed in seeds]
     assert {path.name for path in Path("run/policies").iterdir()} == {
         f"{steps}.msgpack" for steps in (400, 800, 1200)
     }

@@ -20,7 +20,9 @@ def move(policy, sticks):
 
 @pytest.mark.parametrize("settings", [{**PPO, "ent_coef": 0.05}, {"algo": "dqn", "n_step": 1}])
 def test_self_play_alone_finds_the_best_moves(solo, settings):
-    result = solo.train(Nim, **settings, self_play=True, steps=25_000, out="run")
+    result = solo.train(
+        Nim, **settings, self_play=True, steps=25_000, deterministic=True, out="run"
+    )
     winning = [sticks for sticks in range(1, 12) if sticks % 4]
     assert [move(result.policy, sticks) for sticks in winning] == [n % 4 for n in winning]
     # Its scores are those against random moves, and the report goes by them.

@@ -70,7 +70,8 @@ def test_a_users_text_stays_text_in_the_picture():
 def test_a_run_in_progress_is_drawn_and_left_alone():
     settings = {**COLLECT, "steps": 1e9, "eval_every": 200, "env_kwargs": {"radius": 0.5}}
     with Job(train_command("toys:Reach", **settings)) as job:
-        until(lambda: len(records("run", "train")) > 2)
+        until(lambda: any(record["success_rate"] is not None for record in records("run", "train")))
+        until(lambda: len(records("run", "eval")) > 1)
         run([*COMMAND, "plot", "run", "--y", "success"])
         assert len(paramserver.plot("run", evaluations=True).axes[0].lines[0].get_xdata()) > 1
         job.process.terminate()

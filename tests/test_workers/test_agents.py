@@ -22,6 +22,12 @@ UNLIKE = {"kinds": ["choice", "number", "wide"]}
 PPO = {**TINY, "batch_size": 64, "rollout_steps": 16, "learning_rate": 0.01, "eval_episodes": 20}
 
 
+def at_the_end(cluster, result, name):
+    """A record is a mean over up to a second, which can be a whole run. So one more round runs."""
+    cluster.train(out=result.out, resume=True, steps=result.summary["env_steps"] + 1)
+    return latest(result.out, name)
+
+
 def first_episode(rows, stream):
     """As (time seen, reward, time seen next, terminated, truncated, step)."""
     own = (rows["env"] == stream) & (rows["episode"] == 0)
@@ -88,7 +94,7 @@ def test_one_shared_policy_learns_with_every_algorithm(solo, algo):
     kinds = ["choice" if algo in ("ppo", "dqn") else "number"] * 2
     settings = {**TINY, "eval_episodes": 20, "updates_per_step": 0.5, "learning_rate": 0.01}
     settings = {**(PPO if algo == "ppo" else settings), "algo": algo, "steps": 1500}
-    result = solo.train(Copying, env_kwargs={"kinds": kinds}, **settings, out="run")
+    result = solo.train(Copying, env_kwargs={"kinds": kinds}, deterministic=True, **settings)
     assert result.summary["eval"]["agent_returns"] == {"agent_0": 4, "agent_1": 4}
     assert np.all(result.policy.act([1.0]) == result.policy.act([1.0], agent="agent_1"))
 
@@ -103,7 +109,7 @@ def test_a_round_of_ppo_is_full_although_agents_are_absent(cluster):
 def test_separate_policies_learn_in_unlike_spaces_and_share_a_file(cluster):
     result = cluster.train(Copying, env_kwargs=UNLIKE, **PPO, steps=3000, out="run")
     assert result.summary["eval"]["agent_returns"] == {f"agent_{i}": 4 for i in range(3)}
-    assert latest("run", "entropy/agent_2") < 1
+    assert at_the_end(cluster, result, "entropy/agent_2") < 1
     policy = paramserver.load("run/policy.msgpack")
     assert policy.action_space["agent_2"].n == 5
     assert [policy.act([sign] * 3, agent="agent_2") for sign in (-1, 1)] == [0, 1]
@@ -145,7 +151,7 @@ def test_a_central_critic_knows_what_only_the_state_shows(solo):
     losses = {}
     for central in (False, True):
         result = solo.train(Secret, **PPO, steps=3000, central_critic=central, out=f"run{central}")
-        losses[central] = latest(result.out, "critic_loss")
+        losses[central] = at_the_end(solo, result, "critic_loss")
         assert result.policy.observation_space.shape == (1,)
     assert losses[True] < losses[False] / 5
     rows = replay("runTrue")

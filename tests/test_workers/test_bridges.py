@@ -45,7 +45,7 @@ def play(env, steps=6):
         return [env.step(NUDGE) for _ in range(steps)]
 
 
-def with_timeout(make, *arguments, seconds=2):
+def with_timeout(make, *arguments, seconds):
     with env_slot.building(env_slot.EnvSlot(0, False), seconds):
         return make(*arguments)
 
@@ -136,11 +136,12 @@ def test_a_callback_that_breaks_the_protocol_is_named():
         release.wait()
 
     for simulate, message in {
-        stuck: r"(?s)did not call decide within env_timeout \(0.2 s\).*in stuck",
+        stuck: r"(?s)did not call decide within env_timeout \(2 s\).*in stuck",
         lambda decide, seed: decide([0, 0], 0): "returned in the middle of its episode",
         lambda decide, seed: decide([0, 0], 0, terminated=True): "before the first action",
     }.items():
-        env = with_timeout(paramserver.CallbackEnv, simulate, *bridged.SPACES, seconds=0.2)
+        seconds = 2 if simulate is stuck else 60
+        env = with_timeout(paramserver.CallbackEnv, simulate, *bridged.SPACES, seconds=seconds)
         with pytest.raises(paramserver.RunError, match=message):
             play(env)
     release.set()
@@ -163,8 +164,9 @@ def test_a_callback_that_breaks_the_protocol_is_named():
 )
 def test_a_faulty_program_is_named_with_the_end_of_its_log(quirk, message):
     before = set(psutil.Process().children(recursive=True))
+    seconds = 2 if quirk in ("unended", "hang", "silent") else 60
     with pytest.raises(paramserver.RunError, match=message) as caught:
-        play(with_timeout(bridged.program, quirk))
+        play(with_timeout(bridged.program, quirk, seconds=seconds))
     text = str(caught.value)
     assert quirk == "silent" or text.endswith(f"the solver's last words, on {quirk}")
     assert Path(re.search(r"Its log (\S+)", text)[1]).exists()

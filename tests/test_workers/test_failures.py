@@ -61,8 +61,9 @@ def test_the_command_prints_a_failure_once_and_leaves_no_process(launcher):
 
 @pytest.mark.parametrize("launcher", [[], mpiexec(3)], ids=["alone", "mpiexec"])
 def test_an_env_that_holds_the_gil_for_ever_cannot_hang_the_job(launcher):
-    settings = {**LONG, "explorers": 2, "env_timeout": 3, "env_kwargs": {"fault": "hold-gil"}}
-    settings["steps"] = 2000
+    # Only its first steps are sure to be taken, since the other explorer can take all the rest.
+    settings = {**COLLECT, "steps": 2000, "explorers": 2, "env_timeout": 3}
+    settings["env_kwargs"] = {"fault": "hold-gil", "at": 2}
     job = run(train_command("toys:Faulty", launcher, **settings), 1)
     assert "nothing was heard from rank 2" in job.err and summary("run")["status"] == "failed"
 
