@@ -96,7 +96,10 @@ class Assembly:
             extra_learners.require_sendable(ranks, "a batch of one update", examples)
             updater.compile_ahead(examples)
             if settings.learning_starts >= (settings.steps or math.inf):
-                self.say("learning_starts is not below steps, so nothing will be learnt.")
+                self.say(
+                    "learning_starts is not below steps, so nothing will be learnt from them. "
+                    "Lower learning_starts, or raise steps."
+                )
         return run
 
     def _start_explorers(self) -> OpenEpisodes:
@@ -107,9 +110,10 @@ class Assembly:
         )
         if self.sources.last and episodes.inexact:
             self.say(
-                "the open episodes cannot be replayed: the number of envs has changed, the run was "
-                f"not deterministic, or one has several agents or over {MAX_REPLAYED:,} steps. "
-                "They are closed as truncated, and the run goes on."
+                "the episodes that were under way cannot go on exactly where they stopped: the "
+                "number of envs has changed, the run was not deterministic, or an episode has "
+                f"several agents or over {MAX_REPLAYED:,} steps. They are closed as truncated, and "
+                "the run goes on."
             )
         current = episodes.current()[: settings.envs]
         policy_specs = [one.actor.spec for one in setup.policies]

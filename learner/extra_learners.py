@@ -63,7 +63,7 @@ def _meet(ranks: RemoteRanks, setup: RunSetup, card: int) -> None:
     if any(ready.has_kernels != bool(library.for_cpu().instructions) for ready in readies):
         raise InputError(
             f"only some learners have the fused kernels. Set {library.VARIABLE}={library.PLAIN} on "
-            "all of them, or put them on like hosts."
+            "all of them, or run them with one installation on one kind of processor."
         )
     theirs = [ready.card for ready in readies]
     cards.require_distinct([cards.identity(setup.settings.device, card), *theirs], hosts)

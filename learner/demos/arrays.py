@@ -39,7 +39,10 @@ def _npz(
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         if size > resources.ram() // 4:
-            raise InputError(f"{path} unpacks to {size / 2**30:.1f} GiB, over a quarter of memory.")
+            raise InputError(
+                f"{path} unpacks to {size / 2**30:.1f} GiB, over a quarter of memory. Keep fewer "
+                "steps in it, or give the job more memory."
+            )
         with np.load(path, allow_pickle=False) as file:
             if "acs" in file:
                 raise InputError(

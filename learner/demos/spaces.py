@@ -20,7 +20,10 @@ _LEAST_ROW_BYTES = 46
 def describe(settings: Settings) -> EnvDescription:
     paths, ranges, widths = reader.paths(settings), [], set()
     if others := [path for path in paths if not table.is_table(path)]:
-        raise InputError(f"{others[0]} is no .csv or .parquet table, so it needs its env. Name it.")
+        raise InputError(
+            f"{others[0]} is not a .csv or .parquet table, so its spaces must come from an env. "
+            "Name that with --env."
+        )
     for path in paths:
         with table.opened(path, settings.demo_columns or {}) as file:
             width = len(file.places("observation"))
@@ -28,7 +31,10 @@ def describe(settings: Settings) -> EnvDescription:
             ranges.append(file.ranges("action"))
             widths.add((width, len(ranges[-1])))
             if len(widths) > 1:
-                raise InputError(f"{path} has other columns than {paths[0]}. Set demo_columns.")
+                raise InputError(
+                    f"{path} has other columns than {paths[0]}. Name those of the observation and "
+                    "the action in demo_columns."
+                )
             if np.isnan(ranges[-1]).any():
                 raise InputError(f"a column for the action has no number in {path}. Name another.")
     lows, highs, are_whole = np.moveaxis(np.array(ranges), 2, 0)

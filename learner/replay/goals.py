@@ -97,7 +97,7 @@ def goal_leaves(layout: ObservationLayout) -> tuple[Leaf, Leaf]:
     if len(plain) != 2 or plain[0].shape != plain[1].shape:
         raise InputError(
             "hindsight needs achieved_goal and desired_goal to be arrays of one shape, and not "
-            "images. Flatten them, or turn her off."
+            "images. Flatten them, or add --no-her."
         )
     return plain[0], plain[1]
 

@@ -19,6 +19,11 @@ _COPYING = 0.1
 OWN_LEEWAYS = 0.15, 0.3
 
 
+def share_of_run(holds_actions: bool) -> float:
+    """How much of the run the handover takes."""
+    return HELD_HANDOVER_UNTIL if holds_actions else HANDOVER_UNTIL
+
+
 @dataclass
 class Handover:
     """`done` goes from 0 to 1. It never falls, though a resume with more steps lowers progress."""
@@ -26,8 +31,7 @@ class Handover:
     done: float = 0.0
 
     def follow(self, progress: float, holds_actions: bool = False) -> None:
-        until = HELD_HANDOVER_UNTIL if holds_actions else HANDOVER_UNTIL
-        self.done = min(max(self.done, progress / until), 1.0)
+        self.done = min(max(self.done, progress / share_of_run(holds_actions)), 1.0)
 
     @property
     def leeway(self) -> float:

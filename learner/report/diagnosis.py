@@ -51,11 +51,14 @@ def _no_reward(setup: PolicySetup, history: History, _: Period) -> str | None:
     (low, high), (whole,) = history.reward_range, history.periods(1)
     if low != high or (low and whole.terminations):
         return None
-    fix = "--held-actions 1"
-    if setup.run.plan.on_policy:
-        actions = setup.actions
-        other = "dqn" if actions.discrete and actions.size == 1 else "sac" * actions.bounded
-        fix = f"--algo {other} {fix}" if other else "--ent-coef 0.01"
+    if not setup.run.plan.on_policy:
+        fix = "--held-actions 1"
+    elif setup.actions.discrete and setup.actions.size == 1:
+        fix = "--algo dqn --held-actions 1"
+    elif setup.actions.bounded:
+        fix = "--algo sac --held-actions 1"
+    else:
+        fix = "--ent-coef 0.01"
     return (
         f"every step's reward was {low:g}, so there was nothing to learn from. Add a reward for "
         f"progress towards the goal, or try more --steps or {fix}."
@@ -74,7 +77,8 @@ def _zero_sum(setup: PolicySetup, history: History, _: Period) -> str | None:
 def _far_values(setup: PolicySetup, history: History, last: Period) -> str | None:
     settings, value = setup.settings, history.latest("value")
     gamma = history.latest("gamma")
-    if value is None or gamma is None or settings.her:
+    # With hindsight or limits, the critic learns from other rewards than the history has.
+    if value is None or gamma is None or settings.her or settings.limits:
         return None
 
     def horizon(period: Period) -> float:

@@ -7,6 +7,7 @@ from learner.demos.reader import Demos
 from learner.evaluation.budget import FEWEST_CLOSING, SHARE
 from learner.evaluation.task import EvalSetup
 from learner.kernels import library
+from learner.replay import handover
 from learner.setup import cost
 from learner.setup.run_setup import PolicySetup, RunSetup
 from paramserver.core.config.declarations import Settings
@@ -24,7 +25,7 @@ _NEW_LINE = f"\n{'':15}"
 def headline(setup: RunSetup, device: Any, out: str, resumed_at: int | None) -> str:
     verb = "Training" if resumed_at is None else f"Resuming at step {resumed_at:,}:"
     size = f"{setup.settings.explorers} x {setup.settings.envs_per_explorer} envs"
-    size = "with no step" if setup.settings.is_offline else size
+    size = "from its demos alone" if setup.settings.is_offline else size
     size += f", {setup.learners} learners" if setup.learners > 1 else ""
     size += f", on {device}" if device.platform != "cpu" else ""
     return f"{verb} {setup.algorithm_name} on {setup.env.name}, {size}, into {out}"
@@ -77,7 +78,8 @@ def start(settings: Settings, demos: Demos | None) -> list[str]:
         if dropped := [f"{count:,} {why}" for why, count in counts.dropped.items() if count]:
             rows["Dropped"] = _listed(dropped, "causes")
     if settings.controller is not None:
-        rows["Controller"] = "actions start near it, and are let go bit by bit"
+        share = handover.share_of_run(bool(settings.held_actions))
+        rows["Controller"] = f"the policy takes over from it in the first {share:.0%} of the run"
     return aligned(rows)
 
 
@@ -98,10 +100,12 @@ def _time(plan: RunPlan, timing: Timing, done: int) -> dict[str, str]:
     training = steps * max(stepping, cost.learner_seconds(plan, timing.learner_speed))
     text = f"about {duration(training)} for {steps:,} steps"
     if settings.eval_every != 0 and (length := plan.env.time_limit):
-        episodes = settings.most_eval_episodes
+        # A controller plays the closing episodes too, out of the same budget.
+        episodes, players = settings.most_eval_episodes, 1 if settings.controller is None else 2
         if settings.has_eval_budget:
-            episodes = min(episodes, max(int(SHARE * settings.steps / length), FEWEST_CLOSING))
-        closing = math.ceil(episodes / settings.explorers) * length * timing.step_seconds
+            affordable = int(SHARE * settings.steps / length) // players
+            episodes = min(episodes, max(affordable, FEWEST_CLOSING))
+        closing = players * math.ceil(episodes / settings.explorers) * length * timing.step_seconds
         text += f", and up to {duration(closing)} for the closing score" if closing > 1 else ""
     return {"Time": text}
 

@@ -48,15 +48,24 @@ def check(run: Settings, env: EnvDescription, algorithm: type[Algorithm]) -> Non
         if getattr(run, name) is not None and env.agents:
             raise InputError(f"{name} needs one agent, and {env.name} has several. Leave it out.")
     if run.limits and run.is_offline:
-        raise InputError("only episodes in the env show whether limits are kept. Raise steps.")
+        raise InputError(
+            "limits does not work with steps = 0, since only episodes in the env show whether a "
+            "limit is kept. Raise steps, or leave limits out."
+        )
     if run.limits and run.her:
-        raise InputError("limits count the costs on the way to the real goal. Add --no-her.")
+        raise InputError(
+            "limits does not work with hindsight, since the stored costs are those on the way to "
+            "the real goal. Add --no-her, or leave limits out."
+        )
     if run.policies == "separate" and not algorithm.sampler.on_policy:
         cause = f" They are needed since {why}." if (why := env.unlike_agents()) else ""
         raise InputError(f"separate policies learn only from rollouts.{cause} Use --algo ppo.")
     is_continuous = ActionLayout(env.action_space).continuous
     if not is_continuous and run.action_noise in ("normal", "ornstein-uhlenbeck"):
-        raise InputError("discrete actions take an action_noise of epsilon, parameter or none.")
+        raise InputError(
+            f"action_noise is {run.action_noise}, which cannot be added to discrete actions. Use "
+            "epsilon, parameter or none."
+        )
     for name in having(Trait.CRITIC):
         if run.share_network and getattr(run, name):
             raise InputError(f"{name} needs a separate critic. Add --no-share-network.")
@@ -130,7 +139,9 @@ def _check_envs(run: Settings, env: EnvDescription) -> None:
 def _require_keys(name: str, keys: tuple[str, ...] | None, env: EnvDescription) -> None:
     space = env.observation_space
     if keys is not None and space.kind != "Dict":
-        raise InputError(f"{name} needs a Dict observation, but {env.name} has {space}.")
+        raise InputError(
+            f"{name} needs a Dict observation, but {env.name} has {space}. Leave it out."
+        )
     offered = [str(key) for key in space.keys]
     if missing := set(keys or ()) - set(offered):
         raise InputError(

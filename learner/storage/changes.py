@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Iterable
 
+from learner.replay import handover
 from learner.setup.user_code import is_users
 from learner.storage.manifest import Manifest
 from paramserver.core.config import settings
@@ -11,6 +12,7 @@ from paramserver.core.config.declarations import FIELDS, HELD_UNTIL, Values, hav
 from paramserver.core.config.run_plan import RunPlan
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
+from paramserver.core.score import figure
 from paramserver.core.spaces.space import difference, label, takes_logged
 
 
@@ -39,9 +41,10 @@ def is_another_env(old: RunPlan, new: RunPlan, has_failed: bool) -> bool:
 def too_late(manifest: Manifest, new: RunPlan, given: Iterable[str]) -> list[str]:
     """The given changes that only apply to steps which the run has behind it."""
     before, now, steps = manifest.plan.settings, new.settings, manifest.steps
+    held_until = HELD_UNTIL if now.controller is None else handover.share_of_run(holds_actions=True)
     is_past = {
         "learning_starts": steps >= max(now.learning_starts, before.learning_starts),
-        "held_actions": steps >= HELD_UNTIL * (now.steps or math.inf),
+        "held_actions": steps >= held_until * (now.steps or math.inf),
         "controller": manifest.parts.replay.samplers[0].handover.done == 1,
         "demo_updates": steps > 0,
         "ent_coef": str(now.ent_coef).startswith("auto_"),
@@ -85,7 +88,9 @@ def require_room(manifest: Manifest, new: RunPlan, out: str) -> None:
     for name, used in (("steps", manifest.steps), ("max_seconds", manifest.parts.stats.seconds)):
         limit = new.values.get(name)
         if limit and used >= limit and asks_for_more(manifest.plan.values, new):
-            raise InputError(f"the run in {out} has used up its {name} ({limit:g}). Raise it too.")
+            raise InputError(
+                f"the run in {out} has used up its {name} ({figure(limit)}). Raise it too."
+            )
 
 
 def asks_for_more(before: Values, plan: RunPlan) -> bool:

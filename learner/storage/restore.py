@@ -105,14 +105,18 @@ def _of_new_run(plan: RunPlan, sources: Sources) -> Beginning:
 def _borrowed(plan: RunPlan, source: Checkpoint) -> Iterable[Columns]:
     _require_fit(plan, "replay_from", source)
     if key := changes.uncounted_cost(source.manifest.plan, plan):
-        raise InputError(f"the replay of replay_from has no costs for {key}. Leave it out.")
+        raise InputError(
+            f"the replay of replay_from has no costs for {key}, since that run had no limit on it. "
+            "Leave replay_from out."
+        )
     return stored_rows.borrowed(source, stored_rows.own(source, plan), plan)
 
 
 def _require_fit(plan: RunPlan, name: str, source: Checkpoint) -> None:
     if problem := changes.misfit(source.manifest.plan, plan):
         raise InputError(
-            f"{name} {plan.values[name]} does not fit {plan.env.name}, where {problem}."
+            f"{name} {plan.values[name]} does not fit {plan.env.name}, where {problem}. Name a run "
+            f"with the same spaces, or leave {name} out."
         )
 
 
@@ -132,5 +136,5 @@ def load_networks(updater: Updater, plan: RunPlan, sources: Sources) -> None:
         named = ", ".join(f"{name} = {old.values[name]}" for name in names if name in old.values)
         raise InputError(
             f"the networks in {source.folder.parent} do not fit this run: {problem}. "
-            f"They were made with {named}."
+            f"They were made with {named}. Use those settings, and the same code."
         )

@@ -67,7 +67,10 @@ def _other(given: Values, name: str, say: Say) -> Checkpoint | None:
         return None
     checkpoint = checkpoints.find(Path(given[name]), say, need_rows=name == "replay_from")
     if checkpoint is None:
-        raise InputError(f"{name} needs a run with a checkpoint, and {given[name]} has none.")
+        raise InputError(
+            f"{name} needs a run with a checkpoint, and {given[name]} has none. Give the folder "
+            "that an earlier training had as its --out."
+        )
     return checkpoint
 
 
