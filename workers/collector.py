@@ -18,6 +18,7 @@ from workers.chunk_builder import DROPPED, ChunkBuilder
 from workers.envs.batch import EnvBatch
 from workers.episode_info import EpisodeInfo
 from workers.exploration import Exploration, spread
+from workers.held_actions import HeldActions
 from workers.last_rows import LastRows
 from workers.leash import Leash
 from workers.players import Player, Players
@@ -43,10 +44,8 @@ class Collector:
         self._actors = [Actor(spec) for spec in start.policy_specs]
         self._scales = spread(start.noise_scale, numbers, total_envs).repeat(agents)
         noise_seed = seeds.derive(seed, "noise", numbers[0], start.episodes[0].number)
-        self._rng, self._starts_at_random = (
-            np.random.default_rng(noise_seed),
-            start.starts_at_random,
-        )
+        self._rng = np.random.default_rng(noise_seed)
+        self._starts_at_random = start.starts_at_random
         self._explorations: list[Exploration] = []
         self._leash = None
         if self._setup.controller is not None:
@@ -58,7 +57,10 @@ class Collector:
             self.self_play = SelfPlay(self._players, sides, self._add_opponent)
 
     def _player(self, actor: Actor, noise: str, held_actions: float | str) -> Player:
-        how = noise, self._scales, self._rng, held_actions, self._starts_at_random
+        # No action is held once the leash is off.
+        until = HELD_UNTIL if self._leash is None else HELD_HANDOVER_UNTIL
+        held = HeldActions(actor.actions, held_actions, len(self._streams), until)
+        how = noise, self._scales, self._rng, held, self._starts_at_random
         self._explorations.append(Exploration(actor, *how))
         return Player(actor, self._explorations[-1].act, len(self._streams), self._leash)
 
@@ -77,7 +79,6 @@ class Collector:
     def set_progress(self, progress: float, leash: float) -> None:
         if self._leash is not None:
             self._leash.length = leash
-            progress *= HELD_UNTIL / HELD_HANDOVER_UNTIL  # No action is held off the leash.
         for exploration in self._explorations:
             exploration.set_progress(progress)
 

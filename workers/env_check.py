@@ -1,5 +1,6 @@
 """Plays a few steps of an env, and says what a training would stumble over."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from workers.envs.batch import EnvBatch
 from workers.envs.batches import batch_of
 from workers.envs.supervised import SupervisedEnv
 from workers.players import Players, RandomPlayer
+from workers.step_timer import timed_steps
 
 # It plays until one of the two is reached, and at least the fewest steps.
 _MOST_STEPS, _SECONDS, _FEWEST_STEPS = 2000, 3.0, 3
@@ -60,7 +62,7 @@ class EnvCheck:
         ):
             problems.append(
                 "a reset takes longer than the steps of its episode, and effort=auto times only "
-                "steps. Make a program persistent, or set effort yourself."
+                "steps. Set effort yourself, or give a ProgramEnv persistent=True."
             )
         times = statistics.median(played.step_seconds[1:]), again.reset_seconds
         said = sorted(played.info_keys), self._env.mask_source
@@ -72,18 +74,14 @@ class EnvCheck:
         envs.start([seed])
         played.reset_seconds, deadline = time.monotonic() - began, time.monotonic() + _SECONDS
         self._note(played, envs)
-        while len(played.step_seconds) < most:
-            actions, began = players.act()["action"], time.monotonic()
-            result = envs.step(actions)
-            played.step_seconds.append(time.monotonic() - began)
+        for result, seconds in itertools.islice(timed_steps(envs, players, seed), most):
+            played.step_seconds.append(seconds)
             self._note(played, envs)
             played.rewards += map(float, result.reward)
             played.signs.append(tuple(result.reward))
             for info in result.info:
                 played.info_keys |= {str(k) for k, x in info.items() if infos.number(x) is not None}
             played.lengths += [envs.episode(env).length for env in result.ended]
-            if over := result.ended + result.failed:
-                envs.reset(over, [seed + len(played.step_seconds)])
             self._poll()
             if time.monotonic() > deadline and len(played.step_seconds) >= _FEWEST_STEPS:
                 break

@@ -33,11 +33,11 @@ class Exploration:
         noise: str,
         scales: Array,
         rng: np.random.Generator,
-        held: float | str,
+        held: HeldActions,
         starts_at_random: bool = True,
     ) -> None:
         self._starts_at_random = starts_at_random and not actor.actions.continuous
-        self._rng, self._held = rng, HeldActions(actor.actions, held, len(scales))
+        self._rng, self._held = rng, held
         self._actor, self._noise, self._scales = actor, noise, scales[:, None]
         self._actions = actor.actions
         self._weights: Params = None

@@ -32,14 +32,18 @@ class _Episode:
 
 
 class HeldActions:
-    def __init__(self, actions: ActionLayout, share: float | str, streams: int) -> None:
+    def __init__(
+        self, actions: ActionLayout, share: float | str, streams: int, until: float = HELD_UNTIL
+    ) -> None:
+        """The `share` of episodes that hold actions falls to 0 at the run's progress `until`."""
+        self._until = until
         self._streams, self._only_if_sparse = np.arange(streams), share == "auto"
         share = HELD_SHARE if isinstance(share, str) else share
         self._actions, self._first_share, self._share = actions, share, share
         self._episodes: dict[int, _Episode] = {}
 
     def set_progress(self, progress: float) -> None:
-        self._share = self._first_share * max(1 - progress / HELD_UNTIL, 0)
+        self._share = self._first_share * max(1 - progress / self._until, 0)
 
     def begin_episode(self, row: int, seed: int) -> None:
         self._episodes.pop(row, None)

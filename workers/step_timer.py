@@ -1,15 +1,30 @@
 """Times a few steps of an env, before the run is planned."""
 
+import itertools
 import time
+from collections.abc import Iterator
 
 import numpy as np
 
 from paramserver.core.policy.matchup import Contestant, Matchup
+from workers.envs.batch import EnvBatch, StepResult
 from workers.envs.supervised import SupervisedEnv
 from workers.eval_runner import EvalRunner
+from workers.players import Players
 
 _MOST_STEPS = 6
 _SECONDS = 0.2
+
+
+def timed_steps(envs: EnvBatch, players: Players, seed: int) -> Iterator[tuple[StepResult, float]]:
+    """Each step with its seconds. An env whose episode is over is reset before the next one."""
+    for count in itertools.count(1):
+        actions = players.act()["action"]
+        began = time.monotonic()
+        result = envs.step(actions)
+        yield result, time.monotonic() - began
+        if over := result.ended + result.failed:
+            envs.reset(over, [seed + count])
 
 
 class StepTimer:
@@ -25,11 +40,9 @@ class StepTimer:
         envs, players = runner.set_up(seed, np.ones(self._env.description.streams_per_env, bool))
         envs.start([seed])
         seconds: list[float] = []
-        while len(seconds) < _MOST_STEPS and sum(seconds[1:]) * envs.size < _SECONDS:
-            actions, began = players.act()["action"], time.monotonic()
-            result = envs.step(actions)
-            seconds.append((time.monotonic() - began) / envs.size)
+        for result, taken in timed_steps(envs, players, seed):
+            seconds.append(taken / envs.size)
             self.steps += result.steps
-            if over := result.ended + result.failed:
-                envs.reset(over, [seed + len(seconds)])
+            if len(seconds) == _MOST_STEPS or sum(seconds[1:]) * envs.size >= _SECONDS:
+                break
         return seconds[1:]

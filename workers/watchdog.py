@@ -43,20 +43,15 @@ class Watchdog:
             if too_slow and self._session.owns_process:
                 signal.pthread_kill(self._thread, signal.SIGUSR2)
         elif busy is not None:
-            self._check(f"{busy[0].name} has not returned from {busy[1]}", busy[0].grace)
+            self._check(f"{busy[0].name} has not returned from {busy[1]}", busy[0].call_limit)
 
-    def _check(self, what: str, grace: float) -> None:
+    def _check(self, what: str, call_limit: float) -> None:
         timeout = self._job.env_timeout
         self._context.ending |= self._session.channel.holds(Stop)
         if self._stuck >= _PATIENCE and self._context.ending and self._session.owns_process:
             self._stuck = 0.0
             signal.pthread_kill(self._thread, signal.SIGUSR2)
-        elif (
-            timeout
-            and self._stuck >= timeout + grace
-            and not self._job.isolate
-            and not self._failed
-        ):
+        elif self._stuck >= call_limit and not self._job.isolate and not self._failed:
             self._failed = True
             stack = "".join(traceback.format_stack(sys._current_frames()[self._thread])[-6:])
             text = f"{what} within env_timeout ({timeout:g} s). It is here:\n{stack}"

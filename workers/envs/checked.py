@@ -21,9 +21,9 @@ from paramserver.core.spaces import convert
 from paramserver.core.spaces.env_description import EnvDescription
 from workers.envs import infos
 from workers.envs.controller import Controller
-from workers.envs.factory import unknown_arguments, wrong_reset
 from workers.envs.layers import attribute, wrappers
 from workers.envs.rules import Rule
+from workers.envs.signatures import unknown_arguments, wrong_reset
 
 _open: weakref.WeakSet["CheckedEnv"] = weakref.WeakSet()
 

@@ -11,7 +11,7 @@ from paramserver.core.spaces import convert
 from paramserver.core.spaces.actions import ActionLayout
 from paramserver.core.spaces.env_description import MAX_AGENTS, Agent, EnvDescription
 from paramserver.core.spaces.space import CATEGORICAL, SUPPORTED, Space, label
-from workers.envs.layers import attribute, batch_config, holds_single_envs
+from workers.envs.layers import attribute, batch_config, holds_single_envs, takes_turns
 
 MASK_KEYS = ("action_mask", "action_masks")
 NO_MASK = (
@@ -74,7 +74,7 @@ def describe_agents(env: Any, time_limit: int | None) -> EnvDescription:
         mask_key=first.mask_key,
         ignores_masks=_ignores_masks(env),
         agents=tuple(agents),
-        turn_based=hasattr(env, "last"),
+        turn_based=takes_turns(env),
         state_space=None if state is None else _space(state, True),
     )
 
@@ -105,7 +105,8 @@ def _ignores_masks(env: Any) -> bool:
 
 def _spaces(env: Any, name: str, observation_space: Any, action_space: Any) -> Agent:
     observation, action = _space(observation_space, True), _space(action_space, False)
-    for path, kind in action.unsupported():
+    if unsupported := action.unsupported():
+        path, kind = unsupported[0]
         raise InputError(
             f"{label('the action', path)} of {name} is a {kind} space. Actions must be "
             f"{SUPPORTED}, alone or in a Dict or Tuple. Change it with a gymnasium.ActionWrapper."

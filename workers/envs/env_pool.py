@@ -4,10 +4,12 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
+from workers.envs.layers import is_env_pool
+
 
 def seeded(env: Any, seed: int) -> Any:
     """`env` with a new pool in place of its own, inside any wrappers. None if it has no pool."""
-    if _is_pool(env):
+    if is_env_pool(env):
         spec = type(env.spec)
         fresh = type(env)(spec(spec.gen_config(**{**env.config, "seed": seed, "env_seed": []})))
         vars(fresh).update({k: value for k, value in vars(env).items() if k.startswith("_render")})
@@ -20,7 +22,3 @@ def seeded(env: Any, seed: int) -> Any:
             setattr(env, name, fresh)
             return env
     return None
-
-
-def _is_pool(env: Any) -> bool:
-    return hasattr(type(env), "all_env_ids")

@@ -1,12 +1,6 @@
 """Builds a user's env from any of the ways to name one."""
 
 import contextlib
-import difflib
-import importlib
-import inspect
-import re
-import sys
-from collections.abc import Iterable
 from typing import Any
 
 import cloudpickle
@@ -16,17 +10,11 @@ from gymnasium.envs.registration import load_env_creator
 from paramserver.core.comm.messages import Recipe
 from paramserver.core.errors import InputError
 from paramserver.core.system import extras, imports
-from workers.envs import atari, refusals, slime_volley
+from workers.envs import atari, refusals, registry, slime_volley
 from workers.envs.fingerprint import Fingerprint, is_importable
 from workers.envs.layers import all_layers, has_agents, holds_single_envs
+from workers.envs.signatures import modernised, unknown_arguments
 
-# Ids that a well-known package registers when it is imported: (pattern, module, our extra).
-ADD_ONS = (
-    (r"Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen", "gymnasium_robotics", "robotics"),
-    (r"ALE/|\w+NoFrameskip-v", "ale_py", "atari"),
-    (r"SlimeVolley", "slimevolleygym", "slimevolley"),
-    (r"\w+BulletEnv-v", "pybullet_envs_gymnasium", "bullet"),
-)
 _EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "opencv": "atari"}
 _ATARI_TIME_LIMIT = 27_000
 _FRAMES = "rgb_array"
@@ -56,7 +44,7 @@ class Factory:
         self.code, self._registered = Fingerprint(), dict[str, Fingerprint]()
         for packed in specs:
             with contextlib.suppress(ImportError, AttributeError):  # It may never be asked for.
-                _register(spec := cloudpickle.loads(packed))
+                registry.register(spec := cloudpickle.loads(packed))
                 if callable(spec.entry_point):
                     self._registered[spec.id] = Fingerprint()
                     self._registered[spec.id].add(spec.entry_point)
@@ -144,7 +132,7 @@ class Factory:
                 f"the env factory returned a {type(env).__name__}. Return an env that has reset, "
                 "step, observation_space and action_space."
             )
-        env = _modernised(env)
+        env = modernised(env)
         return slime_volley.two_player(env) if self._two_sided else env
 
     def _make(self, given: dict[str, Any]) -> Any:
@@ -152,7 +140,7 @@ class Factory:
         if isinstance(env, str) and ":" in env:
             where, _, name = env.partition(":")
             module = imports.module(where, env)
-            if name.isidentifier() and not _versions(name):
+            if name.isidentifier() and not registry.versions(name):
                 env = imports.function(env)
             else:
                 env = getattr(module, name) if callable(getattr(module, name, None)) else name
@@ -160,13 +148,13 @@ class Factory:
             self._maker = env
             return env(**given)
         if isinstance(env, str):
-            _import_add_on(env)
-            if (old := _old_gym_spec(env)) is not None:
+            registry.import_add_on(env)
+            if (old := registry.old_gym_spec(env)) is not None:
                 self.time_limit = self.time_limit or old.max_episode_steps
                 maker = old.entry_point
                 self._maker = maker = maker if callable(maker) else imports.function(maker)
                 return maker(**{**old.kwargs, **given})
-            env = _spec(env)
+            env = registry.spec_of(env)
         if str(env.entry_point).startswith("ale_py"):
             self.time_limit = self.time_limit or _ATARI_TIME_LIMIT
             return atari.make(env, given)
@@ -181,91 +169,3 @@ class Factory:
             maker = env.entry_point
             self._maker = maker if callable(maker) else load_env_creator(maker)
             raise
-
-
-def unknown_arguments(function: Any, names: Iterable[str]) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return []
-    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
-    return [] if takes_any else [name for name in names if name not in parameters]
-
-
-def _register(spec: Any) -> None:
-    if spec.id not in gymnasium.registry and isinstance(spec.entry_point, str):
-        # A package that registers its own ids would warn of each if it were imported later.
-        importlib.import_module(re.split("[.:]", spec.entry_point)[0])
-    gymnasium.registry[spec.id] = spec
-
-
-def _import_add_on(name: str) -> None:
-    for pattern, module, extra in ADD_ONS:
-        if name not in gymnasium.registry and re.match(pattern, name):
-            try:
-                importlib.import_module(module)
-            except ModuleNotFoundError as error:
-                raise InputError(
-                    f"{name} is not registered, and {error.name}, which has such envs, is "
-                    f"missing. {extras.install_extra(extra)}"
-                ) from None
-
-
-def _old_gym_spec(name: str) -> Any:
-    old = sys.modules.get("gym")
-    if old is None or name in gymnasium.registry:
-        return None
-    registry = old.envs.registry
-    return getattr(registry, "env_specs", registry).get(name)
-
-
-def _versions(name: str) -> list[Any]:
-    return [spec for spec in gymnasium.registry.values() if spec.id.rsplit("-v", 1)[0] == name]
-
-
-def _spec(name: str) -> Any:
-    if name in gymnasium.registry:
-        return gymnasium.registry[name]
-    if versions := _versions(name):
-        return max(versions, key=lambda spec: spec.version or 0)
-    known = {key.lower(): key for key in gymnasium.registry}
-    near = difflib.get_close_matches(name.lower(), known, n=1)
-    raise InputError(
-        f"unknown env {name}. "
-        + (f"Did you mean {known[near[0]]}? " if near else "")
-        + "For an env of your own, write module:Id-v0 or module:factory."
-    )
-
-
-def _modernised(env: Any) -> Any:
-    """Puts an env of the old Gym behind Shimmy."""
-    seeded = not unknown_arguments(getattr(env, "unwrapped", env).reset, ["seed"])
-    if seeded and not type(env.action_space).__module__.startswith("gym."):
-        return env
-    if not seeded and _has_new_reset(env):
-        raise wrong_reset(type(getattr(env, "unwrapped", env)).__name__, "seed")
-    try:
-        from workers.envs.old_gym import adapt
-    except ImportError:
-        raise InputError(
-            f"{type(env).__name__} has the old Gym API, which needs Shimmy. "
-            + extras.install_extra("gym")
-        ) from None
-    return adapt(env, seeded)
-
-
-def _has_new_reset(env: Any) -> bool:
-    """Whether `reset` returns (observation, info). In the old Gym it returns the observation."""
-    if not isinstance(env.action_space, gymnasium.Space):
-        return False
-    result = getattr(env, "unwrapped", env).reset()
-    is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-    space = env.observation_space
-    return is_pair and not (isinstance(space, gymnasium.spaces.Tuple) and result in space)
-
-
-def wrong_reset(owner: str, argument: str) -> InputError:
-    return InputError(
-        f"{owner}.reset takes no {argument}, which Gymnasium's API passes. Write: "
-        "def reset(self, *, seed=None, options=None), and call super().reset(seed=seed) in it."
-    )

@@ -44,17 +44,17 @@ class SubprocessEnv:
             )
         self._pipe = Connection(ours.detach())
         self.mask_source: str | None = None
+        self._env_timeout = timeout
         try:
-            self._timeout: float | None = _BOOT_SECONDS
+            self._limit = _BOOT_SECONDS
             self._ask("start-up", sys.path, sys.argv)
-            self._timeout = timeout or None
+            self._limit = kinds.call_limit(timeout, is_bridge=False)
             description = self._ask("its constructor", factory.recipe, *place, seed, timeout)
         except BaseException:
             self._kill()
             raise
         self.description = from_dict.build(EnvDescription, description)
-        if timeout and self.description.is_bridge:
-            self._timeout = timeout + kinds.BRIDGE_GRACE
+        self._limit = kinds.call_limit(timeout, self.description.is_bridge)
 
     def configure(self, setups: list[EnvSetup]) -> None:
         self._ask("configure", *setups)
@@ -88,9 +88,7 @@ class SubprocessEnv:
             self._pipe.send_bytes(codec.encode([call, arguments]))
             if not self._answered():
                 self._kill()
-                raise EnvFault(
-                    f"did not return from {call} within env_timeout ({self._timeout:g} s)."
-                )
+                raise EnvFault(self._too_slow(call))
             kind, content = codec.decode(self._pipe.recv_bytes())
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -107,6 +105,14 @@ class SubprocessEnv:
             raise _FAULTS.get(kind, InputError)(content)
         return content
 
+    def _too_slow(self, call: str) -> str:
+        if call == "start-up":
+            return f"got no Python process within {_BOOT_SECONDS:g} s. Check the load of its host."
+        return (
+            f"did not return from {call} within env_timeout ({self._env_timeout:g} s). If it needs "
+            "longer, raise env_timeout."
+        )
+
     def _answered(self) -> bool:
         # The pipe outlives a dead env if a child of the env holds it, so look at the process too.
         waited = 0.0
@@ -114,7 +120,7 @@ class SubprocessEnv:
             if self._process.poll() is not None:
                 raise EOFError
             waited += 0.1
-            if self._timeout is not None and waited >= self._timeout:
+            if waited >= self._limit:
                 return False
         return True
 

@@ -1,5 +1,6 @@
 """Builds an env, and puts it behind the checks for its kind."""
 
+import math
 from dataclasses import replace
 
 import gymnasium
@@ -13,13 +14,18 @@ from paramserver.core.spaces.env_description import EnvDescription
 from paramserver.core.spaces.observations import ObservationLayout
 from workers.envs.checked import CheckedEnv, seed_globals, user_call
 from workers.envs.factory import Factory
-from workers.envs.layers import has_agents
+from workers.envs.layers import has_agents, takes_turns
 from workers.envs.multi_agent import ParallelEnv, TurnBasedEnv
 from workers.envs.single import SingleEnv
 from workers.envs.vector import VectorEnv
 
 # A bridge enforces `env_timeout` itself, since it can say more. It gets this much longer for that.
-BRIDGE_GRACE = 25.0
+_BRIDGE_GRACE = 25.0
+
+
+def call_limit(env_timeout: float, is_bridge: bool) -> float:
+    """The seconds after which a call of an env is taken for stuck."""
+    return (env_timeout or math.inf) + (_BRIDGE_GRACE if is_bridge else 0)
 
 
 def build(factory: Factory, slot: env_slot.EnvSlot, seed: int, timeout: float = 0) -> CheckedEnv:
@@ -30,7 +36,7 @@ def build(factory: Factory, slot: env_slot.EnvSlot, seed: int, timeout: float = 
     if isinstance(env, gymnasium.vector.VectorEnv):
         kind = VectorEnv
     elif has_agents(env):
-        kind = TurnBasedEnv if hasattr(env, "last") else ParallelEnv
+        kind = TurnBasedEnv if takes_turns(env) else ParallelEnv
     checked = kind(env, slot, factory.time_limit)
     is_bridge = kind is SingleEnv and isinstance(getattr(env, "unwrapped", env), Bridge)
     code = factory.fingerprint(env)

@@ -12,6 +12,15 @@ def has_agents(env: Any) -> bool:
     return callable(getattr(env, "action_space", None)) and hasattr(env, "step")
 
 
+def takes_turns(env: Any) -> bool:
+    """Whether an env with agents has PettingZoo's turn-based form."""
+    return hasattr(env, "last")
+
+
+def is_env_pool(env: Any) -> bool:
+    return hasattr(type(env), "all_env_ids")
+
+
 def holds_single_envs(env: Any) -> bool:
     kinds = gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv
     return isinstance(getattr(env, "unwrapped", env), kinds)
@@ -20,7 +29,7 @@ def holds_single_envs(env: Any) -> bool:
 def batch_config(env: Any) -> Any:
     """The arguments of a vector env, by name. EnvPool keeps its own apart."""
     core = env.unwrapped
-    return core.config if hasattr(core, "all_env_ids") else vars(core)
+    return core.config if is_env_pool(core) else vars(core)
 
 
 def attribute(env: Any, name: str) -> Any:

@@ -1,6 +1,5 @@
 """An env as the explorer holds it: watched, named in its faults, and rebuilt where allowed."""
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -49,26 +48,31 @@ class SupervisedEnv:
         self._setups: list[EnvSetup] = []
         self._calls = CallHistory()
         self._steps = self._restarts = 0
-        # How long after `env_timeout` a call is taken for stuck.
-        self.grace = 0.0
+        self._is_bridge = False  # Until it has been built.
         self._explorers_context, self._is_closed = context, False
         self._seen_busy: tuple[object, float] = None, 0.0
         context.built.append(self)
         self.description = self._retry(self._alive).description
         self.name += f" ({self.description.name})"
-        self.grace = kinds.BRIDGE_GRACE if self.description.is_bridge else 0.0
+        self._is_bridge = self.description.is_bridge
+
+    @property
+    def call_limit(self) -> float:
+        """The seconds after which a call is taken for stuck."""
+        return kinds.call_limit(self._context.job.env_timeout, self._is_bridge)
 
     def move_to_thread(self) -> None:
         """The watchdog does not see that thread's calls. `require_progress` takes its place."""
         self._context = replace(self._context)
 
     def require_progress(self) -> None:
-        busy, timeout = self._context.busy, self._context.job.env_timeout or math.inf
+        busy, timeout = self._context.busy, self._context.job.env_timeout
         if busy is not self._seen_busy[0]:
             self._seen_busy = busy, time.monotonic()
-        elif busy and time.monotonic() > self._seen_busy[1] + timeout + self.grace:
+        elif busy and time.monotonic() > self._seen_busy[1] + self.call_limit:
             raise RunError(
-                f"{self.name} has not returned from {busy[1]} within env_timeout ({timeout:g} s)."
+                f"{self.name} has not returned from {busy[1]} within env_timeout ({timeout:g} s). "
+                "If it needs longer, raise env_timeout."
             )
 
     @property
@@ -184,9 +188,9 @@ class SupervisedEnv:
 
     def _discard(self, fault: EnvFault) -> None:
         """Drops the faulty simulator, or ends the job if it has no restart left."""
-        if self.grace and not self._is_closed:
+        if self._is_bridge and not self._is_closed:
             time.sleep(_SIGNAL_SECONDS)
-        if self._is_closed or (self.grace and signals.received()):
+        if self._is_closed or (self._is_bridge and signals.received()):
             raise JobEnded
         allowed = self._context.job.max_restarts
         text = f"{self.name}{f', at its step {self._steps},' if self._steps else ''} {fault}"
