@@ -12,7 +12,6 @@ from paramserver.client import requests
 from paramserver.client.callbacks import CallbackRunner
 from paramserver.client.closing_report import closing_report
 from paramserver.client.display import Display
-from paramserver.core.comm import mpi
 from paramserver.core.comm.client_protocol import Notice, Trained, TrainRequest
 from paramserver.core.config.declarations import Code
 from paramserver.core.config.settings import parse
@@ -199,20 +198,6 @@ def evaluate(policy: PolicyLike, env: Code | None = None, **options: Unpack[Scor
 
 spelt_out(evaluate, *Scoring.__annotations__)
 spelt_out(LocalCluster.evaluate, *Scoring.__annotations__)
-
-
-def check(srun_mpi: bool) -> str:
-    """The report of `paramserver doctor`."""
-    if srun_mpi:
-        return mpi.srun_plugin()
-    with LocalCluster() as cluster:
-        return str(cluster._run(requests.checking).report)
-
-
-def check_env(config: StrPath | None = None, **settings: Any) -> str:
-    """The report of `paramserver check`."""
-    with LocalCluster() as cluster:
-        return str(cluster._run(lambda: requests.checking_env(settings, config)).report)
 
 
 def is_main() -> bool:

@@ -24,8 +24,8 @@ _COMMANDS = {
     "export": "paramserver.tools.export:export",
     "slurm": "paramserver.cli.slurm_command:command",
     "should-relaunch": "paramserver.launch.relaunch:command",
-    "check": "paramserver.api:check_env",
-    "doctor": "paramserver.api:check",
+    "check": "paramserver.cli.commands:check",
+    "doctor": "paramserver.cli.commands:doctor",
     "convert-demos": "paramserver.tools.convert_demos:convert_demos",
 }
 _WITH_RANKS = ("train", "tune", "eval", "compare", "check", "doctor")

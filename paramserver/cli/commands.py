@@ -1,4 +1,4 @@
-"""The commands that differ from their Python functions."""
+"""The commands that have no Python function, or differ from theirs."""
 
 import contextlib
 import json
@@ -43,14 +43,31 @@ def score(policy: str, **options: Any) -> str:
 
 
 def compare(runs: list[str], baseline: str | None, **options: Any) -> str:
-    from paramserver.experiments import comparison
+    from paramserver.experiments import comparison, comparison_table
 
     as_json = options.pop("json")
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         rows = comparison.compare(*runs, baseline=baseline, quiet=True, **options)
-    return json.dumps(rows) if as_json else comparison.report(rows)
+    return json.dumps(rows) if as_json else comparison_table.report(rows)
 
 
 def plot(runs: list[str], **options: Any) -> str:
     paramserver.plot(*runs, **options)
     return f"Wrote {options['out']}."
+
+
+def check(config: str | None, **given: Any) -> str:
+    from paramserver.client import requests
+
+    with paramserver.LocalCluster() as cluster:
+        return str(cluster._run(lambda: requests.checking_env(given, config)).report)
+
+
+def doctor(srun_mpi: bool) -> str:
+    from paramserver.client import requests
+    from paramserver.core.comm import mpi
+
+    if srun_mpi:
+        return mpi.srun_plugin()
+    with paramserver.LocalCluster() as cluster:
+        return str(cluster._run(requests.checking_cluster).report)

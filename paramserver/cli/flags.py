@@ -14,6 +14,8 @@ from paramserver.core.errors import InputError
 
 _OPPONENT = "for the other side of a game: a run, a policy file, a rule or random"
 _PARALLEL = "trainings at a time, which share the ranks evenly (default: as many as fit)"
+_RULE = "a hand-written rule as module:function, or random"
+_OWN_ENV = "A run folder knows its env. For anything else, give --env."
 _MANY: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
 
 
@@ -68,7 +70,9 @@ def _train(commands: Any) -> None:
         description=(
             "Without a launcher, this starts a learner and its explorers (env workers) on this "
             "machine. Under mpiexec or srun, rank 0 learns and the other ranks explore. Flags "
-            "override --config, which overrides the env's preset. --no-NAME turns a switch off."
+            "override --config, which overrides the env's preset. --no-NAME turns a switch off. "
+            "Many defaults follow from the env, the algorithm and the effort: the run's "
+            "config.toml lists the values that it got."
         ),
     )
     train.add_argument("--seeds", metavar="N", help="one run per seed, in OUT/seed-N", **_MANY)
@@ -82,8 +86,9 @@ def _check(commands: Any) -> None:
         help="play a few steps of an env, without training",
         usage="paramserver check --env ENV [settings]",
         description=(
-            "It takes the settings of train, and writes nothing. It shows how the env was "
-            "understood, the time of a step, and what is wrong."
+            "It plays random actions for a few seconds, or for a few steps of a slow env. It then "
+            "shows how the env was understood, the time of a step, and what is wrong. It takes "
+            "the settings of train, and writes nothing."
         ),
     )
     _add_training(check)
@@ -118,11 +123,9 @@ def _add_search(parser: ArgumentParser, trials: str) -> None:
     add("--final-seeds", help="new seeds for each finalist (default: 3)")
 
 
-def _with_policy(commands: Any, name: str, about: str, usage: str = "[options]") -> Any:
-    parser = commands.add_parser(name, help=about, usage=f"paramserver {name} RUN {usage}")
-    parser.add_argument("policy", metavar="RUN", help="a run folder or a policy file")
+def _add_policy(parser: ArgumentParser, about: str) -> None:
+    parser.add_argument("policy", metavar="RUN", help=about)
     _add_choice_of_policy(parser)
-    return parser
 
 
 def _add_choice_of_policy(parser: ArgumentParser) -> None:
@@ -133,11 +136,14 @@ def _add_choice_of_policy(parser: ArgumentParser) -> None:
 
 
 def _eval(commands: Any) -> None:
-    _add_scoring(
-        _with_policy(
-            commands, "eval", "evaluate a policy, a folder of seeds or a hand-written rule"
-        )
+    score = commands.add_parser(
+        "eval",
+        help="evaluate a policy, a folder of seeds or a hand-written rule",
+        usage="paramserver eval RUN [options]",
+        description=f"It plays new episodes, and prints their mean return. {_OWN_ENV}",
     )
+    _add_policy(score, f"a run folder, a folder of seeds, a policy file, {_RULE}")
+    _add_scoring(score)
 
 
 def _compare(commands: Any) -> None:
@@ -167,7 +173,13 @@ def _add_scoring(score: ArgumentParser) -> None:
 
 
 def _play(commands: Any) -> None:
-    play = _with_policy(commands, "play", "watch a policy in a window, or write a video")
+    play = commands.add_parser(
+        "play",
+        help="watch a policy in a window, or write a video",
+        usage="paramserver play RUN [options]",
+        description=f"The env must be able to draw itself. {_OWN_ENV}",
+    )
+    _add_policy(play, f"a run folder, a policy file, {_RULE}")
     play.add_argument("--video", metavar="FILE", help="an .mp4 or a .gif; this needs no screen")
     play.add_argument("--episodes", metavar="N", help="how many (default: 5, or 1 for a video)")
     play.add_argument("--seed", default=0, metavar="N", help="seeds the episodes, as for eval")
@@ -192,25 +204,42 @@ def _plot(commands: Any) -> None:
     plot.add_argument(
         "--env", metavar="X", help="where the baseline plays (default: the runs' env)"
     )
-    plot.add_argument("--out", default="plot.png", metavar="FILE", help="a .png or .svg file")
+    plot.add_argument(
+        "--out", default="plot.png", metavar="FILE", help="a .png or .svg file (default: plot.png)"
+    )
 
 
 def _export(commands: Any) -> None:
-    export = _with_policy(commands, "export", "write a policy as ONNX", "--onnx FILE [options]")
+    export = commands.add_parser(
+        "export",
+        help="write a policy as ONNX",
+        usage="paramserver export RUN --onnx FILE [options]",
+        description="The file maps the env's observation to its action, and needs no Python.",
+    )
+    _add_policy(export, "a run folder or a policy file")
     export.add_argument("--onnx", required=True, metavar="FILE", help="the .onnx file to write")
     export.add_argument(
         "--action-masks",
         action="store_true",
-        help="add an input for masks, also if the policy does not need one",
+        help="add an input for masks, even if the policy does not need one",
     )
-    export.add_argument("--batch-size", metavar="N", help="fix all shapes, as C generators need")
+    export.add_argument(
+        "--batch-size",
+        metavar="N",
+        help="fix the batch at this size, as C code generators need (default: any size)",
+    )
     export.add_argument("--agent", metavar="NAME", help="export only this agent's separate policy")
 
 
 def _doctor(commands: Any) -> None:
-    about = "Run it alone, or under the launcher that you train with."
+    about = (
+        "It checks the ranks, the hosts and the links between them, and says what to change. "
+        "Run it alone, or under the launcher that you train with."
+    )
     doctor = commands.add_parser("doctor", help="check MPI, hosts and links", description=about)
-    doctor.add_argument("--srun-mpi", action="store_true", help="only print the --mpi for srun")
+    doctor.add_argument(
+        "--srun-mpi", action="store_true", help="only print the value that srun's --mpi needs"
+    )
 
 
 def _slurm(commands: Any) -> None:
@@ -218,20 +247,46 @@ def _slurm(commands: Any) -> None:
         "slurm",
         help="write or submit a SLURM job",
         usage="paramserver slurm [options] (--env ENV --out DIR [settings] | --script FILE ...)",
-        description="The job checkpoints before its time limit, requeues itself and resumes.",
+        description=(
+            "It prints a batch script for train with these settings, and --submit hands that to "
+            "sbatch. The job checkpoints before its time limit, requeues itself and resumes."
+        ),
     )
-    slurm.add_argument("--submit", action="store_true", help="submit the script, not print it")
-    slurm.add_argument("--nodes", metavar="N")
-    slurm.add_argument("--tasks", metavar="N", help="ranks in all")
     slurm.add_argument(
-        "--cores-per-explorer", metavar="N", help="for simulators with several ranks or threads"
+        "--submit", action="store_true", help="submit the script instead of printing it"
     )
-    slurm.add_argument("--time", metavar="T", help="the limit of each try, as sbatch takes it")
-    slurm.add_argument("--sbatch", metavar="NAME=X", help="other long options of sbatch", **_MANY)
-    slurm.add_argument("--setup", metavar="LINE", help="shell lines to run first", **_MANY)
-    slurm.add_argument("--seeds", metavar="N", help="a job array, into OUT/seed-N", **_MANY)
+    slurm.add_argument(
+        "--nodes", metavar="N", help="nodes to ask for; alone, it gives one rank on each"
+    )
+    slurm.add_argument(
+        "--tasks", metavar="N", help="ranks in all (default: --learners plus --explorers)"
+    )
+    slurm.add_argument(
+        "--cores-per-explorer",
+        metavar="N",
+        help="cores of each rank, for simulators with several processes or threads",
+    )
+    slurm.add_argument(
+        "--time", metavar="T", help="the time limit until each requeue, as in 4:00:00"
+    )
+    slurm.add_argument(
+        "--sbatch",
+        metavar="NAME=X",
+        help="other long options of sbatch, as in partition=gpu exclusive",
+        **_MANY,
+    )
+    slurm.add_argument(
+        "--setup", metavar="LINE", help="shell lines to run first, as in 'module load gcc'", **_MANY
+    )
+    slurm.add_argument(
+        "--seeds", metavar="N", help="a job array with one run per seed, in OUT/seed-N", **_MANY
+    )
     _add_search(slurm, "run tune with this many trials, in place of train")
-    slurm.add_argument("--script", nargs=REMAINDER, help="your script and its arguments, last")
+    slurm.add_argument(
+        "--script",
+        nargs=REMAINDER,
+        help="run your Python script in place of train; all words after it are its arguments",
+    )
     _add_training(slurm)
 
 
@@ -251,8 +306,8 @@ def _convert_demos(commands: Any) -> None:
         help="convert a demo_file of OpenAI baselines",
         description="The old file holds pickles, which can run code. Convert only what you trust.",
     )
-    convert.add_argument("old", metavar="OLD.npz")
-    convert.add_argument("new", metavar="NEW.npz")
+    convert.add_argument("old", metavar="OLD.npz", help="the file of OpenAI baselines")
+    convert.add_argument("new", metavar="NEW.npz", help="the file to write, for train --demos")
     convert.add_argument("--env", required=True, help="the goal env, which supplies the rewards")
 
 

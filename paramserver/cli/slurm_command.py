@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from paramserver.core.config import parsers, settings, toml_file
+from paramserver.client import requests
+from paramserver.core.config import parsers, settings
 from paramserver.core.errors import InputError
 from paramserver.core.formats import files
 from paramserver.experiments import search_space
-from paramserver.experiments.many import MAX_TRAININGS
+from paramserver.experiments.trainings import MAX_TRAININGS
 from paramserver.launch import packages, slurm
 
 _RUN_SIGNS = (files.CONFIG, files.CHECKPOINTS)
@@ -72,14 +73,13 @@ def _search(given: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
 
 
 def _checked(flags: dict[str, Any]) -> dict[str, Any]:
-    given = settings.parse({name: value for name, value in flags.items() if name != "config"})
-    if "config" in flags:
-        given = settings.merged(toml_file.read(Path(flags["config"])), given)
+    typed = {name: value for name, value in flags.items() if name != "config"}
+    given = requests.with_config(typed, flags.get("config"))
     if "out" not in given:
         raise InputError("a batch job needs --out, so that it finds its run again when requeued.")
-    has_source = "env" in given or ("demos" in given and given.get("steps") == 0)
-    if not has_source and not any(any(Path(given["out"]).glob(f"**/{n}")) for n in _RUN_SIGNS):
-        raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
+    out = Path(given["out"])
+    if "env" not in given and not any(any(out.glob(f"**/{name}")) for name in _RUN_SIGNS):
+        requests.require_no_env_needed(given, given)
     if given.get("render") or given.get("resume") is False:
         raise InputError("a batch job has no screen and always resumes. Omit render and resume.")
     if "algo" in given:
@@ -96,10 +96,12 @@ def _sized(
     """Left alone, SLURM starts one task on each node."""
     learners, tasks = given.get("learners", 1), options.get("ntasks") or ""
     if tasks.isdigit() and int(tasks) <= learners > 1:
-        raise InputError(f"{tasks} tasks leave no explorer beside {learners} learners. Add some.")
+        raise InputError(
+            f"{tasks} tasks leave no explorer beside {learners} learners. Raise --tasks."
+        )
     if tasks.isdigit() and groups > 1 and int(tasks) < groups * (learners + 1):
         raise InputError(
-            f"{groups} trainings at a time need {groups * (learners + 1)} tasks. Add some."
+            f"{groups} trainings at a time need {groups * (learners + 1)} tasks. Raise --tasks."
         )
     counted = any(name.startswith("ntasks") for name in options)
     if counted or ("nodes" in options and "explorers" not in given and groups == 1):

@@ -17,6 +17,8 @@ from paramserver.core.errors import InputError
 from paramserver.core.formats.files import CONFIG
 from paramserver.core.policy.matchup import Matchup
 
+_NO_ENV = "no env is given. Name one, as in --env Pendulum-v1."
+
 
 @dataclasses.dataclass(frozen=True)
 class Submission:
@@ -52,7 +54,7 @@ def training(keywords: Mapping[str, Any], file: Any = None) -> Submission:
     both = settings.merged(stored, given)
     given = {name: both[name] for name in given}
     if "env" not in both:
-        _require_no_env_needed(both, given)
+        require_no_env_needed(both, given)
     _require_code(both)
 
     run = Settings(**both)
@@ -145,22 +147,23 @@ def scoring(
 
 def checking_env(keywords: Mapping[str, Any], file: Any) -> Submission:
     """Of the settings of a training, it leaves out those that would write or hide a failure."""
-    given = settings.merged(read_config(file) if file else {}, settings.parse(keywords))
+    given = with_config(keywords, file)
     task = training(settings.without(given, ("out", "resume", "max_env_restarts", "callback")))
     if not isinstance(task.request, TrainRequest) or task.request.job.recipe is None:
-        raise InputError("no env is given. Name one, as in --env Pendulum-v1.")
+        raise InputError(_NO_ENV)
     request = dataclasses.replace(task.request, checks_env=True)
     return Submission(request, given.get("explorers"), usual=1)
 
 
-def checking() -> Submission:
+def checking_cluster() -> Submission:
     return Submission(CheckRequest(packing.job(Settings(), None, None)), None)
 
 
-def _require_no_env_needed(both: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+def require_no_env_needed(both: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """For a run without an env. `both` are its stored and its `given` settings together."""
     if "demos" not in both:
         missing = f"{given['out']} holds no run to resume, and " if given.get("resume") else ""
-        raise InputError(f"{missing}no env is given. Name one, as in --env Pendulum-v1.")
+        raise InputError(missing + _NO_ENV)
     if both.get("steps") != 0:
         raise InputError("no env is given. Name one, or add --steps 0 to learn from demos alone.")
     of_envs = (*having(Trait.ENVS), "controller", "eval_opponent", "self_play", "render")
@@ -189,6 +192,13 @@ def _not_set(values: Mapping[str, Any], unset: Iterable[str]) -> list[str]:
 
 def read_config(file: Any) -> dict[str, Any]:
     return toml_file.read(Path(settings.checked("config", parsers.path, file)))
+
+
+def with_config(given: Mapping[str, Any], config: Any) -> dict[str, Any]:
+    """The parsed settings, over those of the file."""
+    if config is None:
+        return settings.parse(given)
+    return over(read_config(config), settings.parse(given))
 
 
 def over(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

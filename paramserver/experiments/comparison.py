@@ -4,7 +4,6 @@ import functools
 import os
 import shlex
 import statistics
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,9 +14,8 @@ import numpy as np
 from paramserver.api import LocalCluster, Result
 from paramserver.client import contestants, requests
 from paramserver.client.display import Display
-from paramserver.client.text import as_typed, span, table
 from paramserver.core import score
-from paramserver.core.comm.client_protocol import ScoreRequest
+from paramserver.core.comm.client_protocol import Notice, ScoreRequest
 from paramserver.core.config import settings, stored_run, toml_file
 from paramserver.core.config.declarations import FIELDS, Code, having
 from paramserver.core.config.traits import Trait
@@ -26,13 +24,11 @@ from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.limits import Limits, costs, excess
 from paramserver.core.policy.matchup import Contestant
-from paramserver.core.score import Score, figure
+from paramserver.core.score import Score
+from paramserver.experiments.comparison_table import Row, report
 from paramserver.experiments.difference import difference, interval, verdict
 from paramserver.keywords import PolicyLike, Scoring
 from paramserver.launch import rank
-
-Row = dict[str, Any]
-_KEPT = {None: "", True: "kept", False: "NOT kept"}
 
 
 @dataclass
@@ -122,7 +118,7 @@ def scored(
 
 
 def _notice(text: str) -> None:
-    Display().write(f"notice: {text}", sys.stderr)
+    Display().tell(Notice(text))
 
 
 def _entry(source: Any, trusts_edits: bool) -> _Entry:
@@ -208,40 +204,3 @@ def _row(entry: _Entry, reference: _Entry, differing: list[str], limits: Limits)
         if entry.settings
         else {},
     }
-
-
-def _info_cells(key: str, row: Row) -> list[str]:
-    own = figure(row["info"][key]), span(row["info_intervals"].get(key))
-    gap = figure(row["info_differences"][key], "+") if key in row["info_differences"] else ""
-    return [key, row["name"], *own, gap, span(row["info_difference_intervals"].get(key))]
-
-
-def report(rows: list[Row]) -> str:
-    heads = ["Name", "Seeds", "Return", "95% interval", "Success", "Limits"]
-    cells = [[*heads, "Difference", "Its 95% interval", "Verdict"]]
-    for row in rows:
-        success = "" if row["success_rate"] is None else f"{row['success_rate']:.0%}"
-        own = str(row["seeds"] or ""), figure(row["mean_return"]), span(row["confidence_interval"])
-        gap = "" if row["difference"] is None else figure(row["difference"], "+")
-        against = gap, span(row["difference_interval"]), row["verdict"] if rows[1:] else ""
-        cells.append([row["name"], *own, success, _KEPT[row["limits_kept"]], *against])
-    lines = [table(cells), f"All played the same {rows[0]['episodes']} episodes."]
-    if capped := [f"{row['capped']} of {row['name']}" for row in rows if row["capped"]]:
-        lines.append(
-            f"Episodes did not end and were cut off ({', '.join(capped)}), so they give no "
-            "verdict. Set --max-episode-steps to the length that matters."
-        )
-    if single := [row["name"] for row in rows if row["seeds"] == 1]:
-        lines.append(
-            f"With one seed, the interval of {', '.join(single)} is over episodes. Another seed "
-            "may lie far outside it: train several with --seeds."
-        )
-    if keys := dict.fromkeys(name for row in rows for name in row["info"]):
-        heads = ["Info", "Name", "Mean", "95% interval", "Difference", "Its 95% interval"]
-        found = [_info_cells(key, row) for key in keys for row in rows if key in row["info"]]
-        lines += ["", table([heads, *found])]
-    if names := next((list(row["settings"]) for row in rows if row["settings"]), None):
-        runs = [row for row in rows if row["settings"]]
-        values = [[name, *(as_typed(row["settings"][name]) for row in runs)] for name in names]
-        lines += ["", table([["Setting", *(row["name"] for row in runs)], *values])]
-    return "\n".join(lines)

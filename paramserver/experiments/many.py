@@ -4,33 +4,29 @@ import itertools
 import os
 import shlex
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from paramserver.api import Result, reported
 from paramserver.client import requests
 from paramserver.client.display import Display
-from paramserver.client.requests import Submission
+from paramserver.client.requests import with_config
 from paramserver.client.text import cut_off, span, table
 from paramserver.core import score
 from paramserver.core.comm.client_protocol import Trained, TrainRequest
-from paramserver.core.config import parsers, settings, stored_run, toml_file
+from paramserver.core.config import settings, stored_run
 from paramserver.core.config.declarations import FIELDS, having
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import Error, InputError
 from paramserver.core.formats import files, run_folder
 from paramserver.core.policy.policy import load
 from paramserver.core.score import figure
-from paramserver.core.system import signals
-from paramserver.experiments.overview import Overview
-from paramserver.experiments.pool import pool
-from paramserver.experiments.scheduler import Scheduler, Training
+from paramserver.experiments.scheduler import Training
+from paramserver.experiments.trainings import MAX_TRAININGS, new_folder, scheduling, submission
 from paramserver.keywords import Many, StrPath, also_taking
-from paramserver.launch import rank, relaunch
-
-MAX_TRAININGS = 10_000
+from paramserver.launch import rank
 
 
 @also_taking(Many)
@@ -73,41 +69,7 @@ def train_many(
         return results
 
 
-@contextmanager
-def scheduling(
-    world: rank.Rank | None, first: Submission, parallel: Any, most: int, out: str, display: Display
-) -> Iterator[Scheduler]:
-    """For up to `most` trainings like `first`. `out` holds them, if the user has named it."""
-    if parallel is not None:
-        parallel = settings.checked("parallel", parsers.integer(1, MAX_TRAININGS), parallel)
-    with ExitStack() as stack:
-        stack.enter_context(signals.catching())
-        if world is not None:
-            stack.enter_context(relaunch.tracked(out, bool(out), first.max_relaunches))
-        groups = stack.enter_context(pool(world, first, parallel, most, display))
-        yield stack.enter_context(closing(Scheduler(groups, Overview(display))))
-
-
-def with_config(given: Mapping[str, Any], config: Any) -> dict[str, Any]:
-    """The parsed settings, over those of the file."""
-    if config is None:
-        return settings.parse(given)
-    return requests.over(requests.read_config(config), settings.parse(given))
-
-
-def submission(given: Mapping[str, Any]) -> Submission:
-    if given.get("render"):
-        raise InputError("render shows one training. Leave it out, and use paramserver play.")
-    has_run = "out" in given and files.runs_in(Path(given["out"]))
-    return requests.training({"resume": True, **given, **({} if has_run else {"unset": None})})
-
-
-def new_folder(given: Mapping[str, Any], kind: str) -> str:
-    env = toml_file.describe({"env": given.get("env")}).get("env")
-    return run_folder.new_name("env" if env == settings.UNSAVED else str(env), kind)
-
-
-def require_no_run(folder: str) -> None:
+def _require_no_run(folder: str) -> None:
     if files.is_run(Path(folder)):
         raise InputError(
             f"{folder} holds one run, and this job needs a folder for several. Choose another "
@@ -130,7 +92,7 @@ def _settings_of(trainings: Any, common: dict[str, Any]) -> list[dict[str, Any]]
 
 def _trainings(each: list[dict[str, Any]], parent: str | None) -> list[Training]:
     if parent is not None:
-        require_no_run(parent)
+        _require_no_run(parent)
     seeds = [given.get("seed", 0) for given in each]
     by_seed = len(set(seeds)) == len(seeds)
     todo, folders = [], set()

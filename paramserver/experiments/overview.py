@@ -1,6 +1,5 @@
 """One display for all the trainings of a job."""
 
-import sys
 import time
 
 from paramserver.client.display import LINE_SECONDS, Display
@@ -40,7 +39,7 @@ class Overview:
         """What all trainings would say alike is said once."""
         if isinstance(news, Notice) and news.text not in self._said:
             self._said.add(news.text)
-            self.display.write(f"notice: {f'{name}: ' if name else ''}{news.text}", sys.stderr)
+            self.display.tell(Notice(f"{name}: {news.text}") if name else news)
         elif isinstance(news, Began):
             self.display.report(news.text.partition("\n")[0] if self._described else news.text)
             self._described = True
@@ -58,7 +57,7 @@ class Overview:
         else:
             cause = " in the same way." if str(ending) in self._said else f": {ending}"
             self._said.add(str(ending))
-            self.display.write(f"notice: {name} failed{cause}", sys.stderr)
+            self.display.tell(Notice(f"{name} failed{cause}"))
 
     def refresh(self) -> None:
         lines, now = list(self._running.values()), time.monotonic()

@@ -103,7 +103,7 @@ def pool(
         display.tell(
             Notice(f"{idle} of {world.size} ranks stay idle, so that {count} groups are equal.")
         )
-    check = requests.checking()
+    check = requests.checking_cluster()
     hosts = world.hosts(check.request.job, CallbackRunner(display, check))
     parts = groups.partition(hosts, count)
     homes = [hosts[ranks[0]] for ranks in parts]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from paramserver.api import reported
+from paramserver.client import requests
 from paramserver.client.display import Display
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import PRUNED, Notice, Resolved, TrainRequest
@@ -18,7 +19,7 @@ from paramserver.core.errors import DiskError, Diverged, Error, InputError, RunE
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.score import figure
-from paramserver.experiments import many, search_space, strategy, study_file
+from paramserver.experiments import search_space, strategy, study_file
 from paramserver.experiments.finalists import (
     closing_excess,
     closing_return,
@@ -28,6 +29,7 @@ from paramserver.experiments.finalists import (
 from paramserver.experiments.scheduler import Scheduler, Training
 from paramserver.experiments.study import Study, report
 from paramserver.experiments.study_file import StudyFile, Trial
+from paramserver.experiments.trainings import MAX_TRAININGS, new_folder, scheduling, submission
 from paramserver.keywords import Search, StrPath, taking
 from paramserver.launch import rank
 
@@ -55,12 +57,12 @@ def tune(
     world, display = rank.enter(), Display()
     with reported(display):
         counts = {"trials": trials, "finalists": finalists, "final_seeds": final_seeds}
-        count = parsers.integer(1, many.MAX_TRAININGS)
+        count = parsers.integer(1, MAX_TRAININGS)
         trials, finalists, final_seeds = (settings.checked(k, count, v) for k, v in counts.items())
         strategy.require_optuna()
-        search = _Search(many.with_config({"env": env, **given}, config), space, display)
+        search = _Search(requests.with_config({"env": env, **given}, config), space, display)
         most = max(trials, min(finalists, trials) * final_seeds)
-        with many.scheduling(world, search.first, parallel, most, search.out, display) as job:
+        with scheduling(world, search.first, parallel, most, search.out, display) as job:
             try:
                 search.open(job)
                 search.run_trials(job, trials)
@@ -88,7 +90,7 @@ class _Search:
             del given["effort"]
         self._given = settings.merged(settings.parse(stored.settings if stored else {}), given)
         self._base = self._given
-        self.first = many.submission({**self._given, "resume": False})
+        self.first = submission({**self._given, "resume": False})
 
     def open(self, job: Scheduler) -> None:
         """Nothing is written until the settings and the space have proved good."""
@@ -110,7 +112,7 @@ class _Search:
         if not (self._folder and study_file.read(self._folder)):
             self._require_one_scale(space)
         if not self.out:
-            job.out = self.out = many.new_folder(self._given, "search")
+            job.out = self.out = new_folder(self._given, "search")
         self._folder = folder = self._folder or RunFolder(self.out)
         folder.claim(lambda text: self._display.tell(Notice(text)), lambda: None)
         folder.remove_leftovers()
@@ -181,7 +183,7 @@ class _Search:
         return search_space.applied(self._base, trial.settings if trial.number else {})
 
     def _resolved(self, job: Scheduler, point: Mapping[str, Any]) -> Resolved:
-        task = many.submission({**search_space.applied(self._base, point), "resume": False})
+        task = submission({**search_space.applied(self._base, point), "resume": False})
         assert isinstance(task.request, TrainRequest)
         (asked,) = job.run(
             [Training("", replace(task, request=replace(task.request, dry_run=True)))]
@@ -195,7 +197,7 @@ class _Search:
         # Every score gets all of its episodes, since the scores are ranked.
         episodes = Settings.of(settings.parse(self._defaults)).most_eval_episodes
         own = {"out": os.path.join(self.out, name), "eval_episodes": episodes, **more}
-        return Training(name, many.submission({**self._settings_of(trial), **own}))
+        return Training(name, submission({**self._settings_of(trial), **own}))
 
     def run_trials(self, job: Scheduler, count: int) -> None:
         trials, running = self._study.trials, dict[str, Trial]()

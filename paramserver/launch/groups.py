@@ -8,7 +8,6 @@ import contextlib
 import itertools
 import os
 import queue
-import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from paramserver.core.comm import job_session, mpi
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
-from paramserver.core.errors import RunError, abort
+from paramserver.core.errors import RunError
 from paramserver.core.system import launcher_env
 from paramserver.launch import client_socket as wire
 from paramserver.launch import remote_job
@@ -106,10 +105,8 @@ class RemoteGroup:
         self._environ = launcher_env.changes(world.first_environ, os.environ)
 
     def run(self, request: protocol.Request, client: protocol.Client) -> protocol.Response:
-        request, self.stuck = (
-            replace(request, job=replace(request.job, environ=self._environ)),
-            True,
-        )
+        request = replace(request, job=replace(request.job, environ=self._environ))
+        self.stuck = True  # Until it has answered.
         try:
             outcome, self.stuck = remote_job.submit(self._connection, request, client)
         except EOFError:
@@ -155,8 +152,7 @@ def serve(world: JobRunner, group: m.Group) -> None:
     with contextlib.suppress(EOFError):
         remote_job.take_jobs(own, _Connection(relays, 0))
     if relays.open:
-        who = f"rank {world.channel.rank} on {socket.gethostname()}"
-        abort(f"{who} has heard nothing from rank 0 for {relays.limit:.0f} s, and ends.", 1)
+        job_session.abort_for_silence(world.channel.rank, relays.limit)
     own.shut_down()
     link.flush()
     relays.close()

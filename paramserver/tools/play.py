@@ -44,8 +44,8 @@ def play(
         cleanup.enter_context(closing(screen))
         show = cleanup.enter_context(closing(Playback(request, 0, screen)))
         with suppress(screens.Closed):
-            for index in range(request.episodes):
-                seed = seeds.derive(request.job.seed, "score", index)
+            starts = seeds.episodes(request.job.seed, request.purpose, request.episodes)
+            for index, seed in enumerate(starts):
                 played = show.episode(index, seed, lambda: None)
                 returns.append(played.total)
                 success = {None: "", True: ", a success", False: ", no success"}[played.success]

@@ -101,8 +101,8 @@ class CallbackEnv(Bridge):
             report = episode.reports.get(timeout=self._timeout)
         except Empty:
             raise SimulatorError(
-                f"the simulator did not call decide within env_timeout ({self._timeout:g} s). It "
-                f"is here:\n{episode.place()}"
+                f"the simulator did not call decide within env_timeout ({self._timeout:g} s). If "
+                f"it needs longer, raise env_timeout. It is here:\n{episode.place()}"
             ) from None
         episode.is_computing = False
         if report is not None:

@@ -12,7 +12,7 @@ from typing import Any
 from paramserver.core.comm import messages as m
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
-from paramserver.core.errors import Error, abort, kind_of
+from paramserver.core.errors import Error, RunError, abort, kind_of
 from paramserver.core.system import launcher_env, signals
 
 _POLL_SECONDS = 1e-3
@@ -111,12 +111,19 @@ class JobSession:
 
     def _tick(self, seconds: float) -> None:
         if self._heartbeat.silent and self.owns_process:
-            who = f"rank {self.channel.rank} on {self._host}"
-            abort(f"{who} has heard nothing from rank 0 for {self._limit:.0f} s, and ends.", 1)
+            abort_for_silence(self.channel.rank, self._limit)
         if self.owns_process and signals.received() and not self._signalled:
             self._signalled = True
             self.send(m.Heartbeat(self._host, signals.latest()))
         self.watch(seconds)
+
+
+def abort_for_silence(rank: int, seconds: float) -> None:
+    abort(
+        f"rank {rank} on {socket.gethostname()} has heard nothing from rank 0 for {seconds:.0f} s, "
+        "and ends. Check rank 0's host and the link to it.",
+        RunError.exit_status,
+    )
 
 
 def serve(

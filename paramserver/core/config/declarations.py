@@ -93,13 +93,14 @@ class Settings:
     )
     explorers: Setting[int] = _job(
         v.integer(1, 100_000),
-        "worker processes that step the envs (default: one per core, up to 32; with a replay, "
-        "each learner keeps a core)",
+        "worker processes that step the envs; under mpiexec or srun, the ranks decide (default: "
+        "one per core, up to 32; with a replay, each learner keeps a core)",
         traits=Trait.JOB,
     )
     envs_per_explorer: Setting[int] = _job(
         v.integer(1, 65_536),
-        "envs in each explorer (default: about 8 in the whole job, or a vector env's size)",
+        "envs in each explorer (default: about 8 in the whole job; 1 with an expensive simulator "
+        "or a controller; a vector env's size)",
         traits=Trait.SEARCHED | Trait.PER_SEED,
     )
     learners: Setting[int] = _job(
@@ -124,7 +125,8 @@ class Settings:
 
     steps: Setting[int | None] = _stopping(
         v.integer(0),
-        "env steps of all explorers together; presets have their own; 0 learns from demos alone",
+        "training steps of all envs together, not counting evaluations; presets have their own; 0 "
+        "learns from demos alone",
         100_000,
         follows=("max_seconds",),
     )
@@ -271,7 +273,7 @@ class Settings:
     )
     n_critics: Setting[int] = _learning(
         v.integer(1, 16),
-        "the number of critic networks; sac has 1 with up to 4 action dimensions",
+        "the number of critic networks; at low effort, sac has 1 with up to 4 action dimensions",
         2,
         Trait.LISTED | Trait.NETWORKS,
         off=2,
@@ -350,12 +352,13 @@ class Settings:
     )
     learning_starts: Setting[int] = _replay(
         v.integer(0),
-        "random steps before the first update (default: a tenth of steps, up to 1000)",
+        "steps before the first update (default: a tenth of steps, up to 1000; 0 after "
+        "demo_updates or with replay_from)",
         off=0,
         follows=_BUDGET,
     )
     updates_per_step: Setting[Pair] = _replay(
-        v.pair(v.number(0, 1000), "[low, high]", ordered=True),
+        v.number_range(v.number(0, 1000)),
         "gradient updates per env step: a number, or a range such as 0.25 1; the learner or the "
         "explorers pause to keep the ratio within it",
         (0.125, 1.0),
@@ -371,7 +374,7 @@ class Settings:
         v.word(*_NOISES), f"one of {', '.join(_NOISES)}", "none", off="none"
     )
     noise_scale: Setting[Pair] = _replay(
-        v.pair(v.number(0, 10), "[low, high]", ordered=True),
+        v.number_range(v.number(0, 10)),
         "the scale of action_noise: a number, or a range so that each env gets its own",
         off=(0.0, 0.0),
         needs="action_noise",
@@ -380,7 +383,7 @@ class Settings:
     held_actions: Setting[float | str] = _replay(
         v.or_word("auto", v.number(0, 1)),
         "the fraction of early episodes that explore with random actions, each repeated for up to "
-        "100 steps; 0.5 with 1 or 2 action dimensions; auto is 0.5 unless the reward is dense",
+        "100 steps; auto is 0.5 unless the reward is dense; on with 1 or 2 action dimensions",
         0.0,
     )
     recency: Setting[float] = _replay(
@@ -405,7 +408,7 @@ class Settings:
     rollout_steps: Setting[int] = group("PPO", Trait.SEARCHED | Trait.ROLLOUTS | Trait.PER_SEED)(
         v.integer(1, 10**6),
         "steps per env in each round (rollout), as SB3's n_steps (default: 2048 over all envs; 512 "
-        "if recurrent with discrete actions)",
+        "with a controller, above low effort, or if recurrent with discrete actions)",
         follows=("envs_per_explorer", "sequence_length"),
     )
     overlap_rounds: Setting[bool] = _ppo(
@@ -470,7 +473,7 @@ class Settings:
     )
 
     checkpoint_seconds: Setting[float] = _safety(
-        _POSITIVE, "time between checkpoints", 30.0, Trait.JOB
+        _POSITIVE, "seconds between checkpoints", 30.0, Trait.JOB
     )
     resume: Setting[bool] = _safety(
         v.boolean, "resume the run in out, or start it if there is none", False, Trait.COMMAND
@@ -485,17 +488,23 @@ class Settings:
         v.boolean, "make training reproducible bit for bit, whatever the processes' timing", False
     )
     isolate_envs: Setting[bool] = _safety(
-        v.boolean, "give each env a process of its own", False, Trait.REMEDY | Trait.PLAYED
+        v.boolean,
+        "give each env a process of its own, so that its crash or hang kills no rank",
+        False,
+        Trait.REMEDY | Trait.PLAYED,
     )
     max_env_restarts: Setting[int] = _safety(
-        v.integer(0), "how often a failed env may be rebuilt", 0, Trait.REMEDY
+        v.integer(0), "how many times each env may be rebuilt after it has failed", 0, Trait.REMEDY
     )
     max_relaunches: Setting[int] = _safety(
-        v.integer(0), "how often to go on from the checkpoint after a crash", 3, Trait.REMEDY
+        v.integer(0),
+        "how many times the job may go on from its checkpoint after a rank has crashed",
+        3,
+        Trait.REMEDY,
     )
     env_timeout: Setting[float] = _safety(
         v.number(0),
-        "seconds that one call of an env may take; 0 waits for ever",
+        "seconds that one call of an env, such as a reset or a step, may take; 0 waits for ever",
         300.0,
         Trait.REMEDY | Trait.PLAYED,
     )

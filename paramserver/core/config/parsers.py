@@ -117,8 +117,7 @@ def or_word(word: str, parser: Parser) -> Parser:
 @_of_words
 def schedule(value: Any) -> tuple[Any, ...]:
     """Values at even distances over the run, or (progress, value) points. One value is constant."""
-    if isinstance(value, str) and re.fullmatch(r"\s*0,\d+\s*", value):
-        raise ValueError("written with a decimal point, or as [start, end] with the brackets")
+    _refuse_decimal_comma(value, "[start, end]")
     if isinstance(value, str) and re.match(r"\s*[\[(]\s*[\[(]", value):
         value = _literal(value)
     items = list(value.items()) if isinstance(value, Mapping) else _items(value)
@@ -181,23 +180,28 @@ def several(parser: Parser, example: str, most: int) -> Parser:
     return parse
 
 
-def pair(parser: Parser, meaning: str, *, ordered: bool = False) -> Parser:
-    """One number or two. One stands for the same number twice."""
+def number_range(parser: Parser) -> Parser:
+    """A low and a high number. One stands for the same number twice."""
 
     @_of_words
     def parse(value: Any) -> tuple[float, float]:
-        if isinstance(value, str) and re.fullmatch(r"\s*0,\d+\s*", value):
-            raise ValueError(f"written with a decimal point, or as {meaning} with the brackets")
+        _refuse_decimal_comma(value, "[low, high]")
         items = _items(value)
         try:
             parsed = [parser(item) for item in items[:2]]
         except ValueError as error:
-            raise ValueError(f"{error}, or two as {meaning}") from None
-        if len(items) not in (1, 2) or (ordered and parsed[0] > parsed[-1]):
-            raise ValueError(f"one number, or two as {meaning}")
+            raise ValueError(f"{error}, or two as [low, high]") from None
+        if len(items) not in (1, 2) or parsed[0] > parsed[-1]:
+            raise ValueError("one number, or two as [low, high]")
         return parsed[0], parsed[-1]
 
     return parse
+
+
+def _refuse_decimal_comma(value: Any, as_list: str) -> None:
+    """0,5 could be one number or two."""
+    if isinstance(value, str) and re.fullmatch(r"\s*0,\d+\s*", value):
+        raise ValueError(f"written with a decimal point, or as {as_list} with the brackets")
 
 
 def text(value: Any) -> str:

@@ -38,11 +38,11 @@ def parse(raw: Mapping[str, Any], where: str = "") -> dict[str, Any]:
 
 
 def checked(name: str, parse: v.Parser, value: Any) -> Any:
-    """For an option that is not a setting."""
+    """The parsed value of a setting or an option, or an error that says what it must be."""
     try:
         return parse(value)
     except ValueError as error:
-        raise InputError(f"{name} must be {error}, not {value!r}.") from None
+        raise InputError(f"{name} must be {error}, not {repr(value)[:200]}.") from None
 
 
 def seeds(words: Iterable[str], seed: Any) -> list[int]:
@@ -131,7 +131,4 @@ def _parse_one(name: str, value: Any, where: str) -> Any:
         )
     if isinstance(value, str) and value == UNSAVED:
         return value
-    try:
-        return FIELDS[name].parse(value)
-    except ValueError as error:
-        raise InputError(f"{name}{where} must be {error}, not {repr(value)[:200]}.") from None
+    return checked(f"{name}{where}", FIELDS[name].parse, value)

@@ -16,8 +16,8 @@ def build(cls: type[T], fields: Any) -> T:
     """An instance of a dataclass or a TypedDict. A field that is left out takes its default."""
     try:
         builders = _builders(typing.cast(Any, cls))
-        for name in fields.keys() - builders.keys():
-            raise UnknownFieldError(f"{cls.__name__} has no field {str(name)[:100]}")
+        if unknown := fields.keys() - builders.keys():
+            raise UnknownFieldError(f"{cls.__name__} has no field {min(map(str, unknown))[:100]}")
         return cls(**{name: builders[name](value) for name, value in fields.items()})
     except (AttributeError, KeyError, TypeError) as error:
         raise DecodeError(f"it is not a valid {cls.__name__}: {error}") from None

@@ -89,6 +89,7 @@ class PartPreprocessor:
         raw, parts = stack["vector"], []
         scaled = _normalised(xp, raw, normalizer)
         batch, frames, _ = raw.shape
+        frame_axis = (frames,) if frames > 1 else ()
         for leaf in self._leaves:
             if leaf.column != "vector":
                 image = _as_bytes(xp, stack[leaf.column], *leaf.pixel_bounds)
@@ -98,7 +99,7 @@ class PartPreprocessor:
             else:
                 lowest = leaf.space.bounds[0].ravel().astype(np.float32)
                 part = _as(raw[..., leaf.span], np.float32) - lowest
-            parts.append(part.reshape(batch, *[frames][: frames > 1], *leaf.shape))
+            parts.append(part.reshape(batch, *frame_axis, *leaf.shape))
         return Inputs(None, tuple(parts))
 
 

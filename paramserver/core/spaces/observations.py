@@ -20,6 +20,7 @@ from paramserver.core.spaces.images import ImageSpec
 from paramserver.core.spaces.space import CATEGORICAL, Path, Space, label, pick
 
 MAX_FEATURES = 1_000_000
+_MOST_NAMED = 5
 _LARGEST_SQUARE = convert.FLOAT32_MAX**2
 
 
@@ -181,15 +182,16 @@ class ObservationLayout:
             if leaf.column == "vector":
                 convert.require_finite(leaf.name, vector[..., leaf.span])
 
-    def entry_names(self, places: Sequence[int], most: int = 5) -> str:
+    def entry_names(self, places: Sequence[int]) -> str:
         """The first of these places in the column `vector`, and how many more there are."""
         names = ", ".join(
             label(leaf.name, tuple(map(int, np.unravel_index(place - leaf.span.start, leaf.shape))))
-            for place in places[:most]
+            for place in places[:_MOST_NAMED]
             for leaf in self.leaves
             if leaf.column == "vector" and leaf.span.start <= place < leaf.span.stop
         )
-        return f"{names} and {len(places) - most} more" if len(places) > most else names
+        more = len(places) - _MOST_NAMED
+        return f"{names} and {more} more" if more > 0 else names
 
     def under(self, keys: Collection[Any]) -> list[Leaf]:
         """The leaves below these top-level keys."""
