@@ -8,7 +8,8 @@ from typing import Any
 
 from learner.controls import RunControls
 from learner.evaluation.ranking import EvalResult, Snapshot
-from learner.ranks import RemoteRanks, explained
+from learner.failures import explained
+from learner.ranks import RemoteRanks
 from learner.report.log import strict_json
 from learner.report.records import Ending
 from learner.report.reporter import Reporter

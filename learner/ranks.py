@@ -1,9 +1,7 @@
 """Rank 0's view of the explorers during one job. Their failures surface here, as exceptions."""
 
-import re
 import socket
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,12 +10,9 @@ from paramserver.core.comm.client_protocol import Client, Notice
 from paramserver.core.comm.heartbeat import HeartbeatThread
 from paramserver.core.comm.transport import Channel
 from paramserver.core.errors import (
-    DiskError,
-    Error,
     InputError,
     RunError,
     Stopped,
-    is_disk_error,
     of_kind,
 )
 from paramserver.core.spaces.env_description import EnvDescription
@@ -29,8 +24,6 @@ _ANSWERS = m.Hello, m.StepTimes, m.Findings, m.Ready, m.Echo
 _JOIN_SECONDS = 30.0
 # How long explorers get to close their envs, after a job that ended well and after any other.
 _PATIENT, _HURRIED = 30.0, 2.0
-# XLA and Python's threads raise a plain RuntimeError, so only its text shows this.
-_OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|bad_alloc|can't start new thread|Cannot allocate memory"
 
 
 class RemoteRanks:
@@ -207,22 +200,3 @@ class RemoteRanks:
         if self.working and patient:
             names = ", ".join(map(self.name, sorted(self.working)))
             self._client.tell(Notice(f"{names} did not close in {_PATIENT:g} s, and is ended."))
-
-
-def explained(error: BaseException) -> Error:
-    """Any failure on rank 0, as the error that the user gets."""
-    if isinstance(error, Error):
-        return error
-    if isinstance(error, OSError) and is_disk_error(error):
-        return DiskError(
-            f"cannot write {error.filename or 'to the run folder'}: {error.strerror}. The last "
-            "whole checkpoint is kept. Make room, then continue with --resume."
-        )
-    may_be_memory = isinstance(error, RuntimeError | OSError | ImportError)
-    if isinstance(error, MemoryError) or (may_be_memory and re.search(_OUT_OF_MEMORY, str(error))):
-        return RunError(
-            f"rank 0 ran out of memory ({str(error)[:200] or 'MemoryError'}). Give the job more "
-            "memory, or use a smaller net_arch, batch_size or buffer_size."
-        )
-    trace = "".join(traceback.format_exception(error)).rstrip()
-    return RunError(f"rank 0 on {socket.gethostname()}: {trace}")

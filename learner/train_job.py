@@ -9,8 +9,9 @@ from typing import Any
 from learner.assembly import Assembly, BuildEnv
 from learner.controls import RunControls
 from learner.demos import spaces
+from learner.failures import explained
 from learner.loop import Loop
-from learner.ranks import RemoteRanks, explained
+from learner.ranks import RemoteRanks
 from learner.report import env_check, opening
 from learner.report.records import Ending, Records
 from learner.report.reporter import Reporter

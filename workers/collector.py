@@ -9,7 +9,7 @@ from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params, take
 from paramserver.core.comm.job_session import JobEnded
 from paramserver.core.comm.messages import Call, OpenEpisode, Start
-from paramserver.core.config.declarations import HELD_HANDOVER_UNTIL, HELD_UNTIL
+from paramserver.core.config.phases import held_until
 from paramserver.core.errors import Error
 from paramserver.core.policy.actor import Actor
 from paramserver.core.spaces import observations
@@ -57,8 +57,7 @@ class Collector:
             self.self_play = SelfPlay(self._players, sides, self._add_opponent)
 
     def _player(self, actor: Actor, noise: str, held_actions: float | str) -> Player:
-        # No action is held once the leash is off.
-        until = HELD_UNTIL if self._leash is None else HELD_HANDOVER_UNTIL
+        until = held_until(has_controller=self._leash is not None)
         held = HeldActions(actor.actions, held_actions, len(self._streams), until)
         how = noise, self._scales, self._rng, held, self._starts_at_random
         self._explorations.append(Exploration(actor, *how))

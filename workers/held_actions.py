@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from paramserver.core.arrays import Array, Rows
-from paramserver.core.config.declarations import HELD_SHARE, HELD_UNTIL
+from paramserver.core.config.declarations import HELD_SHARE
+from paramserver.core.config.phases import HELD_UNTIL
 from paramserver.core.spaces.actions import ActionLayout
 
 # Lengths are log-uniform up to this many steps.

@@ -25,7 +25,12 @@ def highest_value(max_reward: Array, discount: Array) -> Array:
 
 
 def few_steps_recipe(effort: str, actions: ActionLayout, plain: bool) -> dict[str, Any]:
-    """Critics that fit the replay closely, and an actor that follows them slowly."""
+    """Critics that fit the replay closely, and an actor that follows them slowly.
+
+    Wider critics overrate more of the actions that they have not seen, and score no better. A
+    quicker actor chases the critics' errors. Without a cap, values can run to many times the truth
+    while the replay is small.
+    """
     is_high = effort == "high"
     recipe = {
         "optimizer": "soap",

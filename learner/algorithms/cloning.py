@@ -7,10 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from paramserver.core.spaces.actions import ActionLayout
+
 # Logs show what other actions do only as far as their own actions vary. This share of the policy's
 # distance from them is added to its leeway. So it ends up about one standard deviation of their
 # noise from their mean, and on logs without noise it only copies.
 _OF_DISTANCE = 0.7
+
+
+def explores_narrowly(actions: ActionLayout, has_demos: bool) -> bool:
+    """With very few actions, a controller's leash is care enough. More would starve the critic."""
+    return has_demos or not actions.very_few
 
 
 def pull(action: Array, shown: Array, leeway: Array) -> Array:

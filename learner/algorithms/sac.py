@@ -14,6 +14,7 @@ from jax import Array
 
 from learner.algorithms.actor_critic import ActorCritic, few_steps_recipe
 from learner.algorithms.base import CLONING, Batch, Loss, Metrics, State
+from learner.algorithms.cloning import explores_narrowly
 from learner.algorithms.common import (
     Optimizer,
     scheduled,
@@ -219,7 +220,7 @@ class SAC(ActorCritic):
         """Of each kind. A number that the user gives is that of the first."""
         actions, given = self.actions, self.settings.target_entropy
         each = -0.5 - self.settings.entropy_annealing * batch.progress**2
-        if batch.shown is not None and (self.demo_rows or not actions.very_few):
+        if batch.shown is not None and explores_narrowly(actions, self.demo_rows > 0):
             each = jnp.minimum(each, _ENTROPY_NEAR_SHOWN)
         targets: list[Any] = [each * actions.numbers] if actions.numbers else []
         if actions.choices:

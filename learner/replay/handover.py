@@ -6,7 +6,7 @@ Distances are those of the learner's actions, whose numbers lie between -1 and 1
 import math
 from dataclasses import dataclass
 
-from paramserver.core.config.declarations import HANDOVER_UNTIL, HELD_HANDOVER_UNTIL
+from paramserver.core.config.phases import handover_until
 
 _LEAST_LEEWAY, _HALFWAY_LEEWAY = 0.01, 0.1
 # The leash leaves room for exploring, on top of twice the leeway.
@@ -19,11 +19,6 @@ _COPYING = 0.1
 OWN_LEEWAYS = 0.15, 0.3
 
 
-def share_of_run(holds_actions: bool) -> float:
-    """How much of the run the handover takes."""
-    return HELD_HANDOVER_UNTIL if holds_actions else HANDOVER_UNTIL
-
-
 @dataclass
 class Handover:
     """`done` goes from 0 to 1. It never falls, though a resume with more steps lowers progress."""
@@ -31,7 +26,7 @@ class Handover:
     done: float = 0.0
 
     def follow(self, progress: float, holds_actions: bool = False) -> None:
-        self.done = min(max(self.done, progress / share_of_run(holds_actions)), 1.0)
+        self.done = min(max(self.done, progress / handover_until(holds_actions)), 1.0)
 
     @property
     def leeway(self) -> float:

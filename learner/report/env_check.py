@@ -6,7 +6,7 @@ from learner.evaluation.task import EvalSetup
 from learner.report import opening
 from learner.setup.run_setup import RunSetup
 from paramserver.core.comm.messages import Findings
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 
 
 def report(setup: RunSetup, preset: str | None, found: Findings) -> str:

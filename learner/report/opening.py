@@ -7,13 +7,13 @@ from learner.demos.reader import Demos
 from learner.evaluation.budget import FEWEST_CLOSING, SHARE
 from learner.evaluation.task import EvalSetup
 from learner.kernels import library
-from learner.replay import handover
 from learner.setup import cost
 from learner.setup.run_setup import PolicySetup, RunSetup
 from paramserver.core.config.declarations import Settings
+from paramserver.core.config.phases import handover_until
 from paramserver.core.config.run_plan import RunPlan, Timing
 from paramserver.core.policy.matchup import RANDOM
-from paramserver.core.score import duration, figure
+from paramserver.core.readable import duration, figure
 from paramserver.core.spaces.env_description import CENTRAL
 from paramserver.core.spaces.observations import Leaf
 from paramserver.core.spaces.space import CATEGORICAL, label
@@ -78,7 +78,7 @@ def start(settings: Settings, demos: Demos | None) -> list[str]:
         if dropped := [f"{count:,} {why}" for why, count in counts.dropped.items() if count]:
             rows["Dropped"] = _listed(dropped, "causes")
     if settings.controller is not None:
-        share = handover.share_of_run(bool(settings.held_actions))
+        share = handover_until(bool(settings.held_actions))
         rows["Controller"] = f"the policy takes over from it in the first {share:.0%} of the run"
     return aligned(rows)
 

@@ -9,7 +9,8 @@ from paramserver.core import events
 from paramserver.core.comm.client_protocol import Client, Controls, Notice
 from paramserver.core.comm.messages import Chunk, info_names
 from paramserver.core.errors import InputError
-from paramserver.core.score import figure, info_means, present
+from paramserver.core.readable import figure
+from paramserver.core.score import info_means, present
 
 _RECORD_SECONDS = 1.0
 _DELIVERY_SECONDS = 0.02

@@ -1,8 +1,10 @@
 """Which algorithm a run gets, and whether that can act in its env."""
 
+import itertools
+
 from learner.algorithms import ALGORITHMS
 from learner.setup.user_code import UserCode, is_users, title
-from paramserver.core.config.declarations import Values, having
+from paramserver.core.config.declarations import FIELDS, Values, having
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
 from paramserver.core.policy.distributions import HEADS
@@ -17,7 +19,9 @@ def choose(
 ) -> str:
     """`named` may be a preset's, which gives way if it cannot act here."""
     actions = ActionLayout(env.action_space)
-    able = _able(actions)
+    able, wanted = _able(actions), given.keys() & set(having(Trait.PER_ALGORITHM))
+    if not is_users(named):
+        _require_one_reader(wanted, given)
     if named is not None and ("algo" in given or named in able or is_users(named)):
         require_able(named, env, code)
         return named
@@ -27,10 +31,26 @@ def choose(
         usual = sorted(able, key=_PREFERENCE_FOR_FEW_STEPS.index)
     if env.agents:  # A replay goes stale as the other agents learn.
         usual.sort(key=lambda name: not ALGORITHMS[name].sampler.on_policy)
-    wanted = given.keys() & set(having(Trait.PER_ALGORITHM))
     suited = [name for name in usual if wanted <= ALGORITHMS[name].defaults.keys()] or usual
     with_goals = [name for name in suited if env.has_goals and "her" in ALGORITHMS[name].defaults]
     return (with_goals or suited)[0]
+
+
+def readers(name: str) -> list[str]:
+    return [algo for algo, algorithm in ALGORITHMS.items() if name in algorithm.defaults]
+
+
+def _require_one_reader(wanted: set[str], given: Values) -> None:
+    """Otherwise the fix for one setting would be an algorithm that refuses the other."""
+    needs = {name: readers(name) for name in FIELDS if name in wanted}
+    if given.get("policies") == "separate":
+        needs["separate policies"] = [x for x, one in ALGORITHMS.items() if one.sampler.on_policy]
+    for (first, some), (second, others) in itertools.combinations(needs.items(), 2):
+        if not set(some) & set(others):
+            raise InputError(
+                f"no algorithm has both {first} ({', '.join(some)}) and {second} "
+                f"({', '.join(others)}). Leave one of them out."
+            )
 
 
 def require_able(algo: str, env: EnvDescription, code: UserCode) -> None:

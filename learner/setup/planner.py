@@ -132,8 +132,8 @@ def kept_envs_per_explorer(envs: int, explorers: int) -> int:
 def _read_by(algo: str, algorithm: type[Algorithm], given: Values) -> list[str]:
     ignored = set(having(Trait.PER_ALGORITHM)) - algorithm.defaults.keys()
     if refused := ignored & given.keys():
-        name = min(refused)
-        readers = ", ".join(other for other, cls in ALGORITHMS.items() if name in cls.defaults)
+        name = min(refused, key=list(FIELDS).index)
+        readers = ", ".join(algorithm_choice.readers(name))
         raise InputError(
             f"{title(algo, algorithm)} would ignore {name}. Omit it, or set algo to one of: "
             f"{readers}."

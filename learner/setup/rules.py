@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from learner.algorithms.base import Algorithm
+from learner.algorithms.cloning import explores_narrowly
 from learner.replay import capacity
 from paramserver.core.config.declarations import FEW_STEPS, FIELDS, Settings, Values, having
 from paramserver.core.config.run_plan import PolicyPlan, env_by_policy
@@ -139,9 +140,7 @@ def _quicker_actor(run: Draft) -> Values:
 
 
 def _explores_narrowly(run: Draft) -> bool:
-    """With very few actions, the leash is care enough. More would starve the critic of variety."""
-    settings = run.settings
-    return settings.has_handover and bool(settings.demos or not run.actions.very_few)
+    return run.settings.has_handover and explores_narrowly(run.actions, bool(run.settings.demos))
 
 
 def _needs_no_norm(run: Draft) -> bool:

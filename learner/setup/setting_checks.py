@@ -30,6 +30,9 @@ def check_spaces(run: Settings, env: EnvDescription) -> None:
             _require_keys(name, getattr(run, name), view)
         for keys in (run.observation_keys, run.critic_observation_keys or run.observation_keys):
             _require_readable(view.observation_space.only(keys), view)
+    for name in ("controller", "limits", "her"):
+        if getattr(run, name) and env.agents:
+            raise InputError(f"{name} needs one agent, and {env.name} has several. Leave it out.")
     if run.her and not env.has_goals:
         raise InputError(
             f"her needs a goal env, and {env.name} is not one. Give its Dict observation an "
@@ -44,9 +47,6 @@ def check(run: Settings, env: EnvDescription, algorithm: type[Algorithm]) -> Non
             "with steps = 0, a run learns in its demo_updates alone, and this one has none. Raise "
             "steps, or give demos to sac, tqc, td3, ddpg or dqn."
         )
-    for name in ("controller", "limits"):
-        if getattr(run, name) is not None and env.agents:
-            raise InputError(f"{name} needs one agent, and {env.name} has several. Leave it out.")
     if run.limits and run.is_offline:
         raise InputError(
             "limits does not work with steps = 0, since only episodes in the env show whether a "

@@ -4,15 +4,15 @@ import math
 import shlex
 from collections.abc import Iterable
 
-from learner.replay import handover
 from learner.setup.user_code import is_users
 from learner.storage.manifest import Manifest
 from paramserver.core.config import settings
-from paramserver.core.config.declarations import FIELDS, HELD_UNTIL, Values, having
+from paramserver.core.config.declarations import FIELDS, Values, having
+from paramserver.core.config.phases import held_until
 from paramserver.core.config.run_plan import RunPlan
 from paramserver.core.config.traits import Trait
 from paramserver.core.errors import InputError
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 from paramserver.core.spaces.space import difference, label, takes_logged
 
 
@@ -41,10 +41,9 @@ def is_another_env(old: RunPlan, new: RunPlan, has_failed: bool) -> bool:
 def too_late(manifest: Manifest, new: RunPlan, given: Iterable[str]) -> list[str]:
     """The given changes that only apply to steps which the run has behind it."""
     before, now, steps = manifest.plan.settings, new.settings, manifest.steps
-    held_until = HELD_UNTIL if now.controller is None else handover.share_of_run(holds_actions=True)
     is_past = {
         "learning_starts": steps >= max(now.learning_starts, before.learning_starts),
-        "held_actions": steps >= held_until * (now.steps or math.inf),
+        "held_actions": steps >= held_until(now.controller is not None) * (now.steps or math.inf),
         "controller": manifest.parts.replay.samplers[0].handover.done == 1,
         "demo_updates": steps > 0,
         "ent_coef": str(now.ent_coef).startswith("auto_"),

@@ -4,8 +4,9 @@ from typing import Any
 
 from paramserver.client.text import cut_off, outcome, score_line, span
 from paramserver.core.comm.client_protocol import Trained
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 
+_BUSY = 0.25
 _TRENDS = {
     "rising": "still rising",
     "levelled_off": "levelled off",
@@ -139,7 +140,10 @@ def _pace(summary: dict[str, Any], on_policy: bool) -> str:
     pin = "" if on_policy else f" (--updates-per-step {ratio} keeps this ratio)"
     shares = "the learner was busy {learner:.0%} of the time, the explorers {explorers:.0%}"
     shares = shares.format(**busy)
-    if busy["learner"] > busy["explorers"]:
+    # With PPO they take turns, so it is their sum that fills the time.
+    if busy["learner"] + busy["explorers"] < _BUSY:
+        advice = "Neither set the pace: the time went to starting up, evaluations or a callback."
+    elif busy["learner"] > busy["explorers"]:
         fewer = "--n-epochs" if on_policy else "--updates-per-step"
         advice = f"The learner set the pace: a lower {fewer} or a smaller --net-arch is quicker."
     else:

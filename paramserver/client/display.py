@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from paramserver.client.text import costs, outcome
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice
-from paramserver.core.score import duration, figure
+from paramserver.core.readable import duration, figure
 
 LINE_SECONDS = 10.0
 # The bar takes what the figures leave, so that all of them fit in 80 columns.

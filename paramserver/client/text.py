@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 
 _MOST_AGENTS = 8
 

@@ -56,11 +56,6 @@ def around(mean: float, error: float, freedom: float) -> tuple[float, float]:
     return mean - radius, mean + radius
 
 
-def figure(value: float, sign: str = "") -> str:
-    """For a person to read. A sum of money is easier without an exponent."""
-    return format(value, sign + (",.0f" if 1e4 <= abs(value) < 1e12 else ".5g"))
-
-
 def present(names: Sequence[str], values: Sequence[float]) -> dict[str, float]:
     """The values by name, without the NaNs that stand for an absent agent or key."""
     return {name: x for name, x in zip(names, values, strict=False) if not math.isnan(x)}
@@ -84,11 +79,3 @@ def digest(score: Score) -> dict[str, Any]:
         **({"agent_returns": score.agent_returns} if score.agent_returns else {}),
         **({"info": info_means([score])} if score.info else {}),
     }
-
-
-def duration(seconds: float) -> str:
-    """In the largest unit of which it is at least two."""
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{figure(float(f'{seconds / size:.2g}'))} {unit}"
-    return f"{seconds:.0f} s"

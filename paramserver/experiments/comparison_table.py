@@ -3,7 +3,7 @@
 from typing import Any
 
 from paramserver.client.text import as_typed, span, table
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 
 # What `compare` returns for a run, a folder of seeds or a rule.
 Row = dict[str, Any]

@@ -22,7 +22,7 @@ from paramserver.core.config.traits import Trait
 from paramserver.core.errors import Error, InputError
 from paramserver.core.formats import files, run_folder
 from paramserver.core.policy.policy import load
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 from paramserver.experiments.scheduler import Training
 from paramserver.experiments.trainings import MAX_TRAININGS, new_folder, scheduling, submission
 from paramserver.keywords import Many, StrPath, also_taking

@@ -6,7 +6,7 @@ from paramserver.client.display import LINE_SECONDS, Display
 from paramserver.client.text import outcome
 from paramserver.core import events
 from paramserver.core.comm.client_protocol import Began, News, Notice, Trained
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 
 _BAR = "{percentage:3.0f}%|{bar:12}| [{elapsed}<{remaining}]{postfix}"
 _MOST_SHOWN = 8

@@ -18,7 +18,7 @@ from paramserver.core.config.traits import Trait
 from paramserver.core.errors import DiskError, Diverged, Error, InputError, RunError
 from paramserver.core.formats import files
 from paramserver.core.formats.run_folder import RunFolder
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 from paramserver.experiments import search_space, strategy, study_file
 from paramserver.experiments.finalists import (
     closing_excess,

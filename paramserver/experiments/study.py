@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from paramserver.client.text import as_typed, cut_off, span, table
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 
 _MOST_LISTED = 10
 

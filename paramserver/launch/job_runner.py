@@ -70,7 +70,8 @@ class JobRunner:
         with launcher_env.for_job(job.environ):
             job.enter(0)
             packages.load("learner")
-            from learner.ranks import RemoteRanks, explained
+            from learner.failures import explained
+            from learner.ranks import RemoteRanks
 
             channel = self.channel if self.channel.size > 1 else _explorer_thread()
             ranks, self.status = RemoteRanks(channel, client, job), 0

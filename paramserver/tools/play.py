@@ -8,7 +8,7 @@ from paramserver.client import display, requests, text
 from paramserver.core import seeds
 from paramserver.core.comm.client_protocol import ScoreRequest
 from paramserver.core.config.declarations import Code
-from paramserver.core.score import figure
+from paramserver.core.readable import figure
 from paramserver.keywords import PolicyLike, StrPath
 from paramserver.launch import packages
 

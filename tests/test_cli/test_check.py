@@ -1,5 +1,7 @@
 """`paramserver check` plays a few steps, and says what it found."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,12 @@ def test_a_sound_env_is_described_and_timed(solo):
     said = check(solo, "Pendulum-v1")
     assert "3 number(s), normalised" in said and "after 200 steps on average" in said
     assert said.endswith("Nothing is wrong.") and "\n  Step  " in said
+
+
+def test_flags_override_a_config_as_they_do_for_a_training(solo):
+    Path("run.toml").write_text('env = "Pendulum-v1"\nenv_kwargs = {g = 3.0}\nlimits = {hot = 1}')
+    given = {"env": "CartPole-v1", "env_kwargs": {"sutton_barto_reward": True}, "unset": "limits"}
+    assert "Discrete(2)" in solo._run(lambda: requests.checking_env(given, "run.toml")).report
 
 
 def test_a_slow_env_plays_only_a_few_steps(solo):

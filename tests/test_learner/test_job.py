@@ -1,6 +1,7 @@
 """Many explorers, one learner, one replay."""
 
 import itertools
+import time
 import tomllib
 from pathlib import Path
 
@@ -192,8 +193,18 @@ def test_divergence_stops_the_run_and_saves_nothing_bad(cluster, env, settings, 
 )
 def test_the_closing_report_says_who_set_the_pace(solo, capsys, sleep, ratio, side):
     settings = {**SHORT, "steps": 1000 if sleep else 400, "updates_per_step": ratio}
+    solo.train(toys.Walk, **{**settings, "steps": 110})  # Compiling keeps neither side busy.
+    capsys.readouterr()
     solo.train(toys.Walk, env_kwargs={"sleep": sleep}, **settings)
     assert f"{side} set the pace" in capsys.readouterr().out
+
+
+def test_nobody_set_the_pace_of_a_run_that_waited_for_its_callback(solo, capsys):
+    def dawdle(event):
+        time.sleep(0.5 * (event.kind == "episode"))
+
+    solo.train(toys.Walk, callback=dawdle, **{**COLLECT, "steps": 100, "envs_per_explorer": 1})
+    assert "Neither set the pace" in capsys.readouterr().out
 
 
 def test_a_warm_cluster_gives_each_job_its_own_settings(solo):

@@ -146,6 +146,7 @@ def test_no_rule_overrides_a_value_that_an_algorithm_gives():
     [
         ({"algo": "sac", "n_epochs": 3}, "sac would ignore n_epochs.*ppo"),
         ({"algo": "ppo", "buffer_size": 9}, "ppo would ignore buffer_size"),
+        ({"n_epochs": 3, "prioritized": True}, r"both prioritized \(sac.* and n_epochs \(ppo\)"),
         ({"algo": "a2c"}, "unknown algo a2c. Choose one of: ddpg"),
         ({"noise_scale": 0.1, "algo": "sac"}, "action_noise is none"),
         ({"stop_at_return": 0, "eval_every": 0}, "eval_every is 0"),

@@ -236,8 +236,15 @@ def test_a_setting_for_steps_that_are_past_gets_a_notice(solo, capsys, change):
     assert f"the new {next(iter(change))} has no effect" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("controller", [None, "bridged:rule"])
+def test_held_actions_are_past_sooner_with_a_controller(solo, capsys, controller):
+    solo.train(toys.Walk, out="run", controller=controller, **{**COLLECT, "steps": 400})
+    solo.train(out="run", resume=True, steps=1000, held_actions=1)
+    assert ("the new held_actions has no effect" in capsys.readouterr().err) == bool(controller)
+
+
 def test_defaults_follow_a_changed_setting_and_chosen_values_stay(solo):
-    quick = {name: COLLECT[name] for name in ("net_arch", "batch_size", "eval_every")}
+    quick = {name: COLLECT[name] for name in ("net_arch", "batch_size", "eval_every", "effort")}
     solo.train(toys.Walk, out="run", algo="td3", **quick, steps=100)
     assert (stored("noise_scale"), stored("updates_per_step")) == ((0.05, 0.4), (0.5, 1))
     change = {"out": "run", "resume": True, "callback": "toys:stop_at_once"}
@@ -282,7 +289,7 @@ def test_an_old_owner_file_that_names_nobody_is_taken_over(text):
 def test_an_open_tensorboard_follows_a_killed_run_as_it_resumes(solo):
     settings = {**COLLECT, "steps": 1e9, "env_kwargs": {"sleep": 0.002}, "max_relaunches": 0}
     with Job(train_command("toys:Walk", **settings)) as job:
-        until(lambda: len(records("run")) > 2)
+        until(lambda: sum(record["env_steps"] > 48 for record in records("run")) > 1)
         board = EventAccumulator("run").Reload()
         job.rank(0).kill()
         job.end(1)

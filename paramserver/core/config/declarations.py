@@ -16,13 +16,8 @@ Keywords = dict[str, Any]
 # Settings by name.
 Values = dict[str, Any]
 
-# The usual share of `held_actions`, and the share of the run over which that falls to 0.
+# The usual share of `held_actions`.
 HELD_SHARE = 0.5
-HELD_UNTIL = 0.5
-# The share of the run over which the policy takes over from a controller or from logs.
-HANDOVER_UNTIL = 0.5
-# Held actions show the critic its way sooner. With a controller, both then end at this share.
-HELD_HANDOVER_UNTIL = 0.3
 
 # The recipes of the higher efforts were chosen for runs of this many steps.
 FEW_STEPS = 50_000
