@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from paramserver.core.config.declarations import Settings
 from paramserver.core.spaces.actions import ActionLayout
 
 # Logs show what other actions do only as far as their own actions vary. This share of the policy's
@@ -15,9 +16,13 @@ from paramserver.core.spaces.actions import ActionLayout
 _OF_DISTANCE = 0.7
 
 
-def explores_narrowly(actions: ActionLayout, has_demos: bool) -> bool:
-    """With very few actions, a controller's leash is care enough. More would starve the critic."""
-    return has_demos or not actions.very_few
+def explores_narrowly(settings: Settings, actions: ActionLayout) -> bool:
+    """For a policy that starts from shown actions.
+
+    With very few actions, a controller's leash is care enough, and more would starve the critic of
+    variety. Demos alone have no leash.
+    """
+    return settings.controller is None or not actions.very_few
 
 
 def pull(action: Array, shown: Array, leeway: Array) -> Array:

@@ -31,7 +31,7 @@ from paramserver.core.spaces.actions import ActionLayout
 # Much higher, and entropy outweighs a reward of 1 that ends the episode.
 _FIRST_TEMPERATURE = 0.1
 _DRAWS = 4
-# Of each number, at the most. More noise makes a controller's robot fall, and demos have no leash.
+# Of each number, at the most. More noise makes a controller's robot fall.
 _ENTROPY_NEAR_SHOWN = -1.5
 # The choices' target entropy at the start and the end of a run, as a share of the highest. A
 # policy that starts from shown actions has the lower one throughout.
@@ -220,7 +220,7 @@ class SAC(ActorCritic):
         """Of each kind. A number that the user gives is that of the first."""
         actions, given = self.actions, self.settings.target_entropy
         each = -0.5 - self.settings.entropy_annealing * batch.progress**2
-        if batch.shown is not None and explores_narrowly(actions, self.demo_rows > 0):
+        if batch.shown is not None and explores_narrowly(self.settings, actions):
             each = jnp.minimum(each, _ENTROPY_NEAR_SHOWN)
         targets: list[Any] = [each * actions.numbers] if actions.numbers else []
         if actions.choices:

@@ -140,7 +140,7 @@ def _quicker_actor(run: Draft) -> Values:
 
 
 def _explores_narrowly(run: Draft) -> bool:
-    return run.settings.has_handover and explores_narrowly(run.actions, bool(run.settings.demos))
+    return run.settings.has_handover and explores_narrowly(run.settings, run.actions)
 
 
 def _needs_no_norm(run: Draft) -> bool:

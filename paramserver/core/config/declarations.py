@@ -138,7 +138,7 @@ class Settings:
     controller: Setting[Any] = _start(
         v.controller,
         "a rule as module:name, or a policy, that training starts from and then improves on",
-        traits=Trait.LISTED,
+        traits=Trait.LISTED | Trait.COMPILED,
     )
     demos: Setting[str | Names | None] = _start(
         v.paths,
