@@ -202,7 +202,8 @@ def test_a_run_stored_by_any_release_acts_alike_and_resumes_whole(solo, stored, 
 
     shutil.copytree(stored, "run")
     before = summary("run")
-    result = solo.train(out="run", resume=True, steps=before["env_steps"] + 64)
+    more = {"steps": before["env_steps"] + 64} if before["env_steps"] else {"demo_updates": 64}
+    result = solo.train(out="run", resume=True, **more)
     assert result.summary["updates"] > before["updates"]
     assert "config" not in capsys.readouterr().err
     assert records("run")[: len(records(stored))] == records(stored)
