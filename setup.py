@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
@@ -26,8 +27,15 @@ class BuildKernels(build_ext):
             raise CompileError(error) from error
 
 
+class Wheel(bdist_wheel):
+    """The kernels do not link to Python, so one wheel serves all its versions."""
+
+    def get_tag(self):
+        return "py3", "none", super().get_tag()[2]
+
+
 names = [f"learner.kernels._{name}" for name in kernels["INSTRUCTION_SETS"]]
 setup(
     ext_modules=[Extension(name, [], optional=True) for name in names],
-    cmdclass={"build_ext": BuildKernels},
+    cmdclass={"build_ext": BuildKernels, "bdist_wheel": Wheel},
 )
