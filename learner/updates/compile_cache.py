@@ -6,6 +6,7 @@ for a bound, which a cluster's file system may lack. So it is given this one.
 
 import contextlib
 import os
+import sys
 import zlib
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,15 @@ class CompileCache:
     def __init__(self, folder: Path) -> None:
         self._path = folder  # JAX reads this name.
 
+    def _entry(self, key: str) -> Path:
+        """JAX compresses in a way that depends on Python's version, which its key leaves out."""
+        return self._path / f"{key}.{sys.implementation.cache_tag}"
+
     def get(self, key: str) -> bytes | None:
         """None for an entry that is missing or damaged. JAX then compiles, and calls `put`."""
         try:
-            data = (self._path / key).read_bytes()
-            os.utime(self._path / key)
+            data = self._entry(key).read_bytes()
+            os.utime(self._entry(key))
         except OSError:
             return None
         value = data[_CHECKSUM_BYTES:]
@@ -37,7 +42,7 @@ class CompileCache:
     def put(self, key: str, value: bytes) -> None:
         with contextlib.suppress(OSError):  # A full disk, or another run that drops entries too.
             self._path.mkdir(exist_ok=True)
-            (self._path / key).write_bytes(_checksum(value) + value)
+            self._entry(key).write_bytes(_checksum(value) + value)
             entries = sorted((path.stat().st_mtime, path) for path in self._path.iterdir())
             excess = sum(path.stat().st_size for _, path in entries) - MAX_BYTES
             for _, path in entries:

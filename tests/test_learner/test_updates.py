@@ -122,10 +122,13 @@ def test_a_cache_entry_that_was_cut_short_is_replaced_and_the_cache_is_bounded(m
     cache = compile_cache.CompileCache(Path("cache"))
     for age, key in enumerate("abc"):
         cache.put(key, bytes(1000))
-        os.utime(f"cache/{key}", (age, age))
+        os.utime(*Path("cache").glob(f"{key}.*"), (age, age))
     assert cache.get("a") == bytes(1000)
     cache.put("d", bytes(1000))
-    assert sorted(path.name for path in Path("cache").iterdir()) == ["a", "c", "d"]
+    assert sorted(path.stem for path in Path("cache").iterdir()) == ["a", "c", "d"]
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.implementation.cache_tag", "another-python")
+        assert cache.get("a") is None
 
     source = """
         import jax
