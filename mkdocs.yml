@@ -7,27 +7,29 @@ exclude_docs: "*.py"
 validation:
   anchors: warn
 nav:
-  - Tutorial:
-      - Quick start: index.md
+  - Quick start: index.md
+  - Your problem:
       - Your own env: envs.md
-      - Seeds, search and comparison: experiments.md
-      - Start from your controller and logs: controllers.md
-  - Guides:
-      - Running a job: running.md
+      - Observations, actions and rewards: spaces.md
       - Simulators that own the loop: simulators.md
       - Slow simulators: slow-simulators.md
+      - Start from your controller and logs: controllers.md
       - Limits: limits.md
-      - Choosing an algorithm: algorithms.md
       - Several agents and self-play: agents.md
-      - Your own networks and algorithms: extending.md
-      - Evaluation: evaluation.md
-      - Watch, plot and export: tools.md
-      - Resuming: resuming.md
+  - Running:
+      - Running a job: running.md
       - Clusters: clusters.md
-      - Coming from baselines: baselines.md
+      - Failures and resuming: resuming.md
       - Troubleshooting: troubleshooting.md
+  - Results:
+      - Evaluation: evaluation.md
+      - Seeds, search and comparison: experiments.md
+      - Watch, plot and export: tools.md
+  - Algorithms:
+      - Choosing an algorithm: algorithms.md
+      - Your own networks and algorithms: extending.md
+      - Coming from baselines: baselines.md
   - Reference:
-      - Glossary: glossary.md
       - Settings: settings.md
       - Python API: api.md
       - File formats: formats.md

@@ -1,16 +1,13 @@
-"""Prints settings.md: `python docs/make_settings.py > docs/settings.md`."""
+"""Rewrites the list of settings in settings.md from the code: `python docs/make_settings.py`."""
 
 import itertools
+from pathlib import Path
 
 from learner.algorithms import ALGORITHMS
 from paramserver.core.config.declarations import FIELDS
 from paramserver.core.config.traits import Trait
 
-print("""# Settings
-
-Each setting is a flag (`--batch-size 64`), a TOML key and a keyword (`batch_size=64`). A switch is
-turned off by `--no-NAME`. [Rules and presets](algorithms.md#how-a-setting-gets-its-value) override
-these defaults. `make_settings.py` writes this page from the code.""")
+PAGE, MARK = Path(__file__).with_name("settings.md"), "<!-- make_settings.py writes the rest -->"
 
 
 def show(value):
@@ -31,7 +28,18 @@ def default(name, field):
     return "; ".join(f"{value} {', '.join(algos)}".strip() for value, algos in readers.items())
 
 
-for group, fields in itertools.groupby(FIELDS.items(), lambda item: item[1].group):
-    print(f"\n## {group}\n\n| Setting | Meaning | Default, and who reads it |\n|---|---|---|")
-    for name, field in fields:
-        print(f"| `{name}` | {field.about.replace('<steps>', 'STEPS')} | {default(name, field)} |")
+def lines():
+    yield PAGE.read_text().partition(MARK)[0] + MARK
+    for group, fields in itertools.groupby(FIELDS.items(), lambda item: item[1].group):
+        yield f"\n## {group}\n\n| Setting | Meaning | Default, and who reads it |\n|---|---|---|"
+        for name, field in fields:
+            about = field.about.replace("<steps>", "STEPS")
+            yield f"| `{name}` | {about} | {default(name, field)} |"
+
+
+def page():
+    return "\n".join(lines()) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -10,7 +10,6 @@ import tempfile
 
 import paramserver
 from benchmarks.envs import examples
-from benchmarks.envs.episodes import mean_return
 from benchmarks.runs import SEEDS
 from benchmarks.tables import publish
 
@@ -19,11 +18,10 @@ EFFORTS, WANTED = ("low", "medium", "high"), 0.95
 
 
 def share(name, effort, steps, seed):
-    with tempfile.TemporaryDirectory() as out:
-        settings = {"effort": effort, "steps": steps, "seed": seed, "explorers": 1}
-        policy = paramserver.train(name, out=out, quiet=True, **settings).policy
-    players = None, examples.rule(name), policy.act
-    random, rule, ours = (mean_return(examples.make(name), act) for act in players)
+    with tempfile.TemporaryDirectory() as out, paramserver.LocalCluster(1) as cluster:
+        cluster.train(name, effort=effort, steps=steps, seed=seed, out=out, quiet=True)
+        players = "random", examples.rule(name), out
+        random, rule, ours = (cluster.evaluate(x, name, episodes=30).mean_return for x in players)
     return round((ours - random) / (rule - random), 3)
 
 

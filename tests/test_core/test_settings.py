@@ -2,8 +2,8 @@
 
 import os
 import re
+import runpy
 import shlex
-import sys
 from pathlib import Path
 
 import gymnasium
@@ -189,8 +189,8 @@ def test_every_preset_is_valid():
 
 
 def test_the_manuals_page_of_settings_is_current():
-    printed = run([sys.executable, ROOT / "docs/make_settings.py"]).out
-    assert printed == (ROOT / "docs/settings.md").read_text()
+    page = runpy.run_path(ROOT / "docs/make_settings.py")["page"]
+    assert page() == (ROOT / "docs/settings.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -60,12 +60,12 @@ def test_a_fortran_program_learns_to_beat_its_rule(optimising):
     testbeds.require("gfortran")
     shutil.copytree(ROOT / "examples/reservoir", ".", dirs_exist_ok=True)
     run(["gfortran", "-O2", "reservoir.f90", "-o", "reservoir"])
-    run([*COMMAND, "train", "--config", "reservoir.toml", "--out", "run"])
+    run([*COMMAND, "train", "--config", "reservoir.toml", "--effort", "low", "--out", "run"])
     words = [*COMMAND, "compare", "run", "--baseline", "reservoir_rule:rule", "--json"]
     assert json.loads(run(words).out)[0]["verdict"] == "better"
 
 
-@pytest.mark.parametrize("name", ["rod/rod.c", "reservoir/reservoir.f90"])
+@pytest.mark.parametrize("name", ["kiln/kiln.c", "rod/rod.c", "reservoir/reservoir.f90"])
 def test_few_lines_join_a_solver(name):
     lines = (ROOT / "examples" / name).read_text().splitlines()
     assert 5 < sum(bool(re.search(r"\sbridge( \*/)?$", line)) for line in lines) <= 15

@@ -7,6 +7,7 @@ line names a file is saved as that file.
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -21,24 +22,25 @@ pytestmark = [pytest.mark.ranks, pytest.mark.usefixtures("optimising")]
 
 BLOCK = re.compile(r"(<!-- not run.*?-->\s*)?^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
 PAGES = re.findall(r"\S+\.md", (ROOT / "mkdocs.yml").read_text())
+PATH = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 # These have tests of their own.
 ALONE = ("index.md", "extending.md", "experiments.md", "controllers.md")
 
 
-def blocks(page):
+def blocks(page, heading=""):
     text = (ROOT / "docs" / page).read_text()
+    text = text[text.index(heading) :]
     return [(kind, code) for shown_only, kind, code in BLOCK.findall(text) if not shown_only]
 
 
-def follow(page, **environment):
-    environment["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+def follow(page):
     for kind, code in blocks(page):
         if named := re.match(r"# ([\w/]+\.(py|toml))\n", code):
             Path(named[1]).write_text(code)
         else:
             run(
                 ["bash", "-ec", code] if kind == "sh" else [sys.executable, "-c", code],
-                env=environment,
+                env={"PATH": PATH},
             )
 
 
@@ -66,6 +68,21 @@ def test_the_readmes_env_learns_to_hold_its_temperature():
     (code,) = (code for kind, code in blocks("../README.md") if kind == "python")
     last = run([sys.executable, "-c", code]).out.splitlines()[-1]
     assert float(last.strip("[]")) == pytest.approx(2, abs=0.5)
+
+
+def test_the_readme_leads_from_a_program_to_a_policy_that_beats_its_controller_within_a_limit():
+    shutil.copytree(ROOT / "examples/kiln", ".", dirs_exist_ok=True)
+    (_, config), (_, commands) = blocks("../README.md", "## A compiled simulator")
+    assert config == "# kiln.toml\n" + Path("kiln.toml").read_text()
+    Path("kiln.toml").write_text("deterministic = true\n" + config)
+    run(["bash", "-ec", commands], env={"PATH": PATH})
+    words = [*COMMAND, "compare", "runs/kiln", "--baseline", "thermostat:rule", "--json"]
+    ours, theirs = json.loads(run(words).out)
+    assert ours["verdict"] == "better" and ours["limits_kept"]
+    assert ours["mean_return"] > 1.1 * theirs["mean_return"]
+    seen = {"observation": np.array([[950, 10], [950, 250]], np.float32)}
+    at_low_price, at_high_price = onnxruntime.InferenceSession("kiln.onnx").run(None, seen)[0]
+    assert at_low_price + 10 < at_high_price
 
 
 def test_the_manuals_encoder_and_algorithm_work_from_the_users_folder():
