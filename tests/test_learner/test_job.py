@@ -203,7 +203,7 @@ def test_nobody_set_the_pace_of_a_run_that_waited_for_its_callback(solo, capsys)
     def dawdle(event):
         time.sleep(0.5 * (event.kind == "episode"))
 
-    solo.train(toys.Walk, callback=dawdle, **{**COLLECT, "steps": 100, "envs_per_explorer": 1})
+    solo.train(toys.Walk, callback=dawdle, **{**SHORT, "steps": 150, "envs_per_explorer": 1})
     assert "Neither set the pace" in capsys.readouterr().out
 
 
