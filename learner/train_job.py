@@ -8,8 +8,9 @@ from typing import Any
 
 from learner.assembly import Assembly, BuildEnv
 from learner.controls import RunControls
-from learner.demos import spaces
+from learner.demos import reader, spaces
 from learner.failures import explained
+from learner.kernels import library
 from learner.loop import Loop
 from learner.ranks import RemoteRanks
 from learner.report import env_check, opening
@@ -56,7 +57,10 @@ def train(
 def _check_env(ranks: RemoteRanks, setup: RunSetup, preset: str | None) -> protocol.Checked:
     ranks.send(0, CheckEnv([replace(one.env_setup, keep_info=True) for one in setup.policies]))
     (found,) = ranks.gather(Findings, [0])
-    return protocol.Checked(env_check.report(setup, preset, found))
+    demos = None
+    if setup.settings.demos:
+        demos = reader.read_through(setup.settings, setup.policies[0], bool(found.mask_source))
+    return protocol.Checked(env_check.report(setup, preset, found, demos))
 
 
 @dataclass
@@ -146,6 +150,7 @@ class _Training:
         lines += opening.lines(
             setup, assembly.mask_source, request.preset_name, run.evaluator.setup, run.server.steps
         )
+        lines += opening.aligned({"Updates": str(library.choice())})
         lines += opening.start(plan.settings, assembly.demos)
         self.client.tell(protocol.Began("\n".join(lines), *run.work, plan.settings.is_offline))
         loop = Loop(run, self.ranks, writer, reporter, controls)

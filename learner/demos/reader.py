@@ -62,6 +62,14 @@ def read(settings: Settings, policy: PolicyPlan, masked: bool) -> Demos:
     return Demos.of(_numbered(itertools.chain.from_iterable(pieces)), most, counts, is_new=True)
 
 
+def read_through(settings: Settings, policy: PolicyPlan, masked: bool) -> Demos:
+    """Finds any fault in the files, and their `counts`. It keeps no rows."""
+    demos = read(settings, policy, masked)
+    for _ in demos.pieces:
+        pass
+    return demos
+
+
 def _open(name: str, settings: Settings, policy: PolicyPlan, counts: Counts) -> Source:
     if table.is_table(name):
         return table_steps.load(name, settings.demo_columns or {}, policy, counts)
@@ -126,8 +134,8 @@ def _costs(steps: Steps, key: str) -> Array:
     named = {roles.plain(name): values for name, values in steps.get("infos", {}).items()}
     if (values := steps.get("infos", {}).get(key, named.get(roles.plain(key)))) is None:
         raise ValueError(
-            f"they have no costs for the limit on {key}. Add info={key} to demo_columns, or the "
-            f"array infos/{key}"
+            f"they have no costs for the limit on {key}. Name their column in demo_columns, as "
+            f"info.{key}=COLUMN, or add the array infos/{key}"
         )
     costs = convert.numbers(f"infos/{key}", values).astype(np.float32).ravel()
     if len(costs) != np.size(steps["rewards"]) or not np.isfinite(costs).all():

@@ -42,6 +42,8 @@ def find(names: list[str], given: Roles) -> Roles:
     for role in (role for role in _USUAL if role not in stated):
         usual = [name for name in names if re.fullmatch(_USUAL[role], plain(name))]
         found[role] = _in_order([name for name in usual if name not in taken])
+    if many := [role for role in found if role.startswith("info.") and len(found[role]) > 1]:
+        raise InputError(f"has {' and '.join(found[many[0]])} for {many[0]}. Name one column.")
     for role in _USUAL:
         own = [name for key in found if key.partition(".")[0] == role for name in found[key]]
         if not own and role in _NEEDED:

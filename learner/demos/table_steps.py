@@ -73,6 +73,7 @@ def _pieces(path: str, given: roles.Roles, policy: PolicyPlan, counts: Counts) -
         count = file.load()
         yield {"count": count}
         places = {role: file.places(role) for role in COLUMN_ROLES}
+        infos = dict(zip(_info_keys(file.columns), places["info"], strict=True))
         usual, dropped, is_empty = None, Counter[str](), np.ones(len(file.names), bool)
         for rows in file.pieces(count):
             usual = usual or _usual_time(rows, places)
@@ -87,7 +88,7 @@ def _pieces(path: str, given: roles.Roles, policy: PolicyPlan, counts: Counts) -
                     "rewards": now[:, places["reward"]],
                     "terminations": flags(now, places["terminated"]),
                     "truncations": np.zeros(len(now), bool),
-                    "infos": {_key(file.names[i]): now[:, i] for i in places["info"]},
+                    "infos": {key: now[:, i] for key, i in infos.items()},
                 }
                 yield steps | _masks(steps, policy.env.mask_key)
         is_empty[places["terminated"] + places["truncated"]] = False
@@ -116,8 +117,12 @@ def _usual_time(rows: Array, places: dict[str, list[int]]) -> float | None:
     return float(np.median(times[times > 0])) if (times > 0).any() else np.inf
 
 
-def _key(column: str) -> str:
-    return re.sub(r"(?i)^infos?[\W_]+", "", column.strip())
+def _info_keys(columns: roles.Roles) -> Iterator[str]:
+    """The role `info.KEY` gives its column that key. Any other column is named after its own."""
+    for name, own in columns.items():
+        role, _, key = name.partition(".")
+        for column in own if role == "info" else ():
+            yield key or re.sub(r"(?i)^infos?[\W_]+", "", column.strip())
 
 
 def _masks(steps: Steps, key: str | None) -> Steps:

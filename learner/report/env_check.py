@@ -2,6 +2,7 @@
 
 import statistics
 
+from learner.demos.reader import Demos
 from learner.evaluation.task import EvalSetup
 from learner.report import opening
 from learner.setup.run_setup import RunSetup
@@ -9,7 +10,7 @@ from paramserver.core.comm.messages import Findings
 from paramserver.core.readable import figure
 
 
-def report(setup: RunSetup, preset: str | None, found: Findings) -> str:
+def report(setup: RunSetup, preset: str | None, found: Findings, demos: Demos | None) -> str:
     rows = {"Step": _time(found.step_seconds), "Reset": _time(found.reset_seconds)}
     rows["Episodes"] = "none ended"
     if found.lengths:
@@ -20,6 +21,7 @@ def report(setup: RunSetup, preset: str | None, found: Findings) -> str:
         [
             f"Played {found.steps:,} steps of {setup.env.name} with random actions",
             *opening.lines(setup, found.mask_source, preset, EvalSetup(), 0),
+            *opening.start(setup.settings, demos),
             *opening.aligned(rows),
             *([f"Worth a look: {text}" for text in found.problems] or ["Nothing is wrong."]),
         ]

@@ -6,7 +6,6 @@ from typing import Any
 from learner.demos.reader import Demos
 from learner.evaluation.budget import FEWEST_CLOSING, SHARE
 from learner.evaluation.task import EvalSetup
-from learner.kernels import library
 from learner.setup import cost
 from learner.setup.run_setup import PolicySetup, RunSetup
 from paramserver.core.config.declarations import Settings
@@ -64,8 +63,8 @@ def lines(
 
 
 def start(settings: Settings, demos: Demos | None) -> list[str]:
-    """How the learner computes, and what the policy starts from."""
-    rows = {"Updates": str(library.choice())}
+    """What the policy starts from."""
+    rows = {}
     if demos is not None:
         counts = demos.counts
         rows["Demos"] = (

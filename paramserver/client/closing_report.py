@@ -16,7 +16,8 @@ _TRENDS = {
 # For a bad curve whose cause the run's numbers do not show.
 _ADVICE = {
     "fell_back": "a lower --learning-rate.",
-    "never_moved": "more --steps. If rewards come long after their cause, a higher --gamma.",
+    "never_moved": "more --steps. If an action's effect is over in a few steps, --gamma 0.85; if "
+    "it comes much later, 0.995.",
 }
 _UNSCORED = (
     "none was measured, since the policy has not acted in an env. Before you rely on it, try it "
@@ -47,15 +48,16 @@ def closing_report(trained: Trained) -> str:
     if controller := summary["controller"]:
         rows["Versus"] = _versus(controller)
     if (best := summary["best_eval"]) and summary["policy"] == "best":
-        why = "did clearly worse on the same episodes"
-        why += ", or is not known to keep the limits" if "limits" in best else ""
+        why = "did clearly worse" + " or did not show that it keeps the limits" * ("limits" in best)
         rows["Policy"] = (
-            f"that of step {best['env_steps']:,}, since the last one {why}. --last takes that one."
+            f"that of step {best['env_steps']:,}, since on the same {best['episodes']} episodes "
+            f"the last one {why}. With --last, eval scores that one and export takes it."
         )
     elif best and not (last and best["env_steps"] == last["env_steps"]):
         result = outcome(best["mean_return"], best["success_rate"])
         rows["Best"] = f"step {best['env_steps']:,}, with {result} on the episodes that picked it"
         rows["Best"] += f"; {cut_off(best['capped'])}" if best["capped"] else ""
+        rows["Best"] += ". You get the last policy, and this one with --best."
     if learning := summary["learning"]:
         rows |= _learning(learning, summary["status"])
     if summary["env_steps"] and not summary["episodes"]:

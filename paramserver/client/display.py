@@ -85,6 +85,8 @@ class Display:
             result = outcome(event.mean_return, event.success_rate)
             self._latest = f", eval {figure(event.mean_return)}"
             if self._bar is None:
+                result += f" over {len(event.returns)} episodes"
+                result += ", not shown to keep the limits" if event.excess else ""
                 best = " (best so far)" if event.best else ""
                 self.report(f"evaluation at step {event.env_steps:,}: {result}{best}")
         elif isinstance(event, events.Progress):

@@ -25,6 +25,11 @@ def report(rows: list[Row]) -> str:
             f"Episodes did not end and were cut off ({', '.join(capped)}), so they give no "
             "verdict. Set --max-episode-steps to the length that matters."
         )
+    if rows[1:] and any(row["limits_kept"] is False for row in rows):
+        lines.append(
+            "A mean cost is over its limit, so the limits decide the verdict before the return "
+            "does. Where a cost's interval below includes its limit, raise --episodes."
+        )
     if single := [row["name"] for row in rows if row["seeds"] == 1]:
         lines.append(
             f"With one seed, the interval of {', '.join(single)} is over episodes. Another seed "

@@ -189,7 +189,8 @@ def test_compare_puts_the_limits_first_and_pairs_each_key(capsys):
     assert (ours["limits_kept"], theirs["limits_kept"]) == (True, False)
     assert ours["info_differences"]["fuel/sum"] == 2.25 - 9 and json.dumps(ours)
     assert ours["info_intervals"]["fuel/sum"] == (2.25, 2.25)
-    assert "NOT kept" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "NOT kept" in said and "the limits decide the verdict" in said
 
 
 def test_a_search_prunes_a_richer_trial_that_breaks_a_limit():
