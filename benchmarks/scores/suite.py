@@ -56,10 +56,9 @@ def report(found):
             shares[env] = [(value - random) / (published - random) for value in returns]
             share = f"{statistics.median(shares[env]):.2f}"
         name = env.removeprefix("shimmy:") + (", held out" if env in HELD_OUT else "")
-        seconds = f"{statistics.median(run['seconds'] for run in runs):.0f}"
-        rows.append([name, f"{published:,}", numbers(returns), share, seconds])
+        rows.append([name, f"{published:,}", numbers(returns), share])
     for name, envs in {"tuned on": TUNED_ON, "held out": HELD_OUT, "all": shares}.items():
         mean = stats.trim_mean([share for env in envs for share in shares[env]], 0.25)
-        rows.append([f"Interquartile mean, {name}", "", "", f"{mean:.2f}", ""])
-    heads = ["Task", "Published", "Returns, by seed", "Median share", "Seconds"]
+        rows.append([f"Interquartile mean, {name}", "", "", f"{mean:.2f}"])
+    heads = ["Task", "Published", "Returns, by seed", "Median share"]
     publish("scores.md", "suite", heads, rows)

@@ -57,7 +57,7 @@ def closing_report(trained: Trained) -> str:
         result = outcome(best["mean_return"], best["success_rate"])
         rows["Best"] = f"step {best['env_steps']:,}, with {result} on the episodes that picked it"
         rows["Best"] += f"; {cut_off(best['capped'])}" if best["capped"] else ""
-        rows["Best"] += ". You get the last policy, and this one with --best."
+        rows["Best"] += ". --best takes it in place of the last policy."
     if learning := summary["learning"]:
         rows |= _learning(learning, summary["status"])
     if summary["env_steps"] and not summary["episodes"]:

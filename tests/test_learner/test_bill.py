@@ -13,11 +13,14 @@ import paramserver
 from learner.evaluation.evaluator import Evaluator
 from learner.evaluation.ranking import SavedEvaluator, Snapshot
 from learner.evaluation.task import EvalSetup
+from learner.report import opening
 from learner.server.credit import AsyncCredit
 from paramserver.core.comm.messages import EvalEpisodeResult
 from paramserver.core.config.declarations import Settings
+from paramserver.core.config.run_plan import Timing
 
 import toys
+from helpers.plans import MACHINE, set_up
 from helpers.run_files import checkpoint
 
 NO_LEARNING = {"updates_per_step": 0, "net_arch": [16], "batch_size": 16}
@@ -130,3 +133,12 @@ def test_a_stop_loses_no_finished_step(solo, given):
     summary = solo.train(Logged, resume=True, steps=64, unset=["callback"], **given).summary
     assert summary["env_steps"] == Path("finished").stat().st_size < 64 + 8
     assert bool(summary["updates"]) == ("algo" in given)
+
+
+@pytest.mark.parametrize(("controller", "minutes"), [(None, 17), ("bridged:rule", 33)])
+def test_the_estimate_of_the_closing_score_counts_the_controllers_episodes(controller, minutes):
+    # Each plays 10 episodes of 200 steps, at half a second a step.
+    machine = MACHINE._replace(timing=Timing(0.5, 1e10))
+    setup = set_up("Pendulum-v1", machine, steps=100_000, controller=controller)
+    said = "".join(opening.lines(setup, None, None, EvalSetup(), 0))
+    assert f"up to {minutes} min for the closing score" in said
