@@ -126,8 +126,8 @@ def test_there_are_few_enough_envs_that_episodes_end(timed, given, explorers, en
 
 
 def test_a_preset_gives_a_higher_effort_only_its_budget():
-    run = planned("HalfCheetah-v5", algo="tqc", effort="medium").settings
-    assert (run.steps, run.normalize_rewards, run.gamma) == (1_000_000, True, "auto")
+    low, medium = (planned("Hopper-v5", algo="ppo", effort=x).settings for x in ("low", "medium"))
+    assert (low.gamma, medium.gamma, medium.steps) == (0.995, "auto", 1_200_000)
 
 
 def test_an_algorithm_with_no_recipe_stays_at_low():

@@ -147,12 +147,12 @@ def test_a_run_from_a_lambda_asks_for_its_env_again(cluster):
 
 
 def test_keywords_override_the_file_which_overrides_the_preset(cluster):
-    Path("a.toml").write_text('env = "Hopper-v5"\nsteps = 100\ngamma = 0.5\nupdates_per_step = 0')
-    for presets, n_step in ((True, 5), (False, ALGORITHMS["tqc"].defaults["n_step"])):
-        given = {"algo": "tqc", "gamma": 0.7, "presets": presets, "eval_every": 0, "effort": "low"}
+    Path("a.toml").write_text('env = "Hopper-v5"\nsteps = 100\ngamma = 0.5\nrollout_steps = 16')
+    for presets, log_std in ((True, 0), (False, ALGORITHMS["ppo"].defaults["log_std_init"])):
+        given = {"algo": "ppo", "gamma": 0.7, "presets": presets, "eval_every": 0, "effort": "low"}
         out = cluster.train(config="a.toml", **given).out
         config = tomllib.loads(Path(out, "config.toml").read_text())
-        assert (config["gamma"], config["steps"], config["n_step"]) == (0.7, 100, n_step)
+        assert (config["gamma"], config["steps"], config["log_std_init"]) == (0.7, 100, log_std)
 
 
 def test_every_rank_follows_the_caller_to_another_folder(cluster, monkeypatch, tmp_path):

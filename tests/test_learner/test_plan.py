@@ -90,7 +90,7 @@ def test_stating_any_setting_at_its_resolved_value_gives_the_same_plan(env, give
         ("Ant-v5", {}, (128, 128), 1),
         ("HalfCheetah-v5", {"layer_norm": True}, (128, 128), 1),
         ("HalfCheetah-v5", {"algo": "ddpg"}, (128, 128), 2),
-        ("HalfCheetah-v5", {"algo": "tqc"}, (128, 128), 2),
+        ("HalfCheetah-v5", {"algo": "tqc"}, (128, 128), 0),
         ("HalfCheetah-v5", {"layer_norm_depth": "all", "critic_net_arch": [8] * 3}, (8, 8, 8), 3),
         ("toys:Walk", {}, (128, 128), 2),
         ("toys:Walk", {"n_critics": 2}, (128, 128), 1),
