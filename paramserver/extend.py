@@ -20,7 +20,7 @@ from learner.algorithms.base import (
     Shapes,
     State,
 )
-from learner.algorithms.cloning import cloning_loss, pull, pull_loss
+from learner.algorithms.cloning import cloning_loss, explores_narrowly, pull, pull_loss
 from learner.algorithms.common import (
     Optimizer,
     TrainState,
@@ -66,6 +66,7 @@ __all__ = [
     "defaults_of",
     "discounted_sums",
     "elementwise",
+    "explores_narrowly",
     "normal",
     "permutations",
     "pull",

@@ -12,7 +12,7 @@ import numpy as np
 
 import paramserver
 
-import plant
+import plant_forms
 from helpers.short_runs import SHORT, SHORT_PPO
 
 SAC = {**SHORT, "net_arch": [4], "steps": 160, "deterministic": True}
@@ -32,7 +32,13 @@ SAMPLES = {
         {"observation": [0.5, 1, 0]},
     ),
     "controller-logs-limits": (
-        {**SAC, **LOGS, "env": "plant:make", "controller": "plant:box_rule", "limits": {"heat": 4}},
+        {
+            **SAC,
+            **LOGS,
+            "env": "plant_forms:make",
+            "controller": "plant_forms:box_rule",
+            "limits": {"heat": 4},
+        },
         {"observation": [0, 1, 0]},
     ),
     "logs-alone": (
@@ -77,7 +83,7 @@ SAMPLES = {
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
-    columns = {"demo_columns": plant.write_table(LOGS["demos"])}
+    columns = {"demo_columns": plant_forms.write_table(LOGS["demos"])}
     with paramserver.LocalCluster(1) as cluster:
         for name, (settings, arguments) in SAMPLES.items():
             settings |= columns if "demos" in settings else {}

@@ -9,7 +9,7 @@ import paramserver
 from paramserver.client import requests
 
 import agent_toys
-import plant
+import plant_forms
 import toys
 
 
@@ -30,15 +30,15 @@ def test_flags_override_a_config_as_they_do_for_a_training(solo):
 
 
 def test_the_logs_are_read_and_a_cost_may_have_any_column(solo):
-    columns = plant.write_table("logs.csv")
+    columns = plant_forms.write_table("logs.csv")
     Path("logs.csv").write_text(Path("logs.csv").read_text().replace("heat", "Über (K·h)"))
     given = {"demos": "logs.csv", "limits": {"heat": 4}, "effort": "low"}
     with pytest.raises(paramserver.InputError, match=r"no costs .* as info\.heat=COLUMN"):
-        check(solo, plant.make, demo_columns=columns | {"info": "Über (K·h)"}, **given)
+        check(solo, plant_forms.make, demo_columns=columns | {"info": "Über (K·h)"}, **given)
     columns["info"] = {"heat": "Über (K·h)"}
-    assert "Demos        28 steps" in check(solo, plant.make, demo_columns=columns, **given)
+    assert "Demos        28 steps" in check(solo, plant_forms.make, demo_columns=columns, **given)
     with pytest.raises(paramserver.InputError, match=r"missing\.csv"):
-        check(solo, plant.make, demos="missing.csv")
+        check(solo, plant_forms.make, demos="missing.csv")
 
 
 def test_a_slow_env_plays_only_a_few_steps(solo):

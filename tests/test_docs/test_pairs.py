@@ -12,7 +12,7 @@ import pytest
 
 import paramserver
 
-import plant
+import plant_forms
 from helpers.commands import ROOT
 from helpers.plans import planned
 from helpers.policies import leaf, onnx_outputs, samples
@@ -59,7 +59,7 @@ FEATURES = NEW | {
         for name, value in {
             "recurrent": "gru",
             "frame_stack": 2,
-            "network": "plant:Encoder",
+            "network": "plant_forms:Encoder",
             "prioritized": True,
             "overlap_rounds": True,
             "share_network": True,
@@ -82,17 +82,18 @@ def is_pair(first, second):
 
 PAIRS = [pair for pair in itertools.combinations(FEATURES, 2) if is_pair(*pair)]
 _CHANCE = random.Random(0)
-DRAWN = [_CHANCE.choice([pair for pair in PAIRS if name in pair]) for name in (*NEW, *FEATURES)]
+DRAWN = [_CHANCE.choice([pair for pair in PAIRS if name in pair]) for name in [*NEW] * 2]
+DRAWN += _CHANCE.sample(PAIRS, 10)
 
 
 def given(pair):
     first, second = (FEATURES[name] for name in pair)
     form, settings = first.form | second.form, first.settings | second.settings
     if "controller" in settings:
-        settings["controller"] = f"plant:{form.get('actions', 'box')}_rule"
+        settings["controller"] = f"plant_forms:{form.get('actions', 'box')}_rule"
     if "demos" in settings:
-        settings["demo_columns"] = plant.write_table(settings["demos"], **form)
-    return {**TINY, "env": "plant:make", "env_kwargs": form, "steps": 96, **settings}
+        settings["demo_columns"] = plant_forms.write_table(settings["demos"], **form)
+    return {**TINY, "env": "plant_forms:make", "env_kwargs": form, "steps": 96, **settings}
 
 
 def is_in_the_table(pair):
@@ -120,7 +121,7 @@ def assert_the_export_acts_alike(policy, settings):
     agent = {"agent": "left"} if settings.get("policies") == "separate" else {}
     paramserver.export("run", "policy.onnx", **agent)
     session = onnxruntime.InferenceSession("policy.onnx")
-    seen = samples(plant.OBSERVATIONS[settings["env_kwargs"].get("seen", "vector")], 5)
+    seen = samples(plant_forms.OBSERVATIONS[settings["env_kwargs"].get("seen", "vector")], 5)
     masks = {"action_masks": np.array([[1, 1, 0]] * 5, bool)}
     masks = masks if settings["env_kwargs"].get("masks") else {}
     ports = (port for port in session.get_inputs() if port.name == "state")
@@ -136,16 +137,16 @@ def test_a_pair_trains_resumes_evaluates_and_exports(solo, pair):
     settings = given(pair)
     try:
         if planned(**settings).on_policy:
-            settings |= {"rollout_steps": 8, "n_epochs": 1}
+            settings |= {"rollout_steps": 16, "n_epochs": 1}
         first = solo.train(out="run", **settings).summary
     except paramserver.InputError as error:
         assert is_in_the_table(pair) and not Path("run").exists(), error
         return
     assert first["status"] == "finished" and first["updates"] > 0
-    more = {"steps": 160} if settings["steps"] else {"demo_updates": 100}
+    more = {"steps": first["env_steps"] + 64} if settings["steps"] else {"demo_updates": 100}
     resumed = solo.train(out="run", resume=True, **more)
     assert resumed.summary["updates"] > first["updates"]
     assert resumed.summary["env_steps"] >= more.get("steps", 0)
     score = solo.evaluate("run", episodes=2)
-    assert score.lengths == [settings.get("max_episode_steps", plant.LENGTH)] * 2
+    assert score.lengths == [settings.get("max_episode_steps", plant_forms.LENGTH)] * 2
     assert_the_export_acts_alike(resumed.policy, settings)

@@ -74,7 +74,7 @@ def test_a_run_that_fell_back_gives_its_best_policy_everywhere_and_keeps_its_las
     result = solo.train(Turncoat, out="run", **run)
     assert (result.summary["policy"], result.summary["eval"]["mean_return"]) == ("best", 1)
     assert result.summary["learning"]["trend"] == "fell_back"
-    assert "--last takes that one" in capsys.readouterr().out
+    assert "With --last, eval scores that one" in capsys.readouterr().out
     signs = np.array([[-1], [1]], np.float32)
     for last, actions in ((False, [0, 1]), (True, [1, 0])):
         assert paramserver.load("run", last=last).act(signs).tolist() == actions
