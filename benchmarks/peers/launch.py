@@ -12,7 +12,7 @@ from benchmarks.runs import ENVIRONMENT, ROOT, timed
 SB3, SBX, RLTOOLS, D3RLPY = "Stable-Baselines3", "SBX", "RLtools", "d3rlpy"
 _MODULES = {SB3: "sb3", SBX: "sb3", RLTOOLS: "rltools", D3RLPY: "d3rlpy"}
 _LIBRARIES = {SB3: "stable_baselines3", SBX: "sbx"}
-_PACKAGES = ["sbx-rl", "gymnasium-robotics", "mujoco<3.12", "rltools[mkl]", "ml-dtypes!=0.7.0"]
+_PACKAGES = ["sbx-rl", "mujoco<3.12", "rltools[mkl]", "ml-dtypes!=0.7.0"]
 _VENV = Path(os.environ.get("PEERS_VENV", ROOT / ".venv-peers"))
 # SBX gets what we give ourselves: compiled code that is kept.
 _CACHE = {

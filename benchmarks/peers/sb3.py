@@ -6,7 +6,6 @@ import time
 
 import gymnasium
 import numpy as np
-from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -26,7 +25,7 @@ def falling(ends):
     return lambda left: ends[1] + (ends[0] - ends[1]) * left
 
 
-def build(library, algo, env, seed=0, envs=1, normalize=False, her=False, threads=0, **settings):
+def build(library, algo, env, seed=0, envs=1, normalize=False, threads=0, **settings):
     """A list of two numbers is a linear schedule. `threads` are PyTorch's."""
     if threads:
         importlib.import_module("torch").set_num_threads(threads)
@@ -35,15 +34,12 @@ def build(library, algo, env, seed=0, envs=1, normalize=False, her=False, thread
     settings = {k: falling(v) if isinstance(v, list) else v for k, v in settings.items()}
     if settings.pop("half_entropy", False):
         settings["target_entropy"] = -0.5 * vector.action_space.shape[0]
-    if her:
-        settings["replay_buffer_class"] = HerReplayBuffer
     trainer = getattr(importlib.import_module(library), algo)
-    policy = "MultiInputPolicy" if her else "MlpPolicy"
     networks = settings.get("policy_kwargs", {})
     if (depth := networks.pop("layer_norm_depth", "all")) != "all":
         critics = importlib.import_module("benchmarks.peers.critics")
         networks["vector_critic_class"] = critics.normalised_to(depth)
-    return trainer(policy, vector, seed=seed, device="cpu", **settings)
+    return trainer("MlpPolicy", vector, seed=seed, device="cpu", **settings)
 
 
 def rate(warm_up, steps, **settings):
@@ -57,10 +53,9 @@ def rate(warm_up, steps, **settings):
 class Judge(BaseCallback):
     """Evaluates at the rate that finds the target soonest, which is our rule too."""
 
-    def __init__(self, env, judges, target, by_success, limit, launched):
+    def __init__(self, env, target, limit, launched):
         super().__init__()
-        self.env = make_vec_env(factory(env), judges)
-        self.target, self.by_success = target, by_success
+        self.env, self.target = make_vec_env(factory(env), EPISODES), target
         self.limit, self.launched = limit, launched
         self.curve, self.due = [], 0.0
 
@@ -82,23 +77,13 @@ class Judge(BaseCallback):
         return self.model.predict(observation, **options)
 
     def score(self):
-        successes = []
-
-        def note(names, _):
-            if names["done"]:
-                successes.append(names["info"].get("is_success", 0))
-
         self.env.seed(1000)
-        mean, _ = evaluate_policy(self, self.env, EPISODES, callback=note)
-        return float(np.mean(successes) if self.by_success else mean)
+        return float(evaluate_policy(self, self.env, EPISODES)[0])
 
 
-def race(steps, judges, target, by_success, limit, launched, **settings):
-    """The seconds and the score of each evaluation, until one reaches `target`.
-
-    `judges` envs play the evaluation's episodes side by side.
-    """
-    judge = Judge(settings["env"], judges, target, by_success, limit, launched)
+def race(steps, target, limit, launched, **settings):
+    """The seconds and the score of each evaluation, until one reaches `target`."""
+    judge = Judge(settings["env"], target, limit, launched)
     build(**settings).learn(steps, judge)
     return judge.curve
 

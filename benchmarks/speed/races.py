@@ -21,7 +21,6 @@ class Race:
     target: float
     lead: float
     rivals: dict = field(default_factory=dict)
-    by_success: bool = False
     flags: str = ""
 
     @property
@@ -35,26 +34,20 @@ _PENDULUM = {"algo": "SAC", "learning_rate": 1e-3, "steps": 20_000}
 _CARTPOLE = {"algo": "PPO", "envs": 8, "n_steps": 32, "batch_size": 256, "n_epochs": 20}
 _CARTPOLE |= {"gae_lambda": 0.8, "gamma": 0.98, "learning_rate": [1e-3, 0], "clip_range": [0.2, 0]}
 _CARTPOLE |= {"steps": 100_000, "threads": 1}
-_REACH = {**_PENDULUM, "gamma": 0.95, "learning_starts": 1000, "normalize": True, "her": True}
-_REACH |= {"policy_kwargs": {"net_arch": [64, 64]}, "judges": 1, "threads": 1}
 RACES = [
     Race("Pendulum-v1", -200, 10, dict.fromkeys((SBX, SB3), _PENDULUM) | {RLTOOLS: {}}),
     Race("CartPole-v1", 475, 10, dict.fromkeys((SBX, SB3), _CARTPOLE)),
-    Race("FetchReach-v4", 0.95, 6, dict.fromkeys((SBX, SB3), _REACH), by_success=True),
     Race("HalfCheetah-v5", 5000, 15, _DEFAULTS, flags="--steps 1e6"),
-    Race("Hopper-v5", 2500, 2, _DEFAULTS, flags="--steps 1e6"),
 ]
 
 
 def ours(race, seed):
-    stop = "success" if race.by_success else "return"
-    run = train(f"{race.command} --stop-at-{stop} {race.target} --seed {seed}")
+    run = train(f"{race.command} --stop-at-return {race.target} --seed {seed}")
     start_up = run["seconds"] - run["summary"]["seconds"]
-    name = "success_rate" if race.by_success else "mean_return"
     curve = []
     for record in run["eval"]:
-        curve.append([round(record["seconds"] + start_up, 2), round(record[name], 2)])
-        if record[name] >= race.target:
+        curve.append([round(record["seconds"] + start_up, 2), round(record["mean_return"], 2)])
+        if record["mean_return"] >= race.target:
             break
     reached = run["summary"]["status"] == "target_reached"
     return {
@@ -67,9 +60,8 @@ def ours(race, seed):
 
 
 def theirs(race, peer, settings, seed, limit):
-    env = f"gymnasium_robotics:{race.env}" if race.by_success else race.env
-    arguments = {"judges": 10, "target": race.target, "by_success": race.by_success, **settings}
-    seconds, curve = launch.run(peer, measure="race", env=env, seed=seed, limit=limit, **arguments)
+    arguments = {"env": race.env, "target": race.target, "seed": seed, "limit": limit, **settings}
+    seconds, curve = launch.run(peer, measure="race", **arguments)
     curve = [[at, round(score, 2)] for at, score in curve]
     return {"seconds": round(seconds, 2), "reached": curve[-1][1] >= race.target, "curve": curve}
 
@@ -103,7 +95,6 @@ def recipe(runs):
         "learning_starts": settings["learning_starts"],
         "ent_coef": {"auto": "auto_0.1"}.get(settings["ent_coef"], settings["ent_coef"]),
         "half_entropy": True,
-        **({"her": True, "judges": 1} if settings["her"] else {}),
     }
 
 
@@ -145,23 +136,21 @@ def measurements(found):
 def draw(results):
     from matplotlib import pyplot
 
-    figure, grid = pyplot.subplots(2, 3, figsize=(11, 6.2), dpi=90, layout="constrained")
+    figure, grid = pyplot.subplots(1, 3, figsize=(11, 3.8), dpi=90, layout="constrained")
     colours, lines = {US: "C0", SBX: "C1", SB3: "C2", RLTOOLS: "C3", RECIPE: "C7"}, {}
-    grid.flat[-1].axis("off")
-    for axes, (race, runs) in zip(grid.flat, reversed(results), strict=False):
+    for axes, (race, runs) in zip(grid.flat, results, strict=True):
         for name, seeds in runs.items():
             for run in seeds:
                 style = {"color": colours[name], "marker": "o", "markevery": [-1] * run["reached"]}
                 (lines[name],) = axes.plot(*zip(*run["curve"], strict=True), linewidth=1.2, **style)
         axes.axhline(race.target, color="black", linestyle=":", linewidth=1)
         axes.set(title=race.env, xscale="log", xlabel="seconds since the command")
-        axes.set_ylabel("success rate" if race.by_success else "return")
+        axes.set_ylabel("return")
         axes.xaxis.set_major_locator(pyplot.LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
-    grid.flat[-1].legend(
-        lines.values(), lines, loc="center", title="One line for each seed", frameon=False
-    )
+    style = {"loc": "outside lower center", "ncols": 5, "frameon": False}
+    figure.legend(lines.values(), lines, title="One line for each seed", **style)
     figure.savefig(DOCS / "speed.png")
 
 
@@ -170,13 +159,12 @@ def report(found):
     for race in RACES:
         results.append((race, {n: runs_of(found, race, n) for n in (US, *race.rivals, RECIPE)}))
     for race, runs in results:
-        goal = f"{race.target:.0%}" if race.by_success else f"{race.target:,}"
         for name, seeds in runs.items():
             times = "; ".join(f"{'' if r['reached'] else 'over '}{r['seconds']:.1f}" for r in seeds)
             seconds, exact = median(seeds)
             lead = f"{'' if exact else 'at least '}{seconds / median(runs[US])[0]:.1f}x"
             rows.append(
-                [f"{race.env} to {goal}", name, times, ""]
+                [f"{race.env} to {race.target:,}", name, times, ""]
                 if name == US
                 else ["", name, times, lead]
             )

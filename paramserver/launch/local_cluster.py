@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
@@ -90,8 +91,11 @@ class _Processes:
         self.track()
         if self.socket is not None:
             self.socket.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.launcher.wait(seconds)
+            deadline = time.monotonic() + seconds
+            while self.launcher.poll() is None and time.monotonic() < deadline:
+                # It often misses its last rank's exit, and would then sleep for a second or two.
+                self.launcher.send_signal(signal.SIGCHLD)
+                time.sleep(0.01)
         for process in (self._root, *self._seen):
             with contextlib.suppress(psutil.Error):
                 process.kill()

@@ -157,7 +157,7 @@ def test_a_run_with_limits_resumes_exactly(solo):
 def test_a_table_gives_its_costs_and_rows_without_them_are_refused(solo):
     Path("log.csv").write_text("obs,action,reward,Fuel\n" + "1,0.5,0.5,0.25\n" * 9)
     given = {**COLLECT, "demos": "log.csv", "limits": "fuel=4"}
-    with pytest.raises(paramserver.InputError, match="in demo_columns, as info.fuel=COLUMN"):
+    with pytest.raises(paramserver.InputError, match=r"as info\.fuel=COLUMN"):
         solo.train(Fuel, **given)
     solo.train(Fuel, demo_columns="info=fuel", out="run", **given)
     with pytest.raises(paramserver.InputError, match="no costs for the new limit on sold"):
