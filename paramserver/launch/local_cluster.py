@@ -1,6 +1,7 @@
 """Starts `mpiexec` on this machine, and talks to its rank 0."""
 
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -28,6 +29,7 @@ from paramserver.launch.relaunch import RankLost
 Write = Callable[[str, TextIO], None]
 
 _EXIT_SECONDS = 10.0
+_FORWARDING_CPU_SECONDS = 0.035
 # A Unix socket's whole path must fit in about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 70
 # How the launcher reports a rank that died of any signal but the two that it sends itself.
@@ -91,17 +93,27 @@ class _Processes:
         self.track()
         if self.socket is not None:
             self.socket.close()
-            deadline = time.monotonic() + seconds
-            while self.launcher.poll() is None and time.monotonic() < deadline:
-                # It often misses its last rank's exit, and would then sleep for a second or two.
-                self.launcher.send_signal(signal.SIGCHLD)
-                time.sleep(0.01)
+            with contextlib.suppress(psutil.Error):
+                self._wait(time.monotonic() + seconds)
         for process in (self._root, *self._seen):
             with contextlib.suppress(psutil.Error):
                 process.kill()
         self.launcher.wait()
         for reader in self._readers:
             reader.join(1)
+
+    def _wait(self, deadline: float) -> None:
+        """Until the ranks have left, and their last output has been passed on.
+
+        The launcher often spins for up to two seconds after that, which nobody needs to wait for.
+        """
+        enough = math.inf
+        while self.launcher.poll() is None and time.monotonic() < deadline:
+            if (used := sum(self._root.cpu_times()[:2])) >= enough:
+                return
+            if enough == math.inf and not self._root.children():
+                enough = used + _FORWARDING_CPU_SECONDS
+            time.sleep(0.01)
 
     def _forward(self, pipe: IO[bytes], stream: str) -> None:
         with pipe:
