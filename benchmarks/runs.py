@@ -30,12 +30,12 @@ def start(command, env=ENVIRONMENT, **options):
     return subprocess.Popen(words, env=env, text=True, **options)
 
 
-def timed(command, status=0, env=ENVIRONMENT):
+def timed(command, env=ENVIRONMENT):
     """The whole command's seconds, and what it printed."""
     began = time.monotonic()
     process = start(command, env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     out, err = process.communicate()
-    if process.returncode != status:
+    if process.returncode != 0:
         sys.exit(f"{command} exited with {process.returncode}:\n{out}{err}")
     return time.monotonic() - began, out
 
@@ -77,15 +77,15 @@ def train(flags, launcher=(), then=lambda out: {}, env=ENVIRONMENT):
         }
 
 
-def scored(flags, episodes, launcher=()):
-    """As `train`, with the last policy's `score` on fresh episodes."""
+def scored(flags, episodes):
+    """As `train`, with its policy's `score` on fresh episodes."""
 
     def score(out):
         return {
             "score": json.loads(timed([*COMMAND, "eval", out, "--episodes", episodes, "--json"])[1])
         }
 
-    return train(flags, launcher, score)
+    return train(flags, then=score)
 
 
 def steady_rate(logged, after_steps):

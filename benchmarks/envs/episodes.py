@@ -1,7 +1,6 @@
 """Plays and records episodes. The peers import it too, so it knows nothing of paramserver."""
 
 import collections
-import copy
 import statistics
 
 import numpy as np
@@ -22,11 +21,11 @@ def mean_return(env, act, episodes=30):
     return statistics.fmean(episode_return(env, act, 1000 + i) for i in range(episodes))
 
 
-def record(env, rule, steps, path):
-    """Writes whole episodes, of at least so many steps in all. Each has a fresh copy of `rule`."""
+def record(env, act, steps, path):
+    """Writes whole episodes, of at least so many steps in all."""
     table = collections.defaultdict(list)
     while len(table["rewards"]) < steps:
-        (seen, _), act, over = env.reset(seed=len(table["rewards"])), copy.copy(rule), False
+        (seen, _), over = env.reset(seed=len(table["rewards"])), False
         while not over:
             action = act(seen)
             after, reward, terminated, truncated, _ = env.step(action)
