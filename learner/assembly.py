@@ -120,6 +120,7 @@ class Assembly:
         controller = self.request.controller
         env_setups = [replace(one.env_setup, controller=controller) for one in setup.policies]
         handover = saved.replay.samplers[0].handover if saved.replay.samplers else Handover()
+        record = saved.controller
         for explorer in range(settings.explorers if settings.env else 0):
             start = m.Start(
                 explorers=settings.explorers,
@@ -133,7 +134,8 @@ class Assembly:
                 evaluates=settings.eval_every != 0,
                 self_play=settings.self_play,
                 starts_at_random=not (settings.has_handover or settings.init_from),
-                leash=handover.leash,
+                guidance=m.Guidance(handover.leash, record.level) if controller else None,
+                shortfalls=[record.shortfalls.get(str(env), []) for env in range(settings.envs)],
             )
             self.ranks.send(explorer, start)
         return episodes

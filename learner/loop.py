@@ -96,7 +96,7 @@ class Loop:
             saving = False
 
         if not interrupted:
-            for explorer, grant in server.grants(run.progress, self._evaluator.gate, run.leash):
+            for explorer, grant in server.grants(run.progress, self._evaluator.gate, run.guidance):
                 ranks.send(explorer, grant)
         if server.update_is_due and (exact or not saving):
             self._start_update()

@@ -1,5 +1,6 @@
 """Everything that a run has learnt and counted, as parts that save and restore themselves."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ from learner.setup.run_setup import RunSetup
 from learner.storage.manifest import SavedParts
 from learner.updates.updater import Updater
 from paramserver.core.arrays import Params
-from paramserver.core.comm.messages import Chunk
+from paramserver.core.comm.messages import Chunk, Guidance
 from paramserver.core.formats.files import LAST, POLICY
 from paramserver.core.policy import policy
 from paramserver.core.policy.actor import Actor
@@ -58,6 +59,7 @@ class RunState:
         self.stats = RunStats(setup, saved.stats)
         self.evaluator = Evaluator(settings, self.server.rule, eval_setup, saved.evaluator)
         self.opponents = OpponentPool(settings.self_play, saved.opponents)
+        self._controller = copy.deepcopy(saved.controller)
 
     @property
     def progress(self) -> float:
@@ -74,9 +76,12 @@ class RunState:
         return self.server.steps, self.settings.steps
 
     @property
-    def leash(self) -> float:
+    def guidance(self) -> Guidance | None:
         """Reading it moves the handover on, also while no batch is drawn."""
-        return self.replay.samplers[0].handover(self.progress).leash
+        if self.settings.controller is None:
+            return None
+        leash = self.replay.samplers[0].handover(self.progress).leash
+        return Guidance(leash, self._controller.level)
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
         self.stats.arrived(explorer, chunk, self.server.updates)
@@ -104,6 +109,8 @@ class RunState:
         self.penalties.stored(ready, self.server.steps, self.progress)
         if ready.episodes:
             self.evaluator.state.lengths.add(ready.episodes["length"].tolist())
+        if ready.episodes and self.settings.controller is not None:
+            self._controller.add(ready.episodes, self.replay.samplers[0].handover(self.progress))
 
     def evaluated(self, result: EvalResult) -> None:
         """Only a new policy's score on the shared episodes says how training goes."""
@@ -152,4 +159,5 @@ class RunState:
             opponents=self.opponents.save(),
             noise_gain=self.noise.gain,
             multipliers=self.penalties.save(),
+            controller=copy.deepcopy(self._controller),
         )

@@ -13,7 +13,7 @@ from workers.envs.batch import Episode
 # Keys are reported so that a misspelt `log_info` can be pointed out.
 _MOST_KEYS = 100
 # Success is -1 where the env does not say. `returns` has each agent's, and `total` their mean.
-# `info` has the `info_names`, or NaN.
+# `info` has the `info_names`, or NaN. `shortfall` is 0 without a controller.
 _EPISODE = {
     "env": np.int32,
     "total": np.float64,
@@ -21,6 +21,7 @@ _EPISODE = {
     "success": np.int8,
     "returns": np.float64,
     "info": np.float64,
+    "shortfall": np.float64,
 }
 # In the column `env`, for rows that are not to be learnt from.
 DROPPED = -1
@@ -53,11 +54,13 @@ class ChunkBuilder:
                 if stream != DROPPED:
                     self._read(one)
 
-    def add_episode(self, env: int, episode: Episode, info: dict[str, float]) -> None:
+    def add_episode(
+        self, env: int, episode: Episode, info: dict[str, float], shortfall: float
+    ) -> None:
         success = -1 if episode.success is None else episode.success
         values = [info.get(name, np.nan) for name in self._info_names]
         self._episodes.append(
-            (env, episode.total, episode.length, success, episode.returns, values)
+            (env, episode.total, episode.length, success, episode.returns, values, shortfall)
         )
 
     def _read(self, info: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from paramserver.core import seeds
 from paramserver.core.arrays import Array, Params, take
 from paramserver.core.comm.job_session import JobEnded
-from paramserver.core.comm.messages import Call, OpenEpisode, Start
+from paramserver.core.comm.messages import Call, Guidance, OpenEpisode, Start
 from paramserver.core.config.phases import held_until
 from paramserver.core.errors import Error
 from paramserver.core.policy.actor import Actor
@@ -18,6 +18,7 @@ from workers.chunk_builder import DROPPED, ChunkBuilder
 from workers.envs.batch import EnvBatch
 from workers.episode_info import EpisodeInfo
 from workers.exploration import Exploration, spread
+from workers.fallback import Fallback
 from workers.held_actions import HeldActions
 from workers.last_rows import LastRows
 from workers.leash import Leash
@@ -48,8 +49,9 @@ class Collector:
         self._starts_at_random = start.starts_at_random
         self._explorations: list[Exploration] = []
         self._leash = None
-        if self._setup.controller is not None:
-            self._leash = Leash(envs, self._actors[0].actions, self._rng, start.leash)
+        if start.guidance is not None:
+            fallback = Fallback([start.shortfalls[number] for number in numbers])
+            self._leash = Leash(envs, self._actors[0].actions, self._rng, fallback, start.guidance)
         each = [self._player(actor, start.noise, start.held_actions) for actor in self._actors]
         self._players = Players(envs, each, np.arange(len(self._streams)) % len(each))
         self.self_play = None
@@ -75,9 +77,9 @@ class Collector:
     def step_bytes(self) -> int:
         return 2 * sum(column.nbytes for column in self._envs.seen.values())
 
-    def set_progress(self, progress: float, leash: float) -> None:
-        if self._leash is not None:
-            self._leash.length = leash
+    def set_progress(self, progress: float, guidance: Guidance | None) -> None:
+        if self._leash is not None and guidance is not None:
+            self._leash.follow(guidance)
         for exploration in self._explorations:
             exploration.set_progress(progress)
 
@@ -163,7 +165,9 @@ class Collector:
             for env in ended:
                 episode, scored = envs.episode(env), self._scored.get(env)
                 episode = episode if scored is None else episode.of(scored)
-                chunk.add_episode(self._numbers[env], episode, self._info.pop(env, scored))
+                shortfall = self._leash.fallback.end_episode(env, episode) if self._leash else 0.0
+                sums = self._info.pop(env, scored)
+                chunk.add_episode(self._numbers[env], episode, sums, shortfall)
             # The episode of an env that failed gets no further row, which truncates it.
             if over := ended + failed:
                 envs.reset(over, self._number({env: self._episode_number(env) + 1 for env in over}))

@@ -169,7 +169,7 @@ class Explorer(Role):
         self._limit = grant.limit
         weights = None if grant.weights is None else codec.decode(grant.weights)
         for collector in self._collectors:
-            collector.set_progress(grant.progress, grant.leash)
+            collector.set_progress(grant.progress, grant.guidance)
             collector.call(grant.calls)
             if weights is not None:
                 self._version = grant.version

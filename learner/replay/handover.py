@@ -29,6 +29,10 @@ class Handover:
         self.done = min(max(self.done, progress / handover_until(holds_actions)), 1.0)
 
     @property
+    def is_copying(self) -> bool:
+        return self.done <= _COPYING
+
+    @property
     def leeway(self) -> float:
         """The mean distance from the shown actions that the learner allows its policy."""
         if self.done == 1:

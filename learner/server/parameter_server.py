@@ -8,7 +8,7 @@ from learner.server.credit import CreditRule, Demand
 from learner.server.update_ratio import UpdateRatio
 from paramserver.core.arrays import Array, Params
 from paramserver.core.comm import env_calls
-from paramserver.core.comm.messages import Call, Chunk, Grant
+from paramserver.core.comm.messages import Call, Chunk, Grant, Guidance
 from paramserver.core.formats import codec
 
 
@@ -137,7 +137,7 @@ class ParameterServer:
         self.weights, self._packed = weights, None
 
     def grants(
-        self, progress: float, gate: float = math.inf, leash: float = math.inf
+        self, progress: float, gate: float = math.inf, guidance: Guidance | None = None
     ) -> list[tuple[int, Grant]]:
         """No credit goes past the step `gate`, for now."""
         if self.is_pretraining:
@@ -155,17 +155,17 @@ class ParameterServer:
             # Only a resumed run has learnt from one round before it grants the next.
             if self._earlier is not None and not self.owes_update:
                 self._round_weights = self.updates - self.ratio.call, self._earlier
-        return [(explorer, self._grant(explorer, progress, leash)) for explorer in served]
+        return [(explorer, self._grant(explorer, progress, guidance)) for explorer in served]
 
-    def _grant(self, explorer: int, progress: float, leash: float) -> Grant:
+    def _grant(self, explorer: int, progress: float, guidance: Guidance | None) -> Grant:
         account = self.rule.accounts[explorer]
         calls, account.calls = account.calls, []
         in_flight = account.version_sent != account.version_held
         version, weights = self._round_weights or (self.updates, None)
         if self.steps < self._random_until or account.version_sent == version or in_flight:
-            return Grant(account.limit, progress, calls=calls, leash=leash)
+            return Grant(account.limit, progress, calls=calls, guidance=guidance)
         account.version_sent = version
-        return Grant(account.limit, progress, version, weights or self._newest(), calls, leash)
+        return Grant(account.limit, progress, version, weights or self._newest(), calls, guidance)
 
     def _newest(self) -> bytes:
         self._packed = self._packed or codec.encode(self.weights)

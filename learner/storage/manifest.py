@@ -6,6 +6,7 @@ from learner.evaluation.ranking import SavedEvaluator
 from learner.replay.multipliers import Multiplier
 from learner.replay.replay import SavedReplay
 from learner.report.stats import SavedStats
+from learner.server.controller_record import ControllerRecord
 from learner.server.parameter_noise import FIRST_GAIN
 from learner.server.parameter_server import SavedServer
 from paramserver.core.arrays import Columns
@@ -42,6 +43,7 @@ class SavedParts:
     opponents: list[Opponent] = field(default_factory=list)
     noise_gain: float = FIRST_GAIN
     multipliers: dict[str, Multiplier] = field(default_factory=dict)
+    controller: ControllerRecord = field(default_factory=ControllerRecord)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ A scoring job has no TimeSteps, Start, Ready, Grant or Chunk. Notes, heartbeats,
 OtherSteps come at any time.
 """
 
-import math
 import socket
 import sys
 from collections.abc import Sequence
@@ -33,6 +32,8 @@ MAX_BYTES = 2**30
 # An evaluation's episode may take `LONG_CAP` steps. Once one has not ended even then, the env is
 # taken for endless, and all are cut after `SHORT_CAP`.
 SHORT_CAP, LONG_CAP = 10_000, 1_000_000
+# Whether an env falls back on the controller depends on so many of its latest episodes.
+RECENT_EPISODES = 9
 # An explorer that says nothing for this long after `env_timeout` is taken for lost.
 _SILENCE_MARGIN = 5.0
 _SILENCE_WITHOUT_TIMEOUT = 300.0
@@ -206,6 +207,21 @@ class OpenEpisode(Message):
     carry: Array | None = None
 
 
+class ControllerLevel(Message):
+    """The mean return and length of its episodes, and the standard deviation of their lengths."""
+
+    total: float
+    length: float
+    deviation: float
+
+
+class Guidance(Message):
+    """How far an action may be from the controller's, and its level once that is known."""
+
+    leash: float
+    level: ControllerLevel | None
+
+
 class Start(Message):
     """There is one env for each of `episodes`, and one policy for all agents or one for each."""
 
@@ -221,7 +237,9 @@ class Start(Message):
     self_play: bool
     # Whether epsilon starts at 1.
     starts_at_random: bool = True
-    leash: float = math.inf
+    # With a controller. `shortfalls` are those of the latest episodes of each env in the job.
+    guidance: Guidance | None = None
+    shortfalls: list[list[float]] = field(default_factory=list)
 
 
 class Ready(Message):
@@ -239,8 +257,8 @@ class Ready(Message):
 class Grant(Message):
     """Credit up to `limit` steps in all, and maybe a list of each policy's `weights`.
 
-    Until its first weights, an explorer acts at random. Either way, it stays within `leash` of a
-    controller.
+    Until its first weights, an explorer acts at random. Either way, it follows the `guidance` of a
+    run with a controller.
     """
 
     limit: int
@@ -248,7 +266,7 @@ class Grant(Message):
     version: int = -1
     weights: bytes | None = None
     calls: list[Call] = field(default_factory=list)
-    leash: float = math.inf
+    guidance: Guidance | None = None
 
 
 class Opponent(Message):
