@@ -57,7 +57,9 @@ class RunState:
             demo_updates=settings.demo_updates or 0,
         )
         self.stats = RunStats(setup, saved.stats)
-        self.evaluator = Evaluator(settings, self.server.rule, eval_setup, saved.evaluator)
+        self.evaluator = Evaluator(
+            settings, self.server.rule, eval_setup, saved.evaluator, penalties.evaluated
+        )
         self.opponents = OpponentPool(settings.self_play, saved.opponents)
         self._controller = copy.deepcopy(saved.controller)
 
@@ -78,9 +80,9 @@ class RunState:
     @property
     def guidance(self) -> Guidance | None:
         """Reading it moves the handover on, also while no batch is drawn."""
+        leash = self.replay.samplers[0].handover(self.progress).leash
         if self.settings.controller is None:
             return None
-        leash = self.replay.samplers[0].handover(self.progress).leash
         return Guidance(leash, self._controller.level)
 
     def accept(self, explorer: int, chunk: Chunk) -> Chunk | None:
@@ -116,7 +118,6 @@ class RunState:
         """Only a new policy's score on the shared episodes says how training goes."""
         if not (result.closing or result.rescored):
             self.stats.evaluated(result)
-            self.penalties.evaluated(result.score)
 
     def for_explorers(self, weights: list[Params], has_learnt: bool = True) -> list[Params]:
         if has_learnt:

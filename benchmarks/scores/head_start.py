@@ -20,18 +20,18 @@ from benchmarks.tables import publish
 from paramserver.core import seeds
 
 RULES = examples.DETUNED
-# The effort and the steps of a run from nothing. One with a controller gets half of those steps.
-BUDGETS = dict.fromkeys(RULES, ("low", 100_000))
-BUDGETS |= {"Hopper-v5": ("medium", 100_000), "Walker2d-v5": ("low", 300_000)}
+# The steps of a run from nothing. One with a controller gets half of those steps.
+BUDGETS = dict.fromkeys(RULES, 100_000)
+BUDGETS |= dict.fromkeys(("Hopper-v5", "Walker2d-v5"), 300_000)
 # A third of a published SAC's return.
 LOGGED = {"HalfCheetah-v5": 3279, "Hopper-v5": 962, "Walker2d-v5": 1288}
-_RULE_STEPS, _PEER_SECONDS = 6000, 600
+_RULE_STEPS, _PEER_SECONDS = 6000, 1800
 
 
 def trained(name, rule, seed, **settings):
     """The policy's score, and the lowest of ten training episodes in a row, against the rule's."""
     env, episodes = make(name), []
-    settings |= {"effort": BUDGETS[name][0], "eval_every": 0}
+    settings |= {"effort": "low", "eval_every": 0}
     settings |= {"seed": seed, "presets": False, "explorers": 1, "quiet": True}
 
     def note(event):
@@ -56,7 +56,7 @@ def trained(name, rule, seed, **settings):
 def with_controller(name, seed, is_given):
     controller = RULES.get(name) or teachers.teacher(name, 1500, steady=True)
     rule = controller if name in RULES else paramserver.load(controller).act
-    steps = BUDGETS[name][1]
+    steps = BUDGETS[name]
     given = {"controller": controller, "steps": steps // 2} if is_given else {"steps": steps}
     return trained(name, rule, seed, **given)
 

@@ -61,6 +61,8 @@ class ActorCritic(Algorithm):
         "batch_size": 256,
         "learning_rate": (1e-3, 2e-4),
     }
+    # The critics must follow a reward that changes with the multipliers.
+    limit_defaults: ClassVar = {"optimizer": "soap", "recency": 1, "learning_rate": (4e-3, 1e-4)}
     critic_outputs: ClassVar[int] = 1
     has_target_actor: ClassVar[bool] = False
 

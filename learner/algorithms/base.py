@@ -100,6 +100,8 @@ class Algorithm(ABC):
     hindsight_defaults: ClassVar[dict[str, Any]] = {"n_step": 1, "gamma": 0.98, "tau": 0.05}
     # The defaults that differ for self-play in a turn-based game with discrete moves.
     turn_based_defaults: ClassVar[dict[str, Any]] = {}
+    # The defaults that differ under limits, in a run that is plain.
+    limit_defaults: ClassVar[dict[str, Any]] = {}
     # What makes the batches that `update` gets.
     sampler: ClassVar[type[Sampler]] = ReplaySampler
 

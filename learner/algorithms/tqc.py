@@ -1,6 +1,6 @@
 """Truncated quantile critics (Kuznetsov et al., 2020): SAC whose critics learn distributions."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -57,6 +57,8 @@ def quantile_huber_loss(quantiles: Array, atoms: Array, weight: Array) -> Array:
 class TQC(SAC):
     defaults = SAC.defaults | {"tau": 0.05, "entropy_annealing": 0.0}
     del defaults["clipped_double_q"]
+    # With SAC's, it more often stalls on its first skill.
+    limit_defaults: ClassVar = {}
     critic_outputs = 25
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 
 from learner.evaluation.budget import FEWEST_CLOSING, EvalBudget
@@ -25,8 +26,15 @@ _LEAST_CAP = 100_000
 
 class Evaluator:
     def __init__(
-        self, settings: Settings, rule: CreditRule, setup: EvalSetup, saved: SavedEvaluator
+        self,
+        settings: Settings,
+        rule: CreditRule,
+        setup: EvalSetup,
+        saved: SavedEvaluator,
+        estimate_costs: Callable[[Score], dict[str, float]] = lambda score: {},
     ) -> None:
+        """`estimate_costs` gets each new policy's score on the shared episodes."""
+        self._estimate_costs = estimate_costs
         self._settings, self._rule, self.setup = settings, rule, setup
         opponent = setup.opponent and setup.opponent.policy
         self.state = replace(saved, opponent=zlib.crc32(opponent) if opponent else None)
@@ -202,15 +210,16 @@ class Evaluator:
 
     def _policy_result(self, task: EvalTask, played: Snapshot, score: Score) -> EvalResult:
         state, settings, closing = self.state, self._settings, self._closing
-        limits = settings.limits
+        result = EvalResult(score, *self._frozen, closing=closing, limits=settings.limits)
         if closing:
             self._closing_episodes = len(score.returns)
         elif state.unscored is not None:
-            state.set_best(played, score, limits)
-            return EvalResult(score, *self._frozen, best=True, rescored=True, limits=limits)
+            state.set_best(played, result)
+            return replace(result, best=True, rescored=True)
         self._schedule.finish(played.env_steps, self._note_cost(task, sum(score.lengths)))
-        best = not closing and state.rank(played, score, limits)
-        result = EvalResult(score, *self._frozen, best=best, closing=closing, limits=limits)
+        if not closing:
+            result = replace(result, cautious_costs=self._estimate_costs(score))
+            result = replace(result, best=state.rank(played, result))
         on_target = _reaches(score.mean_return, settings.stop_at_return)
         on_target |= _reaches(score.success_rate, settings.stop_at_success)
         if on_target and not result.excess and state.at_target is None:

@@ -34,10 +34,12 @@ class EvalResult:
     rescored: bool = False
     closing: bool = False
     limits: Limits | None = None
+    cautious_costs: dict[str, float] | None = None
 
     @property
     def digest(self) -> dict[str, Any]:
-        return _digest(self.score, self.limits, self.env_steps)
+        costs = of_limits(self.score, self.limits, self.cautious_costs)
+        return digest(self.score) | costs | {"env_steps": self.env_steps}
 
     @property
     def excess(self) -> float:
@@ -77,19 +79,18 @@ class SavedEvaluator:
         if self.best is not None:
             self.unscored, self.best = self.best["env_steps"], None
 
-    def rank(self, played: Snapshot, score: Score, limits: Limits | None) -> bool:
-        """Takes a policy's score on the shared episodes. Returns whether it is the new best."""
+    def rank(self, played: Snapshot, result: EvalResult) -> bool:
+        """Takes a policy's result on the shared episodes. Returns whether it is the new best."""
         self.ranked = played.env_steps
-        found = _digest(score, limits, played.env_steps)
-        if _rank_key(found) >= _rank_key(self.best):
-            self.set_best(played, score, limits)
+        if _rank_key(result.digest) >= _rank_key(self.best):
+            self.set_best(played, result)
             return True
-        self.fell_back = found.get("excess", 0) > 0 or self._is_clearly_below_best(score)
+        self.fell_back = result.excess > 0 or self._is_clearly_below_best(result.score)
         return False
 
-    def set_best(self, played: Snapshot, score: Score, limits: Limits | None) -> None:
-        self.best = _digest(score, limits, played.env_steps) | {"updates": played.updates}
-        self.best_policy, self.best_returns = played.policy, score.returns
+    def set_best(self, played: Snapshot, result: EvalResult) -> None:
+        self.best = result.digest | {"updates": played.updates}
+        self.best_policy, self.best_returns = played.policy, result.score.returns
         self.unscored, self.fell_back = None, False
 
     def better_than_last(self, steps: int) -> Snapshot | None:
@@ -118,10 +119,6 @@ class SavedEvaluator:
         gaps = [best - own for best, own in zip(self.best_returns, score.returns, strict=True)]
         error = statistics.stdev(gaps) / math.sqrt(count) if count > 1 else 0
         return statistics.fmean(gaps) > _ERRORS * error
-
-
-def _digest(score: Score, limits: Limits | None, env_steps: int) -> dict[str, Any]:
-    return digest(score) | of_limits(score, limits) | {"env_steps": env_steps}
 
 
 def _rank_key(result: dict[str, Any] | None) -> tuple[float, ...]:

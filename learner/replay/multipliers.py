@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from learner.replay.cost_estimate import cautious_cost
 from paramserver.core.arrays import Array
 
 # How far its logarithm would move over a whole run at an error of 1. The policy follows it late, so
@@ -23,6 +24,8 @@ _LOWEST_ERROR, _HIGHEST_ERROR = -1.0, 2.0
 _FIRST, _LOWEST, _HIGHEST = 0.3, 0.01, 100.0
 # The cost is that of the episodes in this last share of the run.
 _WINDOW, _FEWEST_EPISODES, _MOST_EPISODES = 0.02, 4, 500
+# An evaluation is set beside those of this share.
+_WINDOW_OF_EVALUATION = 0.1
 _OFFSET_RATE, _WIDEST_GAP = 0.4, 0.25
 # It aims this far below the limit, so that most of the policies around its aim keep it.
 _MARGIN = 0.025
@@ -41,6 +44,10 @@ class Multiplier:
     # The latest episodes: the run's steps at the end of each, and its cost.
     ends: list[int] = field(default_factory=list)
     costs: list[float] = field(default_factory=list)
+    # How many of them lie in the shorter window.
+    recent: int = 0
+    # The costs of the latest evaluation's episodes.
+    evaluation: list[float] = field(default_factory=list)
     # By how much the policy without its noise costs more than training episodes do.
     offset: float = 0.0
     # Over all rows: their count, and the sums of r, r**2, |c| and c**2. r is taken from the first.
@@ -49,7 +56,7 @@ class Multiplier:
 
     @property
     def cost(self) -> float | None:
-        return statistics.fmean(self.costs) if self.costs else None
+        return statistics.fmean(self.costs[-self.recent :]) if self.costs else None
 
     @property
     def has_met_cost(self) -> bool:
@@ -72,16 +79,23 @@ class Multiplier:
 
     def add_episodes(self, costs: list[float], steps: int, budget: float) -> None:
         self.ends, self.costs = self.ends + [steps] * len(costs), self.costs + costs
-        recent = sum(end > steps - _WINDOW * budget for end in self.ends)
-        kept = min(max(recent, _FEWEST_EPISODES), _MOST_EPISODES)
+        self.recent, kept = (
+            max(sum(end > steps - share * budget for end in self.ends), _FEWEST_EPISODES)
+            for share in (_WINDOW, _WINDOW_OF_EVALUATION)
+        )
+        kept = min(kept, _MOST_EPISODES)
         self.ends, self.costs = self.ends[-kept:], self.costs[-kept:]
 
-    def evaluated(self, cost: float, limit: float) -> None:
-        if self.cost is not None:
+    def evaluated(self, costs: list[float], limit: float) -> float:
+        """Returns a cautious estimate of the evaluated policy's cost."""
+        found = cautious_cost(costs, self.evaluation, self.costs, limit)
+        self.evaluation = costs
+        if self.costs:
             # A wider gap only says that the policy is changing.
             widest = _WIDEST_GAP * abs(limit)
-            gap = min(max(cost - self.cost, -widest), widest)
+            gap = min(max(found - statistics.fmean(self.costs), -widest), widest)
             self.offset += _OFFSET_RATE * (gap - self.offset)
+        return found
 
     def move(self, limit: float, share: float) -> None:
         """`share` is how much of the run has passed since the last move."""

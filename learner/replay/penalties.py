@@ -27,9 +27,12 @@ class Penalties:
                 multiplier.add_episodes(np.nan_to_num(sums).tolist(), steps, budget)
             multiplier.move(self._limits[key], chunk.steps / budget)
 
-    def evaluated(self, score: Score) -> None:
-        for key, multiplier in self.multipliers.items():
-            multiplier.evaluated(limits.cautious_mean(limits.costs(score, key)), self._limits[key])
+    def evaluated(self, score: Score) -> dict[str, float]:
+        """Takes a new policy's score on the shared episodes, and returns its cautious costs."""
+        return {
+            key: multiplier.evaluated(limits.costs(score, key), self._limits[key])
+            for key, multiplier in self.multipliers.items()
+        }
 
     def record(self) -> dict[str, float | None]:
         """For the log."""

@@ -139,6 +139,14 @@ def _quicker_actor(run: Draft) -> Values:
     return {"actor_learning_share": round(max(min(wanted, stable), usual), 2)}
 
 
+def _limit_defaults(run: Draft) -> Values:
+    """With a single critic, a higher learning rate makes the policy swing."""
+    values = dict(run.algorithm.limit_defaults)
+    if run.settings.n_critics == 1:
+        values.pop("learning_rate", None)
+    return values
+
+
 def _explores_narrowly(run: Draft) -> bool:
     return run.settings.has_handover and explores_narrowly(run.settings, run.actions)
 
@@ -224,6 +232,11 @@ RULES = (
         "A policy with less noise can go closer to its limits",
         lambda run: run.settings.limits and run.algorithm.defaults.get("entropy_annealing"),
         lambda run: {"entropy_annealing": 4.0},
+    ),
+    Rule(
+        "The algorithm's default under limits",
+        lambda run: run.settings.limits and run.is_plain,
+        _limit_defaults,
     ),
     Rule(
         "The networks of init_from need no random start",

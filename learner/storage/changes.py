@@ -40,11 +40,12 @@ def is_another_env(old: RunPlan, new: RunPlan, has_failed: bool) -> bool:
 
 def too_late(manifest: Manifest, new: RunPlan, given: Iterable[str]) -> list[str]:
     """The given changes that only apply to steps which the run has behind it."""
-    before, now, steps = manifest.plan.settings, new.settings, manifest.steps
+    before, now, steps, parts = manifest.plan.settings, new.settings, manifest.steps, manifest.parts
     is_past = {
         "learning_starts": steps >= max(now.learning_starts, before.learning_starts),
         "held_actions": steps >= held_until(now.controller is not None) * (now.steps or math.inf),
-        "controller": manifest.parts.replay.samplers[0].handover.done == 1,
+        # One whose level is known may still have to step in.
+        "controller": parts.replay.samplers[0].handover.done == 1 and not parts.controller.level,
         "demo_updates": steps > 0,
         "ent_coef": str(now.ent_coef).startswith("auto_"),
     }

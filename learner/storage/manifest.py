@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from learner.evaluation.ranking import SavedEvaluator
+from learner.replay.controller_record import ControllerRecord
 from learner.replay.multipliers import Multiplier
 from learner.replay.replay import SavedReplay
 from learner.report.stats import SavedStats
-from learner.server.controller_record import ControllerRecord
 from learner.server.parameter_noise import FIRST_GAIN
 from learner.server.parameter_server import SavedServer
 from paramserver.core.arrays import Columns

@@ -27,8 +27,13 @@ def excess(means: Mapping[str, float], limits: Limits) -> float:
     return sum(max(means[key] - limit, 0) / (abs(limit) or 1) for key, limit in limits.items())
 
 
-def digest(score: Score, limits: Limits | None) -> dict[str, Any]:
-    """What a score's digest has beside its return. Policies are ranked by `excess` first."""
+def digest(
+    score: Score, limits: Limits | None, cautious: Mapping[str, float] | None = None
+) -> dict[str, Any]:
+    """What a score's digest has beside its return. Policies are ranked by `excess` first.
+
+    That is of the `cautious` costs, where more is known of them than the score says.
+    """
     if not limits:
         return {}
     each = {key: costs(score, key) for key in limits}
@@ -36,5 +41,5 @@ def digest(score: Score, limits: Limits | None) -> dict[str, Any]:
         key: {"limit": limits[key], "mean": statistics.fmean(x), "interval": interval(x)}
         for key, x in each.items()
     }
-    cautious = {key: cautious_mean(values) for key, values in each.items()}
+    cautious = cautious or {key: cautious_mean(values) for key, values in each.items()}
     return {"limits": found, "excess": excess(cautious, limits)}

@@ -107,11 +107,12 @@ class _Processes:
 
         The launcher often spins for up to two seconds after that, which nobody needs to wait for.
         """
+        ranks = self._root.children() if self.launcher.poll() is None else []
         enough = math.inf
         while self.launcher.poll() is None and time.monotonic() < deadline:
             if (used := sum(self._root.cpu_times()[:2])) >= enough:
                 return
-            if enough == math.inf and not self._root.children():
+            if enough == math.inf and not any(rank.is_running() for rank in ranks):
                 enough = used + _FORWARDING_CPU_SECONDS
             time.sleep(0.01)
 

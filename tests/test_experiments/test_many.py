@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import paramserver
-from paramserver.experiments import many
+from paramserver.client.requests import with_config
+from paramserver.experiments.trainings import submission
 from paramserver.launch.groups import partition
 
 from helpers import testbeds
@@ -174,7 +175,7 @@ def test_too_few_ranks_and_an_error_that_all_share_are_said_once():
 
 def test_a_config_is_overridden_as_for_one_training():
     Path("a.toml").write_text('env = "A-v0"\ngamma = 0.5\nenv_kwargs = { a = 1 }')
-    given = many.with_config({"env": "B-v0", "env_kwargs": {"b": 2}, "unset": ["gamma"]}, "a.toml")
-    task = many.submission({**given, "out": "run"})
+    given = with_config({"env": "B-v0", "env_kwargs": {"b": 2}, "unset": ["gamma"]}, "a.toml")
+    task = submission({**given, "out": "run"})
     assert (task.request.given["env_kwargs"], task.notices) == ({"b": 2}, ())
     assert "gamma" not in task.request.given

@@ -17,6 +17,7 @@ from paramserver.core.comm.messages import LONG_CAP, SHORT_CAP, EvalEpisodeResul
 from paramserver.core.formats.run_folder import RunFolder
 from paramserver.core.policy.matchup import RANDOM
 from paramserver.experiments import comparison, search_space, strategy, study_file
+from paramserver.experiments.comparison_table import report
 from paramserver.experiments.difference import difference, interval
 from paramserver.experiments.study_file import Trial
 
@@ -82,7 +83,7 @@ def test_cut_episodes_give_no_verdict():
     base = entry("base", 0, 0)
     rows = [comparison._row(e, base, [], {}) for e in (base, entry("a", 5, 0), entry("b", 5, 1))]
     assert [row["verdict"] for row in rows] == ["baseline", "better", "cannot tell"]
-    assert "were cut off (1 of b), so they give no verdict" in comparison.report(rows)
+    assert "were cut off (1 of b), so they give no verdict" in report(rows)
 
 
 @pytest.mark.ranks

@@ -1,6 +1,7 @@
 """A training starts at the level of the user's controller, and then leaves it behind."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -11,8 +12,12 @@ import pytest
 
 import paramserver
 from learner.algorithms.cloning import pull, pull_loss
+from learner.replay.controller_record import ControllerRecord
 from learner.replay.handover import Handover
+from paramserver.core.comm.messages import ControllerLevel
 from paramserver.core.spaces.actions import ActionLayout
+from workers.envs.batch import Episode
+from workers.fallback import Fallback, led_steps, shortfall
 from workers.leash import held_near
 
 import agent_toys
@@ -31,6 +36,18 @@ def wrong_way(observation):
     return np.sign(observation[:1])
 
 
+class Tightrope(toys.Walk):
+    """A step earns 1. It falls at once unless the action is very near `steady`'s."""
+
+    def step(self, action):
+        seen, _, _, is_over, info = super().step(action)
+        return seen, 1.0, bool(abs(action[0] - 0.5) > 0.09), is_over, info
+
+
+def steady(observation):
+    return np.array([0.5])
+
+
 class Counting:
     """Its action tells how often it has been asked."""
 
@@ -45,7 +62,7 @@ def test_the_leash_bounds_numbers_and_sometimes_lets_a_choice_through():
     actions, rng = ActionLayout(planned(toys.Tools).env.action_space), np.random.default_rng(0)
     drawn, shown = np.tile([0.9, 2.0], (4000, 1)), np.tile([0.1, 0.0], (4000, 1))
     shown[0] = np.nan
-    held = held_near(actions, drawn, shown, 0.25, rng)
+    held = held_near(actions, drawn, shown, np.full((4000, 1), 0.25), rng)
     assert held[0] == pytest.approx([0.9, 2]) and held[1:, 0] == pytest.approx(0.35)
     assert set(held[:, 1]) == {0, 2} and (held[:, 1] == 2).mean() == pytest.approx(0.25, abs=0.03)
 
@@ -149,6 +166,8 @@ def first_tool(observation):
         (toys.Walk, Counting(), {**SHORT_PPO, "steps": 400, "overlap_rounds": True}),
         (toys.Tools, first_tool, {**SHORT_PPO, "steps": 400}),
         (toys.Tools, first_tool, SHORT),
+        (Tightrope, steady, {**SHORT, "steps": 200}),
+        (Tightrope, steady, {**SHORT_PPO, "rollout_steps": 8, "overlap_rounds": True}),
         (toys.Masked, lowest_allowed, {**SHORT, "algo": "dqn", "prioritized": True}),
         (toys.Reach, toys.reach_expert, {**SHORT, "algo": "tqc"}),
     ],
@@ -209,3 +228,57 @@ def test_a_bad_controller_gets_its_cause(solo, controller, message):
 def test_several_agents_take_no_controller():
     with pytest.raises(paramserver.InputError, match="controller needs one agent"):
         planned(agent_toys.Shifts, controller=timid)
+
+
+LEVEL = ControllerLevel(total=100.0, length=100.0, deviation=0.0)
+
+
+@pytest.mark.parametrize(
+    ("total", "length", "expected"),
+    [(20, 25, 0.75), (300, 250, -1.5), (120, 25, 0), (20, 250, 0), (-50, 100, 0)],
+)
+def test_an_episode_falls_short_only_if_it_is_both_shorter_and_poorer(total, length, expected):
+    assert shortfall(Episode([total], [None], length), LEVEL) == expected
+
+
+def test_shortfalls_add_up_and_only_later_episodes_offset_them():
+    histories = [0.4], [0.4, 0.2], [-2, 0.6], [0.6, -0.2]
+    assert [led_steps(history, LEVEL) for history in histories] == [0, 100, 100, 0]
+    assert led_steps([0.9], replace(LEVEL, deviation=40.0)) == led_steps([0.9], None) == 0
+
+
+def test_the_controller_leads_nine_episodes_at_most_and_only_in_the_env_that_failed():
+    fallback, led = Fallback([[], []]), []
+    fallback.set_level(LEVEL)
+    for _ in range(12):
+        fallback.end_episode(1, Episode([5.0], [None], 5))
+        led.append(list(fallback.led_steps))
+    assert led == [[0, 100]] * 9 + [[0, 0]] + [[0, 100]] * 2
+
+
+def test_the_controllers_level_is_that_of_the_first_episodes():
+    def ended(*lengths):
+        zeros, lengths = np.zeros(len(lengths), int), np.array(lengths)
+        return {"env": zeros, "total": 2.0 * lengths, "length": lengths, "shortfall": zeros}
+
+    record, late, too_late = ControllerRecord(), ControllerRecord(), ControllerRecord()
+    for done, lengths in [(0.0, (8, 12)), (0.1, (10,)), (0.2, (99,))]:
+        record.add(ended(*lengths), Handover(done))
+    late.add(ended(7), Handover(0.9))
+    too_late.add(ended(7), Handover(1.0))
+    assert record.level == ControllerLevel(total=20, length=10, deviation=2)
+    assert (late.level, too_late.level) == (ControllerLevel(14, 7, 0), None)
+
+
+def vector_of_tightropes():
+    return gymnasium.vector.SyncVectorEnv([Tightrope] * 2)
+
+
+@pytest.mark.parametrize("env", [Tightrope, vector_of_tightropes])
+def test_a_policy_that_keeps_falling_is_relieved_by_the_controller(solo, env):
+    """It learns far too slowly to stay on the rope."""
+    events, given = [], {**SHORT_PPO, "steps": 3000, "learning_rate": 1e-9, "eval_every": 0}
+    del given["eval_episodes"]
+    solo.train(env, controller=steady, callback=events.append, **given)
+    returns = [e.episode_return for e in events if e.kind == "episode" and e.env == 0]
+    assert min(returns[-10:]) < 5 and np.convolve(returns, np.ones(10) / 10, "valid").min() >= 8

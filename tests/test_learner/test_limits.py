@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 
 import paramserver
+from learner.evaluation.ranking import EvalResult, SavedEvaluator, Snapshot
+from learner.replay.cost_estimate import cautious_cost
 from learner.replay.multipliers import Multiplier
+from learner.replay.penalties import Penalties
 from learner.replay.ring import Ring
 from learner.replay.transitions import penalised, recorded, transitions
 from paramserver.core import limits
@@ -59,6 +62,27 @@ def test_a_limit_is_kept_only_by_more_than_one_standard_error():
     assert limits.digest(scored([np.nan, 6.0]), {"heat": 9})["limits"]["heat"]["mean"] == 3
 
 
+def test_training_episodes_correct_only_the_luck_that_evaluations_share():
+    """The evaluation's mean is 14, with a variance of 3. At this limit, 0.07**2 * limit**2 is 1."""
+    costs, trained, limit = [11.0, 14.0, 17.0], [10.0] * 30, 1 / 0.07
+    shared = cautious_cost(costs, [1.0, 2.0, 3.0], trained, limit)
+    assert shared == pytest.approx((14 + 3 * 10) / 4 + 0.75**0.5)
+    for before in ([], [3.0, 2.0, 1.0], [2.0, 2.0, 2.0]):
+        assert cautious_cost(costs, before, trained, limit) == pytest.approx(14 + 3**0.5)
+    assert cautious_cost([14.0] * 3, costs, trained, limit) == 14
+
+
+def test_a_policy_is_ranked_by_its_estimated_cost_and_reported_with_the_measured_one():
+    penalties = Penalties(planned(Fuel, limits={"heat": 12}).settings, {})
+    penalties.multipliers["heat"].add_episodes([10.0] * 30, 100, 100)
+    state, found = SavedEvaluator(), []
+    for steps, costs in enumerate(([10.0, 13.0, 16.0], [11.0, 14.0, 17.0]), 1):
+        estimates = penalties.evaluated(scored(costs))
+        result = EvalResult(scored(costs), steps, 0, limits={"heat": 12}, cautious_costs=estimates)
+        found.append((state.rank(Snapshot(b"", steps, 0), result), result.excess > 0))
+    assert found == [(True, True), (True, False)] and state.best["limits"]["heat"]["mean"] == 14
+
+
 def test_each_step_of_a_return_pays_for_its_own_cost():
     columns = {"vector": ((1,), float), "next_vector": ((1,), float), "terminated": ((), bool)}
     columns |= dict.fromkeys(("action", "reward", "cost/heat"), ((), float))
@@ -85,6 +109,17 @@ def test_a_multiplier_finds_the_price_in_any_units(unit):
 def test_sac_ends_with_less_noise_under_a_limit():
     found = [planned(Fuel, **given).settings for given in ({}, {"limits": {"fuel": LIMIT}})]
     assert [one.entropy_annealing for one in found] == [2, 4]
+
+
+def test_critics_learn_quicker_under_a_limit():
+    def recipe(**given):
+        settings = planned(Fuel, **given).settings
+        return settings.optimizer, settings.recency, settings.learning_rate[0]
+
+    assert recipe() == recipe(limits="fuel=4", algo="tqc") == ("adam", 0, 2e-3)
+    assert recipe(limits="fuel=4") == ("soap", 1, 2e-3)
+    assert recipe(limits="fuel=4", n_critics=2) == ("soap", 1, 4e-3)
+    assert recipe(limits="fuel=4", algo="ppo") == ("adam", 0, 1e-3)
 
 
 def test_a_limit_that_is_never_passed_takes_nothing():
