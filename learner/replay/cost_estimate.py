@@ -5,12 +5,13 @@ evaluation errs the same way. Training episodes have fresh seeds, but a slightly
 So they are trusted only as far as the evaluation's error is that shared luck.
 """
 
+import math
 import statistics
 from collections.abc import Sequence
 
 from paramserver.core.limits import cautious_mean
 
-# About how far the mean cost of training lies from that of the policy, as a share of the limit.
+# About how far the mean cost of training lies from that of the policy, as a share of its size.
 _UNLIKE = 0.07
 _FEWEST_EPISODES = 3
 
@@ -22,11 +23,12 @@ def cautious_cost(
     count = len(evaluated)
     if len(before) != count or min(count, len(trained)) < _FEWEST_EPISODES:
         return cautious_mean(evaluated)
-    variance = statistics.variance(evaluated) / count
-    if not (variance and statistics.variance(before)):
+    if not (spreads := statistics.stdev(evaluated) * statistics.stdev(before)):
         return cautious_mean(evaluated)
-    shared = variance * max(statistics.correlation(evaluated, before), 0)
-    doubt = (_UNLIKE * limit) ** 2 + statistics.variance(trained) / len(trained)
+    mean, variance = statistics.fmean(evaluated), statistics.variance(evaluated) / count
+    shared = variance * max(statistics.covariance(evaluated, before) / spreads, 0)
+    unlike = _UNLIKE * max(abs(limit), abs(mean))
+    doubt = unlike**2 + statistics.variance(trained) / len(trained)
     weight = shared / (shared + doubt) if shared else 0
-    mean = (1 - weight) * statistics.fmean(evaluated) + weight * statistics.fmean(trained)
-    return float(mean + max(variance - weight * shared, 0) ** 0.5)
+    estimate = mean + weight * (statistics.fmean(trained) - mean)
+    return estimate + math.sqrt(max(variance - weight * shared, 0))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from learner.evaluation.budget import EpisodeLengths
+from learner.replay.controller_record import ControllerRecord
 from learner.replay.replay import SavedReplay
 from learner.replay.sampler import SavedSampler
 from learner.report.history import SavedHistory
@@ -79,6 +80,7 @@ def _with_scores(plan: RunPlan, last: Checkpoint) -> SavedParts:
         evaluator.forget_scores()
     if changes.changed(old, plan, Trait.TRAINING_ENV):
         stats = replace(stats, recent=[], history=SavedHistory(), by_agent=[])
+        parts = replace(parts, controller=ControllerRecord())
     return replace(parts, evaluator=evaluator, stats=stats)
 
 

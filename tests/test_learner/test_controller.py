@@ -282,3 +282,12 @@ def test_a_policy_that_keeps_falling_is_relieved_by_the_controller(solo, env):
     solo.train(env, controller=steady, callback=events.append, **given)
     returns = [e.episode_return for e in events if e.kind == "episode" and e.env == 0]
     assert min(returns[-10:]) < 5 and np.convolve(returns, np.ones(10) / 10, "valid").min() >= 8
+
+
+def test_the_controllers_level_is_not_held_against_another_env(solo):
+    given = {**COLLECT, "controller": steady, "deterministic": True, "out": "run"}
+    solo.train(Tightrope, **given)
+    solo.train(Tightrope, resume=True, **{**given, "steps": 400})
+    assert not np.isnan(replay("run")["shown"][-50:]).all()
+    solo.train(Tightrope, env_kwargs={"length": 3}, resume=True, **{**given, "steps": 500})
+    assert np.isnan(replay("run")["shown"][-50:]).all()

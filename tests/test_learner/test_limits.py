@@ -72,6 +72,11 @@ def test_training_episodes_correct_only_the_luck_that_evaluations_share():
     assert cautious_cost([14.0] * 3, costs, trained, limit) == 14
 
 
+@pytest.mark.parametrize("cost", [1e-100, 3.0])
+def test_no_training_episode_excuses_a_cost_where_the_limit_is_0(cost):
+    assert cautious_cost([0, 0, cost], [0, 0, cost], [0.0] * 30, 0) > cost / 100
+
+
 def test_a_policy_is_ranked_by_its_estimated_cost_and_reported_with_the_measured_one():
     penalties = Penalties(planned(Fuel, limits={"heat": 12}).settings, {})
     penalties.multipliers["heat"].add_episodes([10.0] * 30, 100, 100)
