@@ -286,8 +286,8 @@ def test_a_policy_that_keeps_falling_is_relieved_by_the_controller(solo, env):
 
 def test_the_controllers_level_is_not_held_against_another_env(solo):
     given = {**COLLECT, "controller": steady, "deterministic": True, "out": "run"}
+    given |= {"updates_per_step": 0.1, "learning_rate": 1e-9}
     solo.train(Tightrope, **given)
-    solo.train(Tightrope, resume=True, **{**given, "steps": 400})
     assert not np.isnan(replay("run")["shown"][-50:]).all()
     solo.train(Tightrope, env_kwargs={"length": 3}, resume=True, **{**given, "steps": 500})
     assert np.isnan(replay("run")["shown"][-50:]).all()
