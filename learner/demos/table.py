@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -66,6 +67,8 @@ def _connected(path: str) -> Iterator[Any]:
         raise TableError(f"{path} is a spreadsheet. Save it as CSV.")
     if not Path(path).is_file():
         raise TableError(f"there is no file {path}. Check the path.")
+    if not Path(path).stat().st_size:
+        raise TableError(f"{path} is empty. Check the file.")
     try:
         import duckdb
     except ImportError:
@@ -88,10 +91,10 @@ def _explained(path: str, error: str) -> str:
             f"in {path}, the column {cell}. Write numbers without units or thousands separators, "
             "with a decimal comma only between semicolons, and times as 2026-01-31 12:00:00."
         )
-    cause = " ".join(error.partition("\n\n")[0].partition("Possible ")[0].split())[:300]
+    cause = " ".join(re.split("\n\n|Possible |The search space", error)[0].split())[:300]
     return (
-        f"cannot read {path} ({cause}). Save it as Parquet or as CSV in UTF-8, with one header "
-        "and as many cells in each row."
+        f"cannot read {path} ({cause}). Save it as Parquet or as CSV in UTF-8, with one header, "
+        "as many cells in each row, and one kind of line end."
     )
 
 
@@ -136,10 +139,23 @@ class Table:
         options |= {"hive_partitioning": False, "quotechar": '"', "comment": ""}
         database.read_csv(path, header=True, **options).create_view("file")
         header, *rows = database.read_csv(path, header=False, **options).limit(1000).fetchall()
+        if len(header) == 1:
+            self._require_even_rows(header[0] or "")
         cells = (cell for row in rows for cell in row if cell and "," in cell)
         is_number = (cell.strip(" +-").replace(",", "").isdigit() for cell in cells)
         self._has_decimal_comma = separator == ";" and any(is_number)
         return [name or "" for name in header], [f"#{i + 1}" for i in range(len(header))]
+
+    def _require_even_rows(self, header: str) -> None:
+        """If a row has more or fewer cells than the rest, DuckDB reads each line as one cell."""
+        separator = max(",;\t|", key=header.count)
+        count = header.count(separator) + 1
+        query = "SELECT #1 FROM file WHERE len(string_split(#1, ?)) != ? LIMIT 1"
+        if count > 1 and (found := self._database.execute(query, [separator, count]).fetchall()):
+            raise TableError(
+                f"{self.path} has {count} cells in its header, but not in the row "
+                f"{found[0][0][:200]!r}. Mend or delete that row."
+            )
 
     def _number(self, role: str, cell: str, place: int) -> str:
         """Text without a digit, such as N/A, is a missing value. Other text is an error."""

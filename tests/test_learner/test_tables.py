@@ -159,11 +159,17 @@ def test_the_parts_of_a_dict_go_by_their_names():
         (CLEAN.replace("0.25", "25"), "lie outside Box"),
         (CLEAN.replace("day", "Tag ä").encode("cp1252"), "CSV in UTF-8"),
         (CLEAN.encode("utf-16"), "CSV in UTF-8"),
+        (CLEAN[:-10], "6 cells in its header, but not in the row '2,120,7.5,16'"),
+        (CLEAN.replace("-2.5", "-2,5"), "not in the row '1,60,2.5,11,0.5,-2,5'"),
+        (CLEAN.replace("\n2,0", "\n  \n2,0"), "not in the row '  '"),
+        (FORMS["decimal comma"] + "Total: 7 rows\n", "not in the row 'Total: 7 rows'"),
+        (CLEAN.replace("\n", "\r\n", 4), "one kind of line end"),
+        ("", "log.csv is empty"),
         (HEADER + "\n", "has no row below its header"),
         ("\n".join([HEADER, *(f"{i},0,1,1,0,0" for i in range(9))]), "most of the 9 rows"),
         ("\n".join([HEADER, *(f"1,{i},high,1,0,0" for i in range(9))]), "level .* has no number"),
     ],
-    ids=range(14),
+    ids=range(20),
 )
 def test_a_table_that_cannot_be_read_safely_gets_its_cause(text, message):
     with pytest.raises(InputError, match=message):
