@@ -16,6 +16,7 @@ from paramserver.core.arrays import Array
 # How far its logarithm would move over a whole run at an error of 1. The policy follows it late, so
 # the gain is halved whenever the error has swung from one side of a band to the other.
 _FIRST_GAIN, _BAND = 12.0, 0.15
+# A rare cost is 0 in most windows, so a multiplier that fell quicker would let it pass its limit.
 _LOWEST_RISING_GAIN, _LOWEST_FALLING_GAIN = 10.0, 4.0
 # How far its logarithm moves at once.
 _PROPORTIONAL_GAIN = 0.2
