@@ -12,6 +12,7 @@ import numpy as np
 
 from learner.replay.cost_estimate import cautious_cost
 from paramserver.core.arrays import Array
+from paramserver.core.limits import cautious_mean
 
 # How far its logarithm would move over a whole run at an error of 1. The policy follows it late, so
 # the gain is halved whenever the error has swung from one side of a band to the other.
@@ -94,7 +95,11 @@ class Multiplier:
         if self.costs:
             # A wider gap only says that the policy is changing.
             widest = _WIDEST_GAP * abs(limit)
-            gap = min(max(found - statistics.fmean(self.costs), -widest), widest)
+            # It aims one more standard error lower. Otherwise all late policies of a short run may
+            # just miss the limit, and an early, poor one is its best.
+            error = cautious_mean(costs) - statistics.fmean(costs)
+            gap = found + error - statistics.fmean(self.costs)
+            gap = min(max(gap, -widest), widest)
             self.offset += _OFFSET_RATE * (gap - self.offset)
         return found
 

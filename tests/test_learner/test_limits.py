@@ -127,6 +127,15 @@ def test_critics_learn_quicker_under_a_limit():
     assert recipe(limits="fuel=4", algo="ppo") == ("adam", 0, 1e-3)
 
 
+def test_a_multiplier_aims_two_standard_errors_lower_where_episodes_differ_in_cost():
+    steady, varying = Multiplier(), Multiplier()
+    for multiplier, costs in ((steady, [20.0, 20.0]), (varying, [19.0, 21.0])):
+        multiplier.add_episodes([20.0], 1, 10)
+        for _ in range(30):
+            multiplier.evaluated(costs, 25)
+    assert (steady.offset, varying.offset) == pytest.approx((0, 2), abs=1e-3)
+
+
 def test_a_limit_that_is_never_passed_takes_nothing():
     multiplier = Multiplier()
     multiplier.observe(np.arange(3.0), np.ones(3))
