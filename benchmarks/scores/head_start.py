@@ -22,10 +22,17 @@ from paramserver.core import seeds
 RULES = examples.DETUNED
 # The steps of a run from nothing. One with a controller gets half of those steps.
 BUDGETS = dict.fromkeys(RULES, 100_000)
-BUDGETS |= dict.fromkeys(("Hopper-v5", "Walker2d-v5"), 300_000)
+ROBOTS = "Hopper-v5", "Walker2d-v5"
+BUDGETS |= dict.fromkeys(ROBOTS, 300_000)
 # A third of a published SAC's return.
 LOGGED = {"HalfCheetah-v5": 3279, "Hopper-v5": 962, "Walker2d-v5": 1288}
 _RULE_STEPS, _PEER_SECONDS = 6000, 1800
+_OWN_EPISODES, _OWN_NOISE = 250, 0.01
+
+
+def worst_ten(totals, ruled, random):
+    ours, theirs = (np.convolve(x, np.ones(10) / 10, "valid") - random for x in (totals, ruled))
+    return round(float((ours / theirs).min()), 3)
 
 
 def trained(name, rule, seed, **settings):
@@ -47,10 +54,22 @@ def trained(name, rule, seed, **settings):
         starts = (
             seeds.derive(seed, "episode", e, n) for (e, _), n in zip(episodes, numbers, strict=True)
         )
-        both = [total for _, total in episodes], [episode_return(env, rule, s) for s in starts]
-        ours, ruled = (np.convolve(totals, np.ones(10) / 10, "valid") - random for totals in both)
-        found["worst"] = round(float((ours / ruled).min()), 3)
+        by_rule = [episode_return(env, rule, start) for start in starts]
+        found["worst"] = worst_ten([total for _, total in episodes], by_rule, random)
     return found
+
+
+def against_itself(name, seed):
+    """The worst ten episodes that chance alone gives a robot's controller."""
+    env, rng = make(name), np.random.default_rng(seed)
+    rule = paramserver.load(teachers.teacher(name, 1500, steady=True)).act
+
+    def shaken(observation):
+        return rule(observation) + rng.normal(0, _OWN_NOISE, env.action_space.shape)
+
+    starts = [seeds.derive(seed, "episode", 0, number) for number in range(_OWN_EPISODES)]
+    totals, ruled = ([episode_return(env, act, s) for s in starts] for act in (shaken, rule))
+    return {"return": np.mean(ruled), "worst": worst_ten(totals, ruled, mean_return(env, None))}
 
 
 def with_controller(name, seed, is_given):
@@ -93,6 +112,8 @@ def measurements(found):
         for name in BUDGETS:
             yield f"nothing {name} {seed}", functools.partial(with_controller, name, seed, False)
             yield f"controller {name} {seed}", functools.partial(with_controller, name, seed, True)
+        for name in ROBOTS:
+            yield f"itself {name} {seed}", functools.partial(against_itself, name, seed)
         for name in RULES:
             yield f"rule {name} {seed}", functools.partial(from_rules_logs, name, seed)
         for name in LOGGED:
@@ -109,6 +130,11 @@ def report(found):
     figures = ("controller", "worst"), ("controller", "score"), ("nothing", "score")
     rows = [[f"`{n}`", *(shown(kind, n, x) for kind, x in figures)] for n in BUDGETS]
     publish("scores.md", "controllers", heads, rows)
+    rows = []
+    for name in ROBOTS:
+        mean = statistics.fmean(found[f"itself {name} {s}"]["return"] for s in SEEDS)
+        rows.append([f"`{name}`", f"{mean:,.0f}", shown("itself", name, "worst")])
+    publish("scores.md", "itself", ["Controller", "Mean return", "Worst ten episodes"], rows)
     heads = ["Env", "From the logs alone", "Worst ten episodes online", "After those steps"]
     figures = "offline", "worst", "score"
     rows = [[f"`{name}`", *(shown("rule", name, x) for x in figures)] for name in RULES]
