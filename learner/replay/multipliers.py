@@ -12,7 +12,7 @@ import numpy as np
 
 from learner.replay.cost_estimate import cautious_cost
 from paramserver.core.arrays import Array
-from paramserver.core.limits import cautious_mean
+from paramserver.core.limits import standard_error
 
 # How far its logarithm would move over a whole run at an error of 1. The policy follows it late, so
 # the gain is halved whenever the error has swung from one side of a band to the other.
@@ -97,8 +97,7 @@ class Multiplier:
             widest = _WIDEST_GAP * abs(limit)
             # It aims one more standard error lower. Otherwise all late policies of a short run may
             # just miss the limit, and an early, poor one is its best.
-            error = cautious_mean(costs) - statistics.fmean(costs)
-            gap = found + error - statistics.fmean(self.costs)
+            gap = found + standard_error(costs) - statistics.fmean(self.costs)
             gap = min(max(gap, -widest), widest)
             self.offset += _OFFSET_RATE * (gap - self.offset)
         return found

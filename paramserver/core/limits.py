@@ -16,10 +16,13 @@ def costs(score: Score, key: str) -> list[float]:
     return [0.0 if math.isnan(value) else value for value in sums]
 
 
+def standard_error(values: Sequence[float]) -> float:
+    return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0
+
+
 def cautious_mean(values: Sequence[float]) -> float:
     """One standard error above their mean, so that luck alone seldom keeps a limit."""
-    error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0
-    return statistics.fmean(values) + error
+    return statistics.fmean(values) + standard_error(values)
 
 
 def excess(means: Mapping[str, float], limits: Limits) -> float:
